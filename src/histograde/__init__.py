@@ -1,0 +1,1 @@
+"""Grades histopathology slides, and says when a pathologist should look."""

@@ -1,0 +1,1 @@
+"""What every package needs to run: errors, atomic writes, progress, caches and parallel work."""

@@ -1,0 +1,77 @@
+"""Writes that are never seen half done, and the user's cache folder."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from platformdirs import user_cache_path
+
+from histograde.execution.errors import HistogradeError
+
+PathLike = str | os.PathLike[str]
+
+PARTIAL = ".partial"
+
+
+def cache_folder(name: str) -> Path:
+    """A folder in the user's cache, which `HISTOGRADE_CACHE` moves."""
+    return Path(os.environ.get("HISTOGRADE_CACHE") or user_cache_path("histograde")) / name
+
+
+def _temporary_name(path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
+
+
+@contextmanager
+def atomic_file(path: Path) -> Iterator[Path]:
+    """Give a temporary name to write to, which becomes `path` when the block ends well."""
+    temporary = _temporary_name(path)
+    try:
+        yield temporary
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_file(path) as temporary:
+        temporary.write_text(text, encoding="utf-8", newline="")
+
+
+@contextmanager
+def cache_entry(path: Path) -> Iterator[Path]:
+    """Give a temporary folder that becomes `path`. If another run made `path` first, that one stays."""
+    temporary = _temporary_name(path)
+    temporary.mkdir()
+    try:
+        yield temporary
+        try:
+            temporary.rename(path)
+        except OSError:
+            if not path.is_dir():
+                raise
+    finally:
+        shutil.rmtree(temporary, ignore_errors=True)
+
+
+def claim_output(folder: Path, command: str) -> None:
+    """Make `folder` the output of `command`, unless it holds something else.
+
+    A hidden marker is written first, so that the same command may run again after it was killed.
+    """
+    marker = folder / f".histograde-{command}"
+    if folder.exists() and not folder.is_dir():
+        raise HistogradeError(f"{folder} is a file. Give a folder with --out.")
+    if folder.is_dir() and not marker.exists() and any(not p.name.startswith(".") for p in folder.iterdir()):
+        raise HistogradeError(
+            f"{folder} holds files that `histograde {command}` did not write. Give a new or empty folder with --out."
+        )
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        marker.touch()
+    except OSError as error:
+        raise HistogradeError(f"Cannot write to {folder} ({error.strerror}). Give another with --out.") from error

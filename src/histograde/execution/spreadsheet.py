@@ -1,0 +1,30 @@
+"""CSV files that a spreadsheet opens safely."""
+
+import csv
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from histograde.execution.files import atomic_file
+
+# A spreadsheet runs a cell that starts with one of these signs; a leading apostrophe keeps it text.
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+
+
+def as_text(cell: str) -> str:
+    return f"'{cell}" if _FORMULA.match(cell) else cell
+
+
+def from_text(cell: str) -> str:
+    """Undo `as_text`, so that an id survives the trip through one of our tables."""
+    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+
+
+def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
+    """Write `rows` atomically. A missing value or `None` is an empty cell."""
+    with atomic_file(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(map(as_text, columns))
+        for row in rows:
+            cells = (row.get(column) for column in columns)
+            writer.writerow(as_text(cell) if isinstance(cell, str) else cell for cell in cells)
