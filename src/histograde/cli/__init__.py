@@ -1,0 +1,1 @@
+"""The command line: arguments in, progress and errors out. Each command imports its workflow only when run."""

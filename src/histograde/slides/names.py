@@ -1,0 +1,25 @@
+"""File extensions, and the slide id that a file name gives."""
+
+import unicodedata
+
+WHOLE_SLIDE_EXTENSIONS = (
+    *(".ome.tif", ".ome.tiff", ".tif", ".tiff", ".btf", ".svs", ".ndpi", ".mrxs", ".scn"),
+    *(".bif", ".vms", ".vmu", ".svslide", ".czi", ".dcm"),
+)
+IMAGE_EXTENSIONS = (".png", ".jpg", ".jpeg", ".bmp", ".webp")
+FEATURE_EXTENSIONS = (".h5",)
+# OpenSlide opens none of these. They are listed so that each gets a row that says so, and does not vanish.
+UNSUPPORTED_EXTENSIONS = (".isyntax", ".i2syntax", ".vsi", ".qptiff", ".kfb", ".sdpc", ".jp2", ".nd2", ".lif")
+
+_KNOWN = WHOLE_SLIDE_EXTENSIONS + IMAGE_EXTENSIONS + FEATURE_EXTENSIONS + UNSUPPORTED_EXTENSIONS
+
+
+def extension_of(name: str) -> str:
+    """The known extension that `name` ends with, in lower case, or an empty string."""
+    lowered = name.lower()
+    return next((known for known in _KNOWN if lowered.endswith(known) and lowered != known), "")
+
+
+def slide_id_of(name: str) -> str:
+    """`name` less its known extension. Accents are composed, since macOS spells them apart in file names."""
+    return unicodedata.normalize("NFC", name[: len(name) - len(extension_of(name))])
