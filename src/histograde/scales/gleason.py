@@ -1,0 +1,133 @@
+"""Gleason patterns, scores and grade groups, and the ways that people write them."""
+
+import re
+
+from histograde.execution.errors import HistogradeError
+from histograde.scales.spelling import plain, spelling_key
+
+Patterns = tuple[int, int]
+
+PATTERNS = (0, 3, 4, 5)  # The pattern of each tile class; 0 is benign.
+USUAL_SCORES = ("0+0", "3+3", "3+4", "4+3", "4+4", "4+5")
+_GROUPS = {
+    (0, 0): 0,
+    (3, 3): 1,
+    (3, 4): 2,
+    (4, 3): 3,
+    **dict.fromkeys([(4, 4), (3, 5), (5, 3)], 4),
+    **dict.fromkeys([(4, 5), (5, 4), (5, 5)], 5),
+}
+_ROMAN = {"i": "1", "ii": "2", "iii": "3", "iv": "4", "v": "5"}
+
+# A cell may state the pair, the sum and the group in any order, as in "Gleason 3+4=7 (grade group 2)".
+_PART = re.compile(
+    r"""[ =:,;()\[\]]* (?:
+        (?: (?:isup|who) [ /-]* (?:who)? [ ]? (?:grade[ -]?group|grade|group|gg|g)?
+          | (?:gleason[ ]?)? (?:grade[ -]?group|group|ggg?)
+        ) [ :=-]* (?P<group>\d|iv|v|i{1,3})
+      | (?:gleason[ -]?(?:score|sum|grade)?|gs|score)? [ :=]*
+        (?: (?P<primary>\d) [ ]?\+[ ]? (?P<secondary>\d) | (?P<sum>7[ ]?[ab]|10|\d) )
+    ) (?!\d) [ )\]]*""",
+    re.VERBOSE,
+)
+_PATTERN = re.compile(r"(?:gleason)?(?:pattern|grade|gp|g|p)?(\d)")
+_SAYS_GROUP = re.compile(r"isup|group|(?<![a-z])ggg?(?![a-z])")
+_SAYS_SCORE = re.compile(r"gleason|pattern|primary|secondary|(?<![a-z])g[sp](?![a-z])")
+
+
+def grade_group(primary: int, secondary: int) -> int:
+    """The ISUP grade group of a score, 1 to 5; 0 for benign, which is 0+0."""
+    if (primary, secondary) not in _GROUPS:
+        raise HistogradeError(
+            f"'{primary}+{secondary}' is not a Gleason score in use. Each pattern is 3, 4 or 5, and benign is 0+0."
+        )
+    return _GROUPS[primary, secondary]
+
+
+def scores_in_group(group: int) -> list[Patterns]:
+    return [patterns for patterns, its_group in _GROUPS.items() if its_group == group]
+
+
+def read_score(text: str, column: str = "") -> list[Patterns] | None:
+    """The scores that `text` allows, all in one grade group, or None if it is not written as a score or a group."""
+    key = spelling_key(text)
+    scores = _read_number(key, text, column) if key.isdecimal() and len(key) <= 2 else _read_phrase(text)
+    if scores is not None and len({_GROUPS[patterns] for patterns in scores}) > 1:
+        raise HistogradeError(f"'{text}' could be 3+4 or 4+3. Write both patterns.")
+    return scores
+
+
+def read_pattern(text: str) -> int | None:
+    """The single pattern in "4", "GP4" or "Pattern 4", or None if `text` is not written as one."""
+    match = _PATTERN.fullmatch(spelling_key(text))
+    if not match:
+        return None
+    if int(match[1]) not in PATTERNS:
+        raise HistogradeError(
+            f"'{text}' is not a Gleason pattern in use. Write 3, 4, 5, or 0 for benign; recode a table that counts "
+            "its classes from 0 to 3."
+        )
+    return int(match[1])
+
+
+def _read_number(key: str, text: str, column: str) -> list[Patterns] | None:
+    number, name = int(key), plain(column)
+    holds_groups = _SAYS_GROUP.search(name)
+    if number > 10:
+        return None
+    if number > 5:
+        if holds_groups:
+            raise HistogradeError(f"'{text}' is not a grade group, which column '{column}' holds. Write 0 to 5.")
+        return _with_sum(key, text)
+    if number and not holds_groups and _SAYS_SCORE.search(name):
+        raise _pattern_or_group(text, key)
+    return scores_in_group(number)
+
+
+def _read_phrase(text: str) -> list[Patterns] | None:
+    rest, parts = plain(text), []
+    while rest:
+        part = _PART.match(rest)
+        if not part:
+            if single := _PATTERN.fullmatch(spelling_key(text)):
+                raise _pattern_or_group(text, single[1])
+            return None
+        parts.append(part)
+        rest = rest[part.end() :]
+    if not parts:
+        return None
+    allowed = [_allowed_by(part, text) for part in parts]
+    scores = [patterns for patterns in _GROUPS if all(patterns in each for each in allowed)]
+    if not scores:
+        raise HistogradeError(f"'{text}' contradicts itself. Check the patterns, their sum and the grade group.")
+    return scores
+
+
+def _allowed_by(part: re.Match[str], text: str) -> list[Patterns]:
+    if part["primary"]:
+        patterns = int(part["primary"]), int(part["secondary"])
+        grade_group(*patterns)
+        return [patterns]
+    if part["sum"]:
+        return _with_sum(part["sum"].replace(" ", ""), text)
+    scores = scores_in_group(int(_ROMAN.get(part["group"], part["group"])))
+    if not scores:
+        raise HistogradeError(f"'{text}' is not a grade group. They run from 1 to 5.")
+    return scores
+
+
+def _with_sum(total: str, text: str) -> list[Patterns]:
+    if total[-1] in "ab":
+        return [(3, 4) if total[-1] == "a" else (4, 3)]
+    scores = [patterns for patterns in _GROUPS if sum(patterns) == int(total)]
+    if not scores:
+        raise _pattern_or_group(text, total)
+    return scores
+
+
+def _pattern_or_group(text: str, number: str) -> HistogradeError:
+    group = number if "1" <= number <= "5" else "2"
+    return HistogradeError(
+        f"'{text}' could be one Gleason pattern or a grade group. "
+        f"Write both patterns, as in 3+4, or the group, as in GG{group}."
+    )

@@ -1,0 +1,79 @@
+"""From `--scale` or `--grades` to a scale."""
+
+import tomllib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from histograde.execution.errors import HistogradeError
+from histograde.execution.files import PathLike
+from histograde.scales.builtin import BUILT_IN
+from histograde.scales.scale import Scale
+from histograde.scales.spelling import spelling_key
+
+_CHOICES = f"{', '.join(BUILT_IN)} or a TOML file"
+
+
+def load_scale(scale: str | PathLike | Scale | None, grades: str | Sequence[str] | None = None) -> Scale:
+    """A built-in scale by name, the scale in a TOML file, or one made of `grades`, mildest first."""
+    if grades is not None:
+        if scale is not None:
+            raise HistogradeError("Both --scale and --grades were given. Give one of them.")
+        names = grades.split(",") if isinstance(grades, str) else grades
+        return _validated({"name": "custom", "grades": [str(name).strip() for name in names]}, "--grades")
+    if scale is None:
+        raise HistogradeError(f"No scale was given. Give --scale ({_CHOICES}), or --grades a,b,c, mildest first.")
+    if isinstance(scale, Scale):
+        return scale
+    return BUILT_IN.get(str(scale).strip().casefold()) or _read_file(Path(scale))
+
+
+def _read_file(path: Path) -> Scale:
+    if not path.is_file():
+        raise HistogradeError(f"'{path}' is neither a built-in scale nor a file. Give --scale {_CHOICES}.")
+    try:
+        settings = {"name": path.stem} | tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise HistogradeError(f"Cannot read the scale file {path}: {error}. It must be TOML, in UTF-8.") from error
+    if "extends" in settings:
+        settings = _extended(settings, path)
+    return _validated(settings, f"The scale file {path}")
+
+
+def _extended(settings: dict[str, Any], path: Path) -> dict[str, Any]:
+    """A built-in scale's settings under those of the file. Spellings add up, and the file's meaning of one wins."""
+    name = str(settings.pop("extends"))
+    base = BUILT_IN.get(name.casefold())
+    if base is None:
+        raise HistogradeError(f"{path} extends '{name}', which is not built in. Write {' or '.join(BUILT_IN)}.")
+    if "grades" in settings:
+        raise HistogradeError(f"{path} has both extends and grades. Remove extends to define grades of your own.")
+    merged = base.model_dump() | {"spellings": {}} | settings
+    own = _validated(merged, f"The scale file {path}").spellings
+    taken = {spelling_key(text) for texts in own.values() for text in texts}
+    merged["spellings"] = {
+        grade: [text for text in base.spellings.get(grade, ()) if spelling_key(text) not in taken]
+        + list(own.get(grade, ()))
+        for grade in base.grades
+    }
+    return merged
+
+
+def _validated(settings: Mapping[str, Any], source: str) -> Scale:
+    try:
+        return Scale.model_validate(settings)
+    except ValidationError as error:
+        raise HistogradeError(f"{source} cannot be used. {' '.join(map(_in_words, error.errors()))}") from error
+
+
+def _in_words(error: Mapping[str, Any]) -> str:
+    where = ".".join(map(str, error["loc"]))
+    if error["type"] == "value_error":
+        return str(error["ctx"]["error"])
+    if error["type"] == "extra_forbidden":
+        return f"'{where}' is not a setting. The settings are: extends, {', '.join(Scale.model_fields)}."
+    if error["type"] == "tuple_type":
+        return f"{where} must be a list, in square brackets."
+    return f"{where}: {error['msg']}."

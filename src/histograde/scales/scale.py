@@ -1,0 +1,158 @@
+"""A grading scale, and the reading of one table cell on it."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Literal, Self
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from histograde.execution.errors import HistogradeError
+from histograde.scales import gleason
+from histograde.scales.spelling import looks_like_date, spelling_key
+
+
+@dataclass(frozen=True)
+class Reading:
+    """A grade's index, with the Gleason pair where the cell states or implies exactly one; benign is (0, 0)."""
+
+    grade: int
+    patterns: tuple[int, int] | None = None
+
+
+class Scale(BaseModel):
+    """Ordered grades, mildest first. What is left out is worked out from the grades."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
+
+    name: str
+    grades: tuple[str, ...]
+    costs: tuple[tuple[float, ...], ...] = ()
+    """Indexed [true][predicted]. The default is the squared distance, scaled to a maximum of 1."""
+    spellings: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    ambiguous: tuple[str, ...] = ()
+    """Terms in use that straddle two grades, and are refused as such."""
+    cancer_from: str = ""
+    """The lowest grade that is cancer. The default is the second grade."""
+    tile_um: float = Field(default=224.0, gt=0)
+    tile_classes: tuple[str, ...] = ()
+    scoring: Literal["worst", "gleason"] = "worst"
+    groups: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    """Merged classes for evaluation, each judged against the other grades."""
+
+    @property
+    def cost_matrix(self) -> np.ndarray:
+        return np.array(self.costs, dtype=np.float64)
+
+    @property
+    def cancer_index(self) -> int:
+        return self.grades.index(self.cancer_from)
+
+    def read(self, text: str, column: str = "") -> Reading:
+        """The grade that a cell names. The name of its `column` tells what a bare number means."""
+        text = text.strip()
+        grade = self._spelled(text)
+        if self.scoring == "gleason":
+            scores = gleason.read_score(text, column) if grade is None else gleason.scores_in_group(grade)
+            if scores:
+                return Reading(gleason.grade_group(*scores[0]), scores[0] if len(scores) == 1 else None)
+        if grade is None:
+            raise self._refusal(text, "grade", self.grades)
+        return Reading(grade)
+
+    def read_tile_class(self, text: str) -> int:
+        """The index in `tile_classes` that a cell or an annotation names."""
+        text = text.strip()
+        if self.scoring == "worst":
+            return self.read(text).grade
+        if self._spelled(text) == 0:
+            return 0
+        named = _index_by_spelling(self.tile_classes, ()).get(spelling_key(text))
+        if named is not None:
+            return named
+        pattern = gleason.read_pattern(text)
+        if pattern is None:
+            raise self._refusal(text, "tile class", self.tile_classes)
+        return gleason.PATTERNS.index(pattern)
+
+    def _spelled(self, text: str) -> int | None:
+        return _index_by_spelling(self.grades, tuple(self.spellings.items())).get(spelling_key(text))
+
+    def _refusal(self, text: str, what: str, choices: tuple[str, ...]) -> HistogradeError:
+        key = spelling_key(text)
+        listed = ", ".join(choices)
+        if self.scoring == "gleason" and what == "grade":
+            listed += ", or a score such as 3+4"
+        if key in map(spelling_key, self.ambiguous):
+            return HistogradeError(f"'{text}' could be either of two grades. Have it reviewed, and write: {listed}.")
+        if looks_like_date(text):
+            return HistogradeError(
+                f"'{text}' looks like a date, which a spreadsheet makes of a cell such as 3-4 or 3/4. "
+                f"Format the column as text and type the {what} again."
+            )
+        if key.isdecimal() and self.scoring == "worst" and not any(grade.isdecimal() for grade in self.grades):
+            return HistogradeError(
+                f"'{text}' is a number, and labs number their grades differently. Write the grade ({listed}), or "
+                "give --scale a scale file that lists the numbers under [spellings]."
+            )
+        return HistogradeError(f"'{text}' is not a {what} of the {self.name} scale. Write one of: {listed}.")
+
+    @model_validator(mode="after")
+    def _complete_and_check(self) -> Self:
+        if len(self.grades) < 2 or not all(map(spelling_key, self.grades)):
+            raise ValueError("A scale needs two grades or more, each with a name, mildest first.")
+        steps = range(len(self.grades))
+        self._default("costs", tuple(tuple(((a - b) / steps[-1]) ** 2 for b in steps) for a in steps))
+        self._default("cancer_from", self.grades[1])
+        self._default("tile_classes", self.grades)
+        self._check_names()
+        self._check_costs()
+        self._check_scoring()
+        cancer = self.grades[self.cancer_index :]
+        if "groups" not in self.model_fields_set and 1 < len(cancer) < len(self.grades):
+            self._default("groups", {"cancer": cancer})
+        return self
+
+    def _default(self, field: str, value: object) -> None:
+        if not getattr(self, field):
+            object.__setattr__(self, field, value)
+
+    def _check_names(self) -> None:
+        mentions = {"cancer_from": (self.cancer_from,), "spellings": tuple(self.spellings)}
+        mentions |= {f"group '{name}'": members for name, members in self.groups.items()}
+        for where, names in mentions.items():
+            for name in names:
+                if name not in self.grades:
+                    raise ValueError(f"'{name}' in {where} is not one of the grades: {', '.join(self.grades)}.")
+        for name, members in self.groups.items():
+            if not 0 < len(set(members)) < len(self.grades):
+                raise ValueError(f"Group '{name}' must hold some of the grades, and not all.")
+        _index_by_spelling(self.grades, tuple(self.spellings.items()))
+
+    def _check_costs(self) -> None:
+        count = len(self.grades)
+        if len(self.costs) != count or any(len(row) != count for row in self.costs):
+            raise ValueError(f"costs must be {count} rows of {count} numbers: a row for each true grade.")
+        costs = self.cost_matrix
+        if costs.diagonal().any() or (costs < 0).any() or not costs.any():
+            raise ValueError("costs must be 0 for the right grade, never negative, and above 0 for some mistake.")
+
+    def _check_scoring(self) -> None:
+        if self.scoring == "worst" and self.tile_classes != self.grades:
+            raise ValueError("Where the worst tile decides, the tile classes are the grades. Leave tile_classes out.")
+        if self.scoring == "gleason" and (len(self.grades), len(self.tile_classes)) != (6, len(gleason.PATTERNS)):
+            raise ValueError('Gleason scoring needs six grades and four tile classes. Start from extends = "gleason".')
+
+
+@lru_cache(maxsize=32)
+def _index_by_spelling(grades: tuple[str, ...], spellings: tuple[tuple[str, tuple[str, ...]], ...]) -> dict[str, int]:
+    others = dict(spellings)
+    index_of: dict[str, int] = {}
+    for index, grade in enumerate(grades):
+        for text in (grade, *others.get(grade, ())):
+            if not spelling_key(text):
+                raise ValueError(f"A spelling of '{grade}' is empty. An empty cell never means a grade.")
+            first = index_of.setdefault(spelling_key(text), index)
+            if first != index:
+                raise ValueError(f"'{text}' would mean both '{grades[first]}' and '{grade}'. Keep it for one grade.")
+    return index_of

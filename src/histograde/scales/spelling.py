@@ -1,0 +1,33 @@
+"""What counts as the same spelling of a grade, on any scale."""
+
+import re
+import unicodedata
+
+_DASHES = str.maketrans(dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2212", "-"))
+# Signs and gaps between digits carry meaning: "1-2" is not "12", nor "HER2-" "HER2".
+_SPACING = re.compile(r"(?<=[^\W\d])-(?=\w)|(?<=\w)-(?=[^\W\d])|(?<!\d) | (?!\d)")
+_WHOLE_NUMBER = re.compile(r"0*(\d+)(?:[.,]0{1,2})?")
+_MONTH = r"(?:jan|feb|m[aä]r|mrz|apr|avr|abr|ma[iy]|jun|jul|aug|sep|o[ck]t|nov|de[cz])[a-z]*\.?"
+_DATE = re.compile(
+    r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}(?:[ t][\d:.]+)?"
+    rf"|\d{{1,2}}[-/. ]*{_MONTH}(?:[-/. ]+\d+)?"
+    rf"|{_MONTH}[-/. ]*\d+"
+    r"|[34]\d{4}"  # The day count that a spreadsheet shows once a date's format is removed.
+)
+
+
+def plain(text: str) -> str:
+    """`text` in lower case, with single spaces and one kind of dash."""
+    folded = unicodedata.normalize("NFKC", text).casefold().translate(_DASHES)
+    return " ".join(folded.replace("_", " ").split())
+
+
+def spelling_key(text: str) -> str:
+    """The same for spellings that differ in case or spacing alone, and for "2" and "2.0"."""
+    key = _SPACING.sub("", plain(text))
+    number = _WHOLE_NUMBER.fullmatch(key)
+    return number[1] if number else key
+
+
+def looks_like_date(text: str) -> bool:
+    return _DATE.fullmatch(plain(text)) is not None
