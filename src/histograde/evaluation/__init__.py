@@ -1,0 +1,1 @@
+"""Metrics, their intervals from a bootstrap of patients, and agreement among raters."""

@@ -1,0 +1,85 @@
+"""95% intervals from bootstrap draws, and the bounds that take over near a perfect score.
+
+A bootstrap only reshuffles the errors that it has seen. With none, every draw is perfect and the interval has no
+width, however few the patients. The bounds here say what that many patients cannot rule out.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import betaincinv
+
+from histograde.evaluation.metrics import Floats, defined_mean
+
+TAIL = 0.025
+Z_SQUARED = 3.8415
+FEW_PATIENTS = 30
+# With fewer patients than this on one side of a share, the draws are too coarse to bound it.
+FEW_EVENTS = 5
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A figure and its 95% interval. One patient gives no interval."""
+
+    value: float
+    low: float | None
+    high: float | None
+    widened: bool = False
+
+    def reaching(self, low: float = np.inf, high: float = -np.inf) -> "Estimate":
+        """This estimate, its interval widened if need be to reach down to `low` and up to `high`."""
+        if self.low is None or self.high is None or (self.low <= low and high <= self.high):
+            return self
+        return replace(self, low=float(min(self.low, low)), high=float(max(self.high, high)), widened=True)
+
+    def __str__(self) -> str:
+        interval = "no interval" if self.low is None else f"{self.low:.3f} to {self.high:.3f}"
+        return f"{self.value:.4f} ({interval})"
+
+
+def estimate_json(estimate: Estimate | None) -> dict[str, float | None] | None:
+    return None if estimate is None else {"value": estimate.value, "low": estimate.low, "high": estimate.high}
+
+
+def percentile_estimate(series: Floats) -> Estimate | None:
+    """From the observed figure followed by its draws. Draws in which it is undefined are passed over."""
+    value, draws = float(series[0]), series[1:][~np.isnan(series[1:])]
+    if np.isnan(value):
+        return None
+    if not len(draws):
+        return Estimate(value, None, None)
+    low, high = np.quantile(draws, [TAIL, 1 - TAIL])
+    return Estimate(value, min(float(low), value), max(float(high), value))
+
+
+def exact_share_bounds(share: float, patients: int) -> tuple[float, float]:
+    """The Clopper-Pearson interval, each patient counting as one trial since their slides may all go one way."""
+    hits, misses = share * patients, (1 - share) * patients
+    low = betaincinv(hits, misses + 1, TAIL) if hits > 0 else 0.0
+    high = betaincinv(hits + 1, misses, 1 - TAIL) if misses > 0 else 1.0
+    return float(low), float(high)
+
+
+def perfect_auc_bound(positive_patients: int, negative_patients: int) -> float:
+    """The lowest AUC within 1.96 of its own Hanley-McNeil standard errors of 1, as a Wilson interval is found."""
+    area = np.linspace(0, 1, 10_001)[:-1]
+    # The mean group size stands in for both, so that swapping positives and negatives changes nothing.
+    others = (positive_patients + negative_patients) / 2 - 1
+    spread = 1 + others * ((1 - area) / (2 - area) + area / (1 + area))
+    too_far = 1 - area > Z_SQUARED * area * spread / (positive_patients * negative_patients)
+    return float(area[too_far].max())
+
+
+def average_estimate(parts: Sequence[tuple[Floats, Estimate | None]]) -> Estimate | None:
+    """The mean of the defined figures, each given with its series. What widened a part widens the mean."""
+    defined = [(series, part) for series, part in parts if part is not None]
+    if not defined:
+        return None
+    mean = percentile_estimate(defined_mean([series for series, _ in defined]))
+    if mean is None or not any(part.widened for _, part in defined):
+        return mean
+    arms = [(p.value - p.low, p.high - p.value) for _, p in defined if p.low is not None and p.high is not None]
+    below, above = np.linalg.norm(arms, axis=0) / len(defined)
+    return mean.reaching(mean.value - below, mean.value + above)

@@ -1,0 +1,1 @@
+"""What people look at: plots, heatmaps and pages that open offline."""

@@ -1,0 +1,49 @@
+"""Pages that are one file, open offline and fetch nothing."""
+
+import base64
+import io
+from functools import cache
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+from matplotlib.figure import Figure
+
+from histograde.execution.files import write_text
+
+DOTS_PER_INCH = 160
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("histograde.reports"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["thousands"] = "{:,}".format
+    environment.filters["counted"] = lambda count, noun: f"{count:,} {noun}{'' if count == 1 else 's'}"
+    return environment
+
+
+def render(template: str, **context: object) -> Markup:
+    """A filled template, which another may embed without its being escaped again."""
+    return Markup(_environment().get_template(template).render(context))
+
+
+def write_page(path: Path, template: str, **context: object) -> None:
+    """Write a template that extends `base.html`. Its pictures must be data URIs: the page may load nothing else."""
+    write_text(path, render(template, **context))
+
+
+def data_uri(content: bytes, media_type: str) -> str:
+    return f"data:{media_type};base64,{base64.b64encode(content).decode('ascii')}"
+
+
+def figure_uri(figure: Figure) -> str:
+    """The figure as SVG, for the `src` of an image. It stays sharp in print, and shows at the figure's own size."""
+    content = io.BytesIO()
+    figure.savefig(content, format="svg", dpi=DOTS_PER_INCH, metadata={"Date": None, "Creator": None})
+    return data_uri(content.getvalue(), "image/svg+xml")
