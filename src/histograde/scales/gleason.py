@@ -35,6 +35,12 @@ _SAYS_GROUP = re.compile(r"isup|group|(?<![a-z])ggg?(?![a-z])")
 _SAYS_SCORE = re.compile(r"gleason|pattern|primary|secondary|(?<![a-z])g[sp](?![a-z])")
 
 
+class UnorderedSeven(HistogradeError):
+    """A sum of 7 with nothing to say which pattern is the primary."""
+
+    GROUPS = frozenset({2, 3})
+
+
 def grade_group(primary: int, secondary: int) -> int:
     """The ISUP grade group of a score, 1 to 5; 0 for benign, which is 0+0."""
     if (primary, secondary) not in _GROUPS:
@@ -53,7 +59,7 @@ def read_score(text: str, column: str = "") -> list[Patterns] | None:
     key = spelling_key(text)
     scores = _read_number(key, text, column) if key.isdecimal() and len(key) <= 2 else _read_phrase(text)
     if scores is not None and len({_GROUPS[patterns] for patterns in scores}) > 1:
-        raise HistogradeError(f"'{text}' could be 3+4 or 4+3. Write both patterns.")
+        raise UnorderedSeven(f"'{text}' could be 3+4 or 4+3. Write both patterns.")
     return scores
 
 
@@ -70,16 +76,19 @@ def read_pattern(text: str) -> int | None:
     return int(match[1])
 
 
+def names_groups(column: str) -> bool:
+    return _SAYS_GROUP.search(plain(column)) is not None
+
+
 def _read_number(key: str, text: str, column: str) -> list[Patterns] | None:
-    number, name = int(key), plain(column)
-    holds_groups = _SAYS_GROUP.search(name)
+    number, holds_groups = int(key), names_groups(column)
     if number > 10:
         return None
     if number > 5:
         if holds_groups:
             raise HistogradeError(f"'{text}' is not a grade group, which column '{column}' holds. Write 0 to 5.")
         return _with_sum(key, text)
-    if number and not holds_groups and _SAYS_SCORE.search(name):
+    if number and not holds_groups and _SAYS_SCORE.search(plain(column)):
         raise _pattern_or_group(text, key)
     return scores_in_group(number)
 

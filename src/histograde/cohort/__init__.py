@@ -1,0 +1,1 @@
+"""What is known about the slides: label tables, and folds of whole patients."""

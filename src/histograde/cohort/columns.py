@@ -1,0 +1,42 @@
+"""The usual names of columns, the likeliest first. Case, spaces and punctuation do not count."""
+
+from dataclasses import replace
+
+from histograde.cohort.table import Column
+
+
+def _ids(*things: str) -> tuple[str, ...]:
+    endings = ("_id", "_name", "", "_number", "_no", "_nr")
+    return tuple(thing + ending for thing in things for ending in endings)
+
+
+PATH = Column("path", ("path", "file_path", "slide_path", "wsi_path", "image_path"))
+SLIDE = Column(
+    "slide",
+    (*_ids("slide", "image", "wsi", "file"), "TMA_spot", "core_id", "sample_id", "id", *PATH.names),
+    "--slide-column",
+    required=True,
+)
+PATIENT = Column("patient", (*_ids("patient", "subject", "case"), "pat_id", "pid", "mrn"), "--patient-column")
+SPLIT = Column("split", ("split", "data_split", "partition", "subset", "set", "train_test"), "--split-column")
+DATASET = Column("dataset", ("dataset", "data_provider", "cohort"))
+MPP = Column("mpp", ("mpp", "mpp (um/px)", "mpp (µm/px)", "um_per_px", "um/px", "µm/px", "microns_per_pixel"))
+
+GRADE = Column("grade", ("grade", "label", "true_grade", "slide_grade", "slide_label"), "--label")
+# These often hold something else, such as free text, so they count only where no column above is there.
+LOOSE_GRADE = Column("loose grade", ("diagnosis", "ground_truth", "class", "target", "dysplasia"), "--label")
+GRADE_GROUP = Column("grade group", ("isup_grade", "isup", "grade_group", "isup_grade_group", "gleason_grade_group"))
+GLEASON_SCORE = Column("Gleason score", ("gleason_score", "gleason", "gleason_sum", "gleason_grade"))
+
+
+def _pattern(rank: str) -> Column:
+    forms = ("gleason_{}", "{}_gleason", "{}_pattern", "gleason_pattern_{}", "gleason_{}_pattern", "{}_gleason_pattern")
+    return Column(f"{rank} pattern", (*(form.format(rank) for form in forms), rank), "--label")
+
+
+PRIMARY, SECONDARY = _pattern("primary"), _pattern("secondary")
+
+
+def named(column: Column, name: str | None) -> Column:
+    """`column` as it is, or the one that the user named with its flag, which must then be there."""
+    return column if name is None else replace(column, names=(name,), required=True)
