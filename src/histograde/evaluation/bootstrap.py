@@ -4,6 +4,7 @@ A *series* is an array whose first entry comes from the data as observed, and ea
 """
 
 from collections.abc import Iterator
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -76,11 +77,23 @@ class Bootstrap:
 class Tally:
     """A table that counts slides by two or more labels, for each patient and as a series."""
 
-    def __init__(self, bootstrap: Bootstrap, labels: tuple[Integers, ...], shape: tuple[int, ...]) -> None:
-        self.shape = shape
-        self.per_patient = np.zeros((bootstrap.patient_count, *shape))
-        np.add.at(self.per_patient, (bootstrap.patient_of_slide, *labels), 1)
-        self.series = bootstrap.totals(self.per_patient)
+    def __init__(self, bootstrap: Bootstrap, per_patient: Floats) -> None:
+        self.shape = per_patient.shape[1:]
+        self.per_patient = per_patient
+        self.series = bootstrap.totals(per_patient)
+
+    @classmethod
+    def of_labels(cls, bootstrap: Bootstrap, labels: tuple[Integers, ...], shape: tuple[int, ...]) -> Self:
+        """From the cell that each slide falls in, given as one array of indices for each axis."""
+        per_patient = np.zeros((bootstrap.patient_count, *shape))
+        np.add.at(per_patient, (bootstrap.patient_of_slide, *labels), 1)
+        return cls(bootstrap, per_patient)
+
+    @classmethod
+    def of_tables(cls, bootstrap: Bootstrap, per_slide: Floats) -> Self:
+        per_patient = np.zeros((bootstrap.patient_count, *per_slide.shape[1:]))
+        np.add.at(per_patient, bootstrap.patient_of_slide, per_slide)
+        return cls(bootstrap, per_patient)
 
     @property
     def observed(self) -> Integers:
@@ -110,24 +123,25 @@ class Confusion(Tally):
     Where errors are few, their intervals allow for those that may not have shown yet, taken to be one grade off.
     """
 
-    def __init__(self, bootstrap: Bootstrap, truth: Integers, predicted: Integers, grade_count: int) -> None:
-        super().__init__(bootstrap, (truth, predicted), (grade_count, grade_count))
-        self.correct = np.eye(grade_count, dtype=bool)
+    @property
+    def correct(self) -> Flags:
+        return np.eye(self.shape[0], dtype=bool)
 
     def unseen_errors(self) -> float:
         """How far the share of errors may lie above the observed one, where the draws cannot tell; else 0."""
         if self.patients_in(~self.correct) >= FEW_EVENTS:
             return 0.0
-        seen = float(mean_cost(self.observed, ~self.correct))
+        seen = float(mean_cost(self.series[0], ~self.correct))
         return exact_share_bounds(seen, len(self.per_patient))[1] - seen
 
     def kappa(self, weights: Weights) -> Estimate | None:
         estimate = percentile_estimate(kappa(self.series, weights))
-        if estimate is None:
-            return None
-        return estimate.reaching(
-            low=max(-1, estimate.value - self.unseen_errors() / chance_disagreement(self.observed, weights))
-        )
+        return estimate and self.allowing_for_unseen(estimate, weights)
+
+    def allowing_for_unseen(self, agreement: Estimate, weights: Weights) -> Estimate:
+        """Widen a figure of the form 1 - disagreement / chance disagreement."""
+        drop = self.unseen_errors() / chance_disagreement(self.series[0], weights)
+        return agreement.reaching(low=max(-1, agreement.value - drop))
 
     def mean_cost(self, costs: Floats) -> Estimate | None:
         estimate = percentile_estimate(mean_cost(self.series, costs))

@@ -5,7 +5,8 @@ width, however few the patients. The bounds here say what that many patients can
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, is_dataclass, replace
+from typing import Any
 
 import numpy as np
 from scipy.special import betaincinv
@@ -39,8 +40,17 @@ class Estimate:
         return f"{self.value:.4f} ({interval})"
 
 
-def estimate_json(estimate: Estimate | None) -> dict[str, float | None] | None:
-    return None if estimate is None else {"value": estimate.value, "low": estimate.low, "high": estimate.high}
+def as_json(item: Any) -> Any:
+    """Estimates, and the dataclasses and containers that hold them, as plain dicts and lists."""
+    if isinstance(item, Estimate):
+        return {"value": item.value, "low": item.low, "high": item.high}
+    if is_dataclass(item):
+        return as_json(vars(item))
+    if isinstance(item, dict):
+        return {name: as_json(value) for name, value in item.items()}
+    if isinstance(item, list | tuple):
+        return [as_json(value) for value in item]
+    return item.tolist() if isinstance(item, np.ndarray) else item
 
 
 def percentile_estimate(series: Floats) -> Estimate | None:

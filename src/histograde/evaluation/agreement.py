@@ -1,0 +1,130 @@
+"""Agreement among raters. Readings are an array of shape (slides, raters), with -1 where one is missing."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any, Literal, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.stats import mannwhitneyu
+
+from histograde.evaluation.bootstrap import Bootstrap, Confusion
+from histograde.evaluation.intervals import Estimate, as_json, percentile_estimate
+from histograde.evaluation.metrics import Floats, Integers, disagreement_weights, ratio
+from histograde.evaluation.ranking import Ranking, area_series
+
+Level = Literal["nominal", "ordinal", "interval"]
+
+
+@dataclass(frozen=True)
+class Pair:
+    """Two raters, on the slides that both read. `confusion_matrix` has a row for each grade of `a`."""
+
+    a: str
+    b: str
+    n: int
+    patients: int
+    confusion_matrix: Integers
+    kappa: Estimate | None
+    kappa_linear: Estimate | None
+    kappa_quadratic: Estimate | None
+    same_grade: Estimate | None
+
+
+@dataclass(frozen=True)
+class ConfidenceContrast:
+    """The model's confidence where two raters agree, and where they differ (Figure 4 of Lubrano et al.).
+
+    The test takes slides to be independent. `auc`, the chance that a slide agreed on has the higher confidence, is
+    the same statistic with an interval that does not.
+    """
+
+    a: str
+    b: str
+    agreed: Floats
+    differed: Floats
+    u: float
+    p: float
+    p_bonferroni: float
+    auc: Estimate | None
+
+    def to_json(self) -> dict[str, Any]:
+        sides = {"agreed": self.agreed, "differed": self.differed}
+        described = {name: {"n": len(side), "median": float(np.median(side))} for name, side in sides.items()}
+        return as_json(vars(self) | described)
+
+
+def rater_pairs(
+    readings: Integers, raters: Sequence[str], patients: NDArray[Any], grade_count: int, draws: int, seed: int
+) -> list[Pair]:
+    pairs = []
+    for (a, first), (b, second) in combinations(zip(raters, readings.T, strict=True), 2):
+        both = (first >= 0) & (second >= 0)
+        if not both.any():
+            pairs.append(Pair(a, b, 0, 0, np.zeros((grade_count, grade_count), dtype=int), None, None, None, None))
+            continue
+        bootstrap = Bootstrap(patients[both], draws, seed)
+        table = Confusion.of_labels(bootstrap, (first[both], second[both]), (grade_count, grade_count))
+        figures = table.kappa("none"), table.kappa("linear"), table.kappa("quadratic"), table.share(table.correct)
+        pairs.append(Pair(a, b, int(both.sum()), bootstrap.patient_count, table.observed, *figures))
+    return pairs
+
+
+def coincidences(readings: Integers, grade_count: int) -> Floats:
+    """Each slide's (K, K) count of ordered pairs of readings, weighted so that each reading counts once."""
+    votes = (readings[:, :, None] == np.arange(grade_count)).sum(1)
+    pairs = votes[:, :, None] * (votes[:, None, :] - np.eye(grade_count))
+    return pairs / np.maximum(votes.sum(1) - 1, 1)[:, None, None]
+
+
+def krippendorff_alpha(coincidence: Floats, level: Level) -> Any:
+    """Alpha from the sum of `coincidences` over slides, or from a stack of such sums."""
+    totals = coincidence.sum(-1)
+    if level == "ordinal":
+        mid_ranks = totals.cumsum(-1) - totals / 2
+        distance = (mid_ranks[..., :, None] - mid_ranks[..., None, :]) ** 2
+    else:
+        distance = disagreement_weights(totals.shape[-1], "none" if level == "nominal" else "quadratic")
+    by_chance = (totals[..., :, None] * totals[..., None, :] * distance).sum((-2, -1))
+    return 1 - ratio((totals.sum(-1) - 1) * (coincidence * distance).sum((-2, -1)), by_chance)
+
+
+def alpha_estimates(
+    readings: Integers, patients: NDArray[Any], grade_count: int, draws: int, seed: int
+) -> dict[Level, Estimate | None]:
+    """Alpha over all raters, from the slides with two readings or more, of which there must be one."""
+    pairable = (readings >= 0).sum(1) >= 2
+    bootstrap = Bootstrap(patients[pairable], draws, seed)
+    table = Confusion.of_tables(bootstrap, coincidences(readings[pairable], grade_count))
+    estimates: dict[Level, Estimate | None] = {}
+    for level in get_args(Level):
+        estimate = percentile_estimate(krippendorff_alpha(table.series, level))
+        estimates[level] = estimate and table.allowing_for_unseen(
+            estimate, "none" if level == "nominal" else "quadratic"
+        )
+    return estimates
+
+
+def confidence_contrasts(
+    readings: Integers, raters: Sequence[str], patients: NDArray[Any], confidence: Floats, draws: int, seed: int
+) -> list[ConfidenceContrast]:
+    """A contrast for each pair that both agreed and differed somewhere. A missing confidence is NaN."""
+    testable = []
+    for (a, first), (b, second) in combinations(zip(raters, readings.T, strict=True), 2):
+        usable = (first >= 0) & (second >= 0) & ~np.isnan(confidence)
+        same = (first == second)[usable]
+        if same.any() and not same.all():
+            testable.append((a, b, usable, same))
+    contrasts = []
+    for a, b, usable, same in testable:
+        scores, bootstrap = confidence[usable], Bootstrap(patients[usable], draws, seed)
+        test = mannwhitneyu(scores[same], scores[~same], alternative="two-sided")
+        p = float(np.nan_to_num(test.pvalue, nan=1.0))
+        ranking = Ranking(same, scores, bootstrap.patient_of_slide)
+        auc = ranking.auc(area_series([ranking], bootstrap)[0, 0])
+        corrected = min(1.0, p * len(testable))
+        contrasts.append(
+            ConfidenceContrast(a, b, scores[same], scores[~same], float(test.statistic), p, corrected, auc)
+        )
+    return contrasts

@@ -1,0 +1,167 @@
+"""Every figure for one set of predictions, each with its interval."""
+
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from histograde.evaluation.bootstrap import DRAWS, Bootstrap, Confusion, Tally
+from histograde.evaluation.classes import ClassFigures, class_figures, class_members
+from histograde.evaluation.intervals import FEW_PATIENTS, Estimate, as_json
+from histograde.evaluation.metrics import Flags, Floats, Integers
+from histograde.execution.errors import HistogradeError
+from histograde.scales.scale import Scale
+
+FEW_PATIENTS_IN_A_GRADE = 10
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """One entry for each slide. Grades are indices into the scale; `probabilities` has a column for each grade."""
+
+    truth: Integers
+    predicted: Integers
+    patients: NDArray[Any]
+    probabilities: Floats | None = None
+    confidence: Floats | None = None
+    accepted: Flags | None = None
+
+    def __post_init__(self) -> None:
+        kinds = {"truth": np.intp, "predicted": np.intp, "probabilities": float, "confidence": float, "accepted": bool}
+        for name, values in self._given().items():
+            object.__setattr__(self, name, np.asarray(values, dtype=kinds.get(name)))
+            if len(values) != len(self.truth):
+                raise ValueError(f"{name} has {len(values)} entries, but truth has {len(self.truth)}.")
+        if self.probabilities is not None and not np.isfinite(self.probabilities).all():
+            raise ValueError("Some probabilities are not finite numbers.")
+
+    def __len__(self) -> int:
+        return len(self.truth)
+
+    def subset(self, slides: Flags) -> "Predictions":
+        return Predictions(**{name: values[slides] for name, values in self._given().items()})
+
+    def _given(self) -> dict[str, Any]:
+        return {field.name: values for field in fields(self) if (values := getattr(self, field.name)) is not None}
+
+
+@dataclass(frozen=True)
+class Decisions:
+    """What accepting the confident slides, and reviewing the rest, would have come to."""
+
+    accepted: int
+    errors_among_accepted: int
+    cancers: int
+    cancers_accepted_as_not_cancer: int
+    share_accepted: Estimate | None
+    error_among_accepted: Estimate | None
+    share_of_cancers_accepted_as_not_cancer: Estimate | None
+
+
+@dataclass(frozen=True)
+class Summary:
+    """A figure is `None` where these slides leave it undefined, as AUC is without probabilities."""
+
+    n: int
+    patients: int
+    draws: int
+    seed: int
+    kappa: Estimate | None
+    kappa_linear: Estimate | None
+    kappa_quadratic: Estimate | None
+    accuracy: Estimate | None
+    within_one_grade: Estimate | None
+    mean_cost: Estimate | None
+    confusion_matrix: Integers
+    per_grade: dict[str, ClassFigures]
+    macro: ClassFigures
+    groups: dict[str, ClassFigures]
+    decisions: Decisions | None
+    warnings: tuple[str, ...]
+
+    @property
+    def auc_macro(self) -> Estimate | None:
+        return self.macro.auc
+
+    def to_json(self) -> dict[str, Any]:
+        figures = "kappa", "kappa_linear", "kappa_quadratic", "accuracy", "within_one_grade", "auc_macro", "mean_cost"
+        return {
+            "version": 1,
+            "n": self.n,
+            "patients": self.patients,
+            **{name: as_json(getattr(self, name)) for name in figures},
+            "grades": list(self.per_grade),
+            "confusion_matrix": self.confusion_matrix.tolist(),
+            "per_grade": as_json(self.per_grade),
+            "macro": as_json(self.macro),
+            "groups": as_json(self.groups),
+            "decisions": as_json(self.decisions),
+            "draws": self.draws,
+            "seed": self.seed,
+            "warnings": list(self.warnings),
+        }
+
+
+def summarise(predictions: Predictions, scale: Scale, draws: int = DRAWS, seed: int = 0) -> Summary:
+    if not len(predictions):
+        raise HistogradeError("There is no slide to evaluate. Give at least one with a true and a predicted grade.")
+    bootstrap = Bootstrap(predictions.patients, draws, seed)
+    confusion = Confusion.of_labels(bootstrap, (predictions.truth, predictions.predicted), scale.cost_matrix.shape)
+    per_grade, macro, groups = class_figures(
+        confusion, predictions.truth, predictions.probabilities, *class_members(scale), bootstrap
+    )
+    true, called = np.indices(confusion.shape)
+    by_name = dict(zip(scale.grades, per_grade, strict=True))
+    return Summary(
+        n=len(predictions),
+        patients=bootstrap.patient_count,
+        draws=draws,
+        seed=seed,
+        kappa=confusion.kappa("none"),
+        kappa_linear=confusion.kappa("linear"),
+        kappa_quadratic=confusion.kappa("quadratic"),
+        accuracy=confusion.share(confusion.correct),
+        within_one_grade=confusion.share(np.abs(true - called) <= 1),
+        mean_cost=confusion.mean_cost(scale.cost_matrix),
+        confusion_matrix=confusion.observed,
+        per_grade=by_name,
+        macro=macro,
+        groups=dict(zip(scale.groups, groups, strict=True)),
+        decisions=_decisions(predictions, scale.cancer_index, bootstrap),
+        warnings=_warnings(bootstrap.patient_count, by_name),
+    )
+
+
+def _decisions(predictions: Predictions, cancer_index: int, bootstrap: Bootstrap) -> Decisions | None:
+    if predictions.accepted is None:
+        return None
+    truth, predicted = predictions.truth, predictions.predicted
+    facts = predictions.accepted, truth != predicted, truth >= cancer_index, predicted >= cancer_index
+    tally = Tally.of_labels(bootstrap, tuple(fact.astype(np.intp) for fact in facts), (2, 2, 2, 2))
+    accepted, wrong, cancer, called_cancer = np.indices(tally.shape).astype(bool)
+    missed = accepted & cancer & ~called_cancer
+    return Decisions(
+        accepted=int(tally.observed[accepted].sum()),
+        errors_among_accepted=int(tally.observed[accepted & wrong].sum()),
+        cancers=int(tally.observed[cancer].sum()),
+        cancers_accepted_as_not_cancer=int(tally.observed[missed].sum()),
+        share_accepted=tally.share(accepted),
+        error_among_accepted=tally.share(wrong, among=accepted),
+        share_of_cancers_accepted_as_not_cancer=tally.share(missed, among=cancer),
+    )
+
+
+def _warnings(patients: int, per_grade: dict[str, ClassFigures]) -> tuple[str, ...]:
+    warnings = []
+    rare = [f"{grade} ({c.patients})" for grade, c in per_grade.items() if 0 < c.patients < FEW_PATIENTS_IN_A_GRADE]
+    absent = [grade for grade, figures in per_grade.items() if not figures.n]
+    if patients == 1:
+        warnings.append("These slides come from one patient, so no interval can be given.")
+    elif patients < FEW_PATIENTS:
+        warnings.append(f"Only {patients} patients: with fewer than {FEW_PATIENTS}, the intervals may be too narrow.")
+    elif rare:
+        warnings.append(f"Few patients have {', '.join(rare)}: figures and intervals for such a grade are unreliable.")
+    if absent:
+        warnings.append(f"No slide is truly {' or '.join(absent)}: averages are over the other grades.")
+    return tuple(warnings)

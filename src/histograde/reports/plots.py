@@ -1,0 +1,149 @@
+"""The plots of the evaluation and agreement pages, and the look that other plots share."""
+
+import math
+import textwrap
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from histograde.evaluation.agreement import ConfidenceContrast, Pair
+from histograde.evaluation.metrics import Integers, ratio
+from histograde.evaluation.ranking import BAND_GRID, RocCurve
+from histograde.evaluation.reliability import Reliability
+from histograde.evaluation.selection import RemovalCurve
+
+# From the Okabe-Ito palette, which colour-blind readers can tell apart.
+BLUE, ORANGE, GREEN, VERMILION = "#0072b2", "#e69f00", "#009e73", "#d55e00"
+INK, GREY, FAINT = "#1c2430", "#8a94a3", "#e6eaef"
+FONT_SIZE = 9
+METRIC_NAMES = {"accuracy": "Accuracy", "kappa_quadratic": "Quadratic kappa", "auc_macro": "Macro AUC"}
+
+
+def literal(text: str, width: int = 24) -> str:
+    """A user's text as matplotlib must be given it: wrapped, and with no `$` left to start a formula."""
+    return textwrap.fill(text, width, max_lines=3, placeholder="…").replace("$", r"\$")
+
+
+def panels(count: int, columns: int, width: float, height: float) -> tuple[Figure, list[Axes]]:
+    """A figure of `count` axes in the pages' look, each `width` by `height` inches."""
+    columns = min(count, columns)
+    rows = math.ceil(count / columns)
+    figure = Figure(figsize=(columns * width, rows * height), layout="constrained")
+    axes = [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
+    for plot in axes:
+        plot.spines[["top", "right"]].set_visible(False)
+        plot.spines[["left", "bottom"]].set_color(GREY)
+        plot.tick_params(labelsize=FONT_SIZE, color=GREY, labelcolor=INK)
+    return figure, axes
+
+
+def name_axes(plot: Axes, x: str = "", y: str = "", title: str = "") -> None:
+    plot.set_xlabel(x, fontsize=FONT_SIZE, color=INK)
+    plot.set_ylabel(y, fontsize=FONT_SIZE, color=INK)
+    # A set height spares matplotlib from measuring every label to find one.
+    plot.set_title(title, fontsize=FONT_SIZE + 1, color=INK, y=1.0)
+
+
+def confusion_plot(
+    matrix: Integers, grades: Sequence[str], rows: str = "True grade", columns: str = "Predicted grade"
+) -> Figure:
+    """Counts, each shaded by its share of the row, so that a rare grade shows as clearly as a common one."""
+    side = max(3.6, 1.2 + 0.48 * len(grades))
+    figure, (plot,) = panels(1, 1, side + 0.2, side)
+    shares = np.nan_to_num(ratio(matrix, matrix.sum(1, keepdims=True)))
+    steps = np.arange(len(grades))
+    plot.pcolormesh(steps, steps, shares, cmap="Blues", vmin=0, vmax=1, edgecolors="white", linewidth=1.5)
+    for (row, column), count in np.ndenumerate(matrix):
+        colour = "white" if shares[row, column] > 0.55 else INK if count else GREY
+        plot.text(column, row, f"{count:,}", ha="center", va="center", color=colour, fontsize=FONT_SIZE)
+    names = [literal(grade, 16) for grade in grades]
+    crowded = max(map(len, grades)) * len(grades) > 36 or max(map(len, grades)) > 7
+    plot.set_xticks(steps, names, rotation=30 if crowded else 0, ha="right" if crowded else "center")
+    plot.set_yticks(steps, names)
+    plot.invert_yaxis()
+    plot.spines[:].set_visible(False)
+    plot.tick_params(length=0)
+    name_axes(plot, literal(columns, 40), literal(rows, 40))
+    return figure
+
+
+def roc_plot(curves: Mapping[str, tuple[RocCurve, float]]) -> Figure:
+    """A panel for each named curve and its AUC: on one plot the bands would hide each other."""
+    figure, axes = panels(len(curves), 2 if len(curves) == 4 else 3, 2.15, 2.05)
+    for plot, (name, (curve, area)) in zip(axes, curves.items(), strict=True):
+        plot.plot([0, 1], [0, 1], color=GREY, linewidth=0.8, linestyle=":")
+        plot.fill_between(BAND_GRID, curve.low, curve.high, color=BLUE, alpha=0.18, linewidth=0)
+        plot.plot(curve.false_positive_rate, curve.sensitivity, color=BLUE, linewidth=1.5)
+        plot.text(0.98, 0.05, f"AUC {area:.3f}", ha="right", fontsize=FONT_SIZE, color=INK)
+        plot.set(xlim=(-0.02, 1), ylim=(0, 1.02), xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
+        name_axes(plot, title=literal(name))
+    figure.supxlabel("False positive rate", fontsize=FONT_SIZE, color=INK)
+    figure.supylabel("Sensitivity", fontsize=FONT_SIZE, color=INK)
+    return figure
+
+
+def removal_plot(curves: Mapping[str, RemovalCurve]) -> Figure:
+    figure, axes = panels(len(curves), 3, 3.6, 2.9)
+    for plot, (name, curve) in zip(axes, curves.items(), strict=True):
+        removed = curve.share_removed
+        plot.plot(removed, curve.by_confidence, color=BLUE, marker=".", label="Least confident first")
+        plot.fill_between(removed, curve.random_low, curve.random_high, color=FAINT, label="At random (95% of orders)")
+        plot.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        name_axes(plot, "Slides set aside", title=METRIC_NAMES[name])
+    legend = axes[0].get_legend_handles_labels()
+    figure.legend(*legend, loc="outside lower center", ncols=2, frameon=False, fontsize=FONT_SIZE)
+    return figure
+
+
+def reliability_plot(reliability: Reliability) -> Figure:
+    figure, (plot,) = panels(1, 1, 4.2, 3.6)
+    plot.plot([0, 1], [0, 1], color=GREY, linewidth=0.8, linestyle=":")
+    for group in reliability.bins:
+        if group.accuracy.low is not None and group.accuracy.high is not None:
+            plot.vlines(group.probability, group.accuracy.low, group.accuracy.high, color=BLUE, alpha=0.45)
+        plot.plot(group.probability, group.accuracy.value, "o", color=BLUE, markersize=5)
+    plot.set(xlim=(0, 1.02), ylim=(0, 1.02))
+    name_axes(plot, "Probability given to the predicted grade", "Share graded right")
+    return figure
+
+
+def kappa_plot(pairs: Sequence[Pair]) -> Figure:
+    """The three kappas of each pair, side by side, with their intervals."""
+    figure, axes = panels(3, 3, 3.6, 0.8 + 0.3 * len(pairs))
+    kinds = {"kappa": "Unweighted kappa", "kappa_linear": "Linear kappa", "kappa_quadratic": "Quadratic kappa"}
+    lowest = 0.0
+    for plot, (kind, title) in zip(axes, kinds.items(), strict=True):
+        for row, pair in enumerate(pairs):
+            if estimate := getattr(pair, kind):
+                plot.plot(estimate.value, row, "o", color=BLUE, markersize=5)
+                if estimate.low is not None:
+                    plot.hlines(row, estimate.low, estimate.high, color=BLUE)
+                lowest = min(lowest, estimate.value, estimate.low or 0)
+        plot.grid(axis="x", color=FAINT)
+        plot.set_axisbelow(True)
+        name_axes(plot, title=title)
+    for plot in axes:
+        plot.set(xlim=(lowest - 0.02, 1.02), ylim=(len(pairs) - 0.5, -0.5), yticks=[])
+    axes[0].set_yticks(range(len(pairs)), [literal(f"{pair.a} and {pair.b}", 44) for pair in pairs])
+    return figure
+
+
+def contrast_plot(contrasts: Sequence[ConfidenceContrast]) -> Figure:
+    figure, axes = panels(len(contrasts), 3, 3.5, 3.0)
+    for plot, contrast in zip(axes, contrasts, strict=True):
+        sides = contrast.agreed, contrast.differed
+        boxes = plot.boxplot(
+            sides,
+            tick_labels=[f"Agree ({len(sides[0]):,})", f"Differ ({len(sides[1]):,})"],
+            widths=0.5,
+            whis=(0, 100),
+            patch_artist=True,
+            medianprops={"color": INK, "linewidth": 1.5},
+        )
+        for box, colour in zip(boxes["boxes"], (BLUE, ORANGE), strict=True):
+            box.set_facecolor((colour, 0.45))
+        name_axes(plot, y="Confidence", title=literal(f"{contrast.a} and {contrast.b}", 36))
+    return figure
