@@ -1,1 +1,33 @@
 """Grades histopathology slides, and says when a pathologist should look."""
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from histograde.execution.errors import HistogradeError
+
+# OpenVINO and the model hub's client report usage unless told not to before they are imported.
+os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+
+__version__ = "0.1.0"
+__all__ = ["HistogradeError", "agreement", "demo", "embed", "evaluate", "grade", "train"]
+
+if TYPE_CHECKING:
+    from histograde.workflows.agreement import agreement
+    from histograde.workflows.demo import demo
+    from histograde.workflows.embed import embed
+    from histograde.workflows.evaluate import evaluate
+    from histograde.workflows.grade import grade
+    from histograde.workflows.train import train
+
+
+def __getattr__(name: str) -> Any:
+    """Import a workflow when it is first used, so that `--help` and `embed` do not wait for torch."""
+    if name not in __all__:
+        raise AttributeError(f"module 'histograde' has no attribute {name!r}")
+    return getattr(import_module(f"histograde.workflows.{name}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,5 +1,6 @@
 """File extensions, and the slide id that a file name gives."""
 
+import re
 import unicodedata
 
 WHOLE_SLIDE_EXTENSIONS = (
@@ -23,3 +24,8 @@ def extension_of(name: str) -> str:
 def slide_id_of(name: str) -> str:
     """`name` less its known extension. Accents are composed, since macOS spells them apart in file names."""
     return unicodedata.normalize("NFC", name[: len(name) - len(extension_of(name))])
+
+
+def file_stem(slide_id: str) -> str:
+    """`slide_id` as a file name. Only ids from a table can hold the signs that are escaped."""
+    return re.sub(r"[\x00-\x1f/\\]|^\.", lambda match: f"%{ord(match[0]):02X}", slide_id)

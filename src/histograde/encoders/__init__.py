@@ -1,0 +1,1 @@
+"""Tiles to vectors: which network, with which weights, and how it is run."""

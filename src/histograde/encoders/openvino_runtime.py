@@ -1,0 +1,91 @@
+"""Run an encoder on the CPU through OpenVINO. Once its graph is cached, torch is not imported."""
+
+import warnings
+from collections import deque
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import numpy as np
+import openvino as ov
+from numpy.typing import NDArray
+
+from histograde.encoders.spec import Encoder
+from histograde.execution.files import cache_entry, cache_folder
+from histograde.execution.parallel import usable_cores
+from histograde.execution.progress import log
+from histograde.slides.base import Pixels
+
+_GRAPH_VERSION = 1
+_GRAPH_FILE = "graph.xml"
+
+
+class ConversionError(Exception):
+    """OpenVINO cannot stand in for this network."""
+
+
+def has_bf16() -> bool:
+    """Whether the processor computes in bf16. On older AVX-512 ones OpenVINO offers it too, emulated and slow."""
+    return bool(ov.Core().get_property("CPU", "INFERENCE_PRECISION_HINT") == ov.Type.bf16)
+
+
+class OpenVinoRuntime:
+    """Keeps every core busy with single tiles, which on a CPU beats sharing each batch between the cores."""
+
+    def __init__(self, encoder: Encoder, precision: str) -> None:
+        release = ov.__version__.partition("-")[0]
+        folder = cache_folder("graphs") / f"{encoder.pin.fingerprint}-{release}-{_GRAPH_VERSION}"
+        if not folder.is_dir():
+            log.info("Preparing %s for this processor, once.", encoder.pin.name)
+            with cache_entry(folder) as temporary:
+                _convert(encoder, temporary / _GRAPH_FILE)
+        settings = {
+            "PERFORMANCE_HINT": "THROUGHPUT",
+            "INFERENCE_PRECISION_HINT": {"fp32": "f32", "bf16": "bf16"}[precision],
+            "INFERENCE_NUM_THREADS": usable_cores(),
+            "ENABLE_CPU_PINNING": False,  # the readers share these cores, and so may another run
+        }
+        model = ov.Core().compile_model(folder / _GRAPH_FILE, "CPU", settings)
+        # Twice as many as can run, so that a core that finishes finds its next tile waiting.
+        count = 2 * model.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")
+        self._requests = [model.create_infer_request() for _ in range(count)]
+
+    def encode(self, tiles: Iterable[Pixels]) -> Iterator[NDArray[np.float32]]:
+        idle, running = list(self._requests), deque[ov.InferRequest]()
+
+        def oldest() -> NDArray[np.float32]:
+            request = running.popleft()
+            request.wait()
+            idle.append(request)
+            return request.get_output_tensor().data[0].copy()
+
+        try:
+            for tile in tiles:
+                if not idle:
+                    yield oldest()
+                running.append(request := idle.pop())
+                request.get_input_tensor().data[0] = tile
+                request.start_async()
+            while running:
+                yield oldest()
+        finally:
+            for request in running:
+                request.wait()
+
+
+def _convert(encoder: Encoder, path: Path) -> None:
+    import torch
+
+    from histograde.encoders.networks import load_network
+
+    network, side = load_network(encoder), encoder.pin.recipe.input_px
+    example, probe = np.random.default_rng(0).integers(256, size=(2, 1, side, side, 3), dtype=np.uint8)
+    try:
+        with warnings.catch_warnings(action="ignore"), torch.no_grad():  # tracing warns of every fixed shape
+            graph = ov.convert_model(network, example_input=torch.from_numpy(example), input=[example.shape])
+        converted = ov.Core().compile_model(graph, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(probe)[0]
+    except Exception as error:  # the tracer and the converter raise many kinds
+        raise ConversionError(f"OpenVINO cannot convert it ({type(error).__name__}).") from error
+    expected = network(torch.from_numpy(probe)).numpy()
+    if not np.linalg.norm(converted - expected) <= 0.01 * np.linalg.norm(expected):
+        raise ConversionError("OpenVINO's copy of it gives other vectors.")
+    ov.save_model(graph, path, compress_to_fp16=False)

@@ -1,0 +1,84 @@
+"""Choose where and at what precision an encoder runs."""
+
+import ctypes
+import platform
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from histograde.encoders.spec import Encoder
+from histograde.execution.errors import HistogradeError
+from histograde.execution.progress import log
+from histograde.slides.base import Pixels
+
+Vector = NDArray[np.float32]
+
+
+class Runtime(Protocol):
+    def encode(self, tiles: Iterable[Pixels]) -> Iterator[Vector]:
+        """A vector for each tile, in order. Tiles are drawn ahead of the vectors, to keep the hardware busy."""
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: str  # as torch names it
+    precision: str  # fp32, bf16 or fp16
+
+
+def choose_hardware(device: str = "auto", precision: str = "auto") -> Hardware:
+    device, precision = _choose_device(device.lower()), precision.lower()
+    if device == "cpu":
+        from histograde.encoders.openvino_runtime import has_bf16
+
+        offered = ["bf16", "fp32"] if has_bf16() else ["fp32"]
+    else:
+        # fp16 is as fast as bf16 on a GPU, and keeps three more bits.
+        offered = ["fp16", "bf16", "fp32"]
+    if precision not in ("auto", *offered):
+        raise HistogradeError(f"--precision {precision} is not available on this {device}. Use {' or '.join(offered)}.")
+    return Hardware(device, offered[0] if precision == "auto" else precision)
+
+
+def _choose_device(device: str) -> str:
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", device):
+        raise HistogradeError(f"--device is {device!r}. Give auto, cpu, cuda, cuda:N or mps.")
+    if device == "cpu" or (device == "auto" and not _may_have_gpu()):
+        return "cpu"
+    import torch
+
+    present = [f"cuda:{number}" for number in range(torch.cuda.device_count())] if torch.cuda.is_available() else []
+    present += ["mps"] if torch.backends.mps.is_available() else []
+    if device == "auto":
+        return present[0] if present else "cpu"
+    if (wanted := "cuda:0" if device == "cuda" else device) not in present:
+        raise HistogradeError(f"PyTorch finds no {device} device here. Use --device {' or '.join([*present, 'cpu'])}.")
+    return wanted
+
+
+def _may_have_gpu() -> bool:
+    """A look for the driver, which spares a machine with none the seconds that importing torch takes."""
+    if sys.platform == "darwin":
+        return platform.machine() == "arm64"
+    try:
+        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        return False
+    return True
+
+
+def start_runtime(encoder: Encoder, hardware: Hardware) -> Runtime:
+    if hardware.device == "cpu":
+        from histograde.encoders.openvino_runtime import ConversionError, OpenVinoRuntime
+
+        try:
+            return OpenVinoRuntime(encoder, hardware.precision)
+        except ConversionError as error:
+            log.warning("%s runs through PyTorch, which is slower, since %s", encoder.pin.name, error)
+    from histograde.encoders.torch_runtime import TorchRuntime
+
+    return TorchRuntime(encoder, hardware.device, hardware.precision)

@@ -1,0 +1,54 @@
+"""What pins an encoder. One name gives different vectors in different tools, so a name alone does not."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Colour = tuple[float, float, float]
+
+CONFIG_FILE = "config.json"
+RECIPE_FILE = "encoder.json"
+WEIGHTS_FILE = "model.safetensors"
+
+
+class Recipe(BaseModel):
+    """How a tile goes into the network, and how its vector comes out."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    input_px: int = Field(default=224, ge=32, le=1024)
+    mean: Colour = (0.485, 0.456, 0.406)
+    std: Colour = (0.229, 0.224, 0.225)
+    # "own" is the network's usual vector. "class+mean" joins the class token and the mean of the patch tokens.
+    pooling: Literal["own", "class", "class+mean"] = "own"
+    first_patch_token: int = 1  # register tokens may stand between the class token and the patches
+    arguments: dict[str, str | float | int | bool] = {}  # for timm.create_model
+
+
+class EncoderPin(BaseModel):
+    """What feature files and graders record, so that they are never mixed with another encoder's."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    name: str
+    hub_id: str | None = None
+    revision: str | None = None
+    recipe: Recipe
+    fingerprint: str
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """A pinned encoder whose files are on this machine."""
+
+    pin: EncoderPin
+    folder: Path  # a timm or transformers `config.json`, and safetensors weights
+
+
+def network_files(folder: Path) -> list[Path]:
+    """The files that define the network in `folder`, its configuration first."""
+    whole = folder / WEIGHTS_FILE
+    weights = [whole] if whole.is_file() else sorted(folder.glob("model*.safetensors*"))
+    return [folder / CONFIG_FILE, *weights]

@@ -1,0 +1,1 @@
+"""A slide to its bag of vectors, and the files and cache that hold bags."""

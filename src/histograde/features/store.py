@@ -1,0 +1,81 @@
+"""Bags as HDF5 files, in the layout that TRIDENT writes, with our own facts added as attributes."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from histograde.execution.errors import SlideError
+from histograde.execution.files import atomic_file
+from histograde.features.bag import Bag, FeatureSettings
+
+FORMAT_VERSION = 1
+
+
+def write_bag(path: Path, bag: Bag) -> None:
+    # The file is private until it is renamed, so it needs no lock, which network disks often cannot give.
+    with atomic_file(path) as temporary, h5py.File(temporary, "w", locking=False) as file:
+        encoder = bag.settings.encoder
+        file.create_dataset("features", data=bag.features).attrs.update(
+            encoder=encoder.name, encoder_fingerprint=encoder.fingerprint, precision=bag.precision
+        )
+        coords = file.create_dataset("coords", data=bag.corners)
+        coords.attrs.update(patch_size_level0=bag.side_level0, patch_size=encoder.recipe.input_px)
+        if bag.mpp is not None:
+            coords.attrs["mpp"] = bag.mpp
+        if bag.tile_names:
+            file.create_dataset("tile_names", data=bag.tile_names, dtype=h5py.string_dtype())
+        file.attrs.update(
+            histograde_format=FORMAT_VERSION,
+            settings=bag.settings.model_dump_json(),
+            tissue_share=bag.tissue_share,
+            damaged_tiles=bag.damaged_tiles,
+        )
+
+
+def read_bag(path: Path) -> Bag:
+    with _opened(path) as file:
+        coords = file["coords"]
+        bag = Bag(
+            features=file["features"][()].astype(np.float32, copy=False),
+            corners=coords[()],
+            side_level0=int(coords.attrs["patch_size_level0"]),
+            mpp=float(coords.attrs["mpp"]) if "mpp" in coords.attrs else None,
+            tissue_share=float(file.attrs["tissue_share"]),
+            damaged_tiles=int(file.attrs["damaged_tiles"]),
+            settings=FeatureSettings.model_validate_json(file.attrs["settings"]),
+            precision=file["features"].attrs["precision"],
+            tile_names=tuple(file["tile_names"].asstr()[()]) if "tile_names" in file else (),
+        )
+    if bag.features.ndim != 2 or not len(bag.features) or bag.corners.shape != (len(bag.features), 2):
+        raise SlideError("The feature file has no tiles, or its features and coords do not match. Embed it again.")
+    if not np.isfinite(bag.features).all():
+        raise SlideError("Its features hold NaN or infinity. Embed it again.")
+    return bag
+
+
+def read_features(path: Path) -> NDArray[np.float32]:
+    """The vectors alone, of a file that `read_bag` has passed."""
+    with _opened(path) as file:
+        return file["features"][()].astype(np.float32, copy=False)
+
+
+def read_settings(path: Path) -> FeatureSettings:
+    with _opened(path) as file:
+        return FeatureSettings.model_validate_json(file.attrs["settings"])
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[h5py.File]:
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            if "histograde_format" not in file.attrs:
+                raise SlideError("The feature file was not written by histograde. Make it with `histograde embed`.")
+            if file.attrs["histograde_format"] > FORMAT_VERSION:
+                raise SlideError("The feature file was written by a newer histograde. Upgrade this one.")
+            yield file
+    except (OSError, KeyError, ValueError, RuntimeError) as error:
+        raise SlideError("The feature file is damaged or cut short. Embed the slide again.") from error

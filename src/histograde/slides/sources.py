@@ -1,0 +1,70 @@
+"""A slide on disk, before it is opened."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import openslide
+
+from histograde.execution.errors import SlideError
+from histograde.slides.base import Slide
+from histograde.slides.images import ImageSlide, TileFolder
+from histograde.slides.names import IMAGE_EXTENSIONS, UNSUPPORTED_EXTENSIONS, extension_of
+from histograde.slides.whole_slide import WholeSlide
+
+TIFF_EXTENSIONS = (".tif", ".tiff")
+_SAMPLE_BYTES = 1 << 16
+
+
+@dataclass(frozen=True)
+class SlideSource:
+    slide_id: str
+    path: Path
+    kind: Literal["file", "tiles", "features"]
+    mpp: float | None = None  # the user's word, which overrules the file's
+
+    def open(self) -> Slide:
+        if self.kind == "tiles":
+            return TileFolder(tile_files(self.path))
+        extension = extension_of(self.path.name)
+        if extension in UNSUPPORTED_EXTENSIONS:
+            raise SlideError(f"{extension} files cannot be read. Export it as SVS or as a tiled, pyramidal TIFF.")
+        if self.path.stat().st_size == 0:
+            raise SlideError("The file is empty. Copy it again.")
+        if extension in IMAGE_EXTENSIONS + TIFF_EXTENSIONS and not openslide.OpenSlide.detect_format(self.path):
+            return ImageSlide(self.path)
+        return WholeSlide(self.path)
+
+    def signature(self) -> str:
+        """A digest that changes when the slide does, made without reading gigabytes."""
+        digest = hashlib.sha256(bytes(self.path.resolve()))
+        if self.kind == "tiles":
+            files = tile_files(self.path)
+        else:
+            files = [self.path, *self._companions()]
+            with self.path.open("rb") as file:
+                digest.update(file.read(_SAMPLE_BYTES))
+        for path in files:
+            status = path.stat()
+            digest.update(repr((path.name, status.st_size, status.st_mtime_ns)).encode())
+        return digest.hexdigest()
+
+    def _companions(self) -> list[Path]:
+        """The other files that hold this slide's pixels."""
+        match extension_of(self.path.name):
+            case ".mrxs":
+                return sorted(self.path.with_suffix("").glob("*"))
+            case ".dcm":
+                return sorted(path for path in self.path.parent.iterdir() if extension_of(path.name) == ".dcm")
+            case ".vms" | ".vmu":
+                return sorted(path for path in self.path.parent.iterdir() if path.name.startswith(self.path.stem))
+        return []
+
+
+def visible_entries(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if not path.name.startswith(".") and path.name != "__MACOSX")
+
+
+def tile_files(folder: Path) -> list[Path]:
+    return [path for path in visible_entries(folder) if extension_of(path.name) in IMAGE_EXTENSIONS + TIFF_EXTENSIONS]
