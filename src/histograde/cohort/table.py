@@ -90,6 +90,7 @@ def read_table(path: PathLike, columns: Sequence[Column] = ()) -> Table:
 
 def read_number(text: str) -> float | None:
     """The number in a cell, with a decimal point or comma, or None if it holds anything else."""
+    text = unicodedata.normalize("NFKC", text)
     if not re.fullmatch(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d{1,2})?", text):
         return None
     return float(text.replace(",", "."))

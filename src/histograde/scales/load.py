@@ -50,7 +50,7 @@ def _extended(settings: dict[str, Any], path: Path) -> dict[str, Any]:
         raise HistogradeError(f"{path} extends '{name}', which is not built in. Write {' or '.join(BUILT_IN)}.")
     if "grades" in settings:
         raise HistogradeError(f"{path} has both extends and grades. Remove extends to define grades of your own.")
-    merged = base.model_dump() | {"spellings": {}} | settings
+    merged: dict[str, Any] = base.model_dump() | {"spellings": {}} | settings
     own = _validated(merged, f"The scale file {path}").spellings
     taken = {spelling_key(text) for texts in own.values() for text in texts}
     merged["spellings"] = {

@@ -72,7 +72,7 @@ class Scale(BaseModel):
             return named
         pattern = gleason.read_pattern(text)
         if pattern is None:
-            raise self._refusal(text, "tile class", self.tile_classes)
+            raise self._refusal(text, "pattern", self.tile_classes)
         return gleason.PATTERNS.index(pattern)
 
     def _spelled(self, text: str) -> int | None:

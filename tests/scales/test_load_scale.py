@@ -1,0 +1,75 @@
+import pytest
+
+from histograde.execution.errors import HistogradeError
+from histograde.scales.builtin import DYSPLASIA, GLEASON
+from histograde.scales.load import load_scale
+from histograde.scales.scale import Scale
+
+
+@pytest.fixture
+def from_toml(tmp_path):
+    def load(text):
+        path = tmp_path / "lab.toml"
+        path.write_text(text, encoding="utf-8-sig")
+        return load_scale(path)
+
+    return load
+
+
+def test_built_in_scales():
+    assert load_scale("Gleason") is GLEASON
+    assert load_scale(DYSPLASIA) is DYSPLASIA
+    assert (GLEASON.cancer_index, DYSPLASIA.cancer_index) == (1, 3)
+    assert GLEASON.cost_matrix[0] == pytest.approx([0, 0.04, 0.16, 0.36, 0.64, 1])
+    assert DYSPLASIA.cost_matrix[1].tolist() == [0.1, 0, 0.3, 0.7]
+
+
+def test_grades_alone_make_a_scale():
+    scale = load_scale(None, "none, some,much")
+    assert scale.tile_classes == scale.grades == ("none", "some", "much")
+    assert scale.costs == ((0, 0.25, 1), (0.25, 0, 0.25), (1, 0.25, 0))
+    assert scale.groups == {"cancer": ("some", "much")}
+
+
+@pytest.mark.parametrize("scale", [GLEASON, DYSPLASIA, Scale(name="x", grades=("a", "b", "c"), groups={})])
+def test_json_round_trip(scale):
+    assert Scale.model_validate_json(scale.model_dump_json()) == scale
+
+
+def test_a_file_extends_a_built_in_scale_and_its_spellings_win(from_toml):
+    scale = from_toml('extends = "dysplasia"\n[spellings]\nbenign = [0]\n"low grade" = [1, "moderate", "SIN 1"]')
+    assert [scale.read(text).grade for text in ["0", "1.0", "moderate", "SIN 1", "mild", "CIS"]] == [0, 1, 1, 1, 1, 2]
+    assert (scale.name, scale.costs) == ("lab", DYSPLASIA.costs)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('grades = ["a"]', "two grades or more"),
+        ('grades = "a,b"', "must be a list"),
+        ('grades = ["a", "A"]', "would mean both"),
+        ('grades = ["a", "b"]\ncosts = [[0, 1]]', "2 rows of 2"),
+        ('grades = ["a", "b"]\ncosts = [[1, 0], [0, 1]]', "0 for the right grade"),
+        ('grades = ["a", "b"]\ncancer_from = "c"', "'c' in cancer_from"),
+        ('grades = ["a", "b"]\ntile_size = 3', "'tile_size' is not a setting"),
+        ('grades = ["a", "b"]\ntile_um = 0', "tile_um"),
+        ('grades = ["a", "b"]\ntile_classes = ["b", "a"]', "tile classes are the grades"),
+        ('grades = ["a", "b"]\nscoring = "gleason"', "six grades"),
+        ('extends = "cervix"', "not built in"),
+        ('extends = "gleason"\ngrades = ["a", "b"]', "both extends and grades"),
+        ('extends = "dysplasia"\n[spellings]\nlow = ["1"]', "'low' in spellings"),
+        ("grades = [a, b]", "must be TOML"),
+    ],
+)
+def test_bad_scale_files(from_toml, text, cause):
+    with pytest.raises(HistogradeError, match=cause):
+        from_toml(text)
+
+
+@pytest.mark.parametrize(
+    ("scale", "grades", "cause"),
+    [(None, None, "No scale"), ("gleason", "a,b", "Both"), ("gleeson", None, "neither"), (None, "a,,b", "a name")],
+)
+def test_bad_flags(scale, grades, cause):
+    with pytest.raises(HistogradeError, match=cause):
+        load_scale(scale, grades)
