@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import mannwhitneyu
 
+from histograde.cohort.readings import Readings
 from histograde.evaluation.bootstrap import Bootstrap, Confusion
-from histograde.evaluation.intervals import Estimate, as_json, percentile_estimate
+from histograde.evaluation.intervals import FEW_PATIENTS, Estimate, as_json, percentile_estimate
 from histograde.evaluation.metrics import Floats, Integers, disagreement_weights, ratio
 from histograde.evaluation.ranking import Ranking, area_series
 
@@ -53,6 +54,25 @@ class ConfidenceContrast:
         sides = {"agreed": self.agreed, "differed": self.differed}
         described = {name: {"n": len(side), "median": float(np.median(side))} for name, side in sides.items()}
         return as_json(vars(self) | described)
+
+
+@dataclass(frozen=True)
+class Agreement:
+    """`n` counts the rows with two readings or more, `left_out` the others, and `readings` each rater's grades."""
+
+    n: int
+    patients: int
+    left_out: int
+    readings: dict[str, int]
+    pairs: list[Pair]
+    alpha: dict[Level, Estimate | None]
+    confidence: list[ConfidenceContrast]
+    draws: int
+    seed: int
+    warnings: list[str]
+
+    def to_json(self) -> dict[str, Any]:
+        return as_json({"version": 1} | vars(self) | {"confidence": [each.to_json() for each in self.confidence]})
 
 
 def rater_pairs(
@@ -128,3 +148,41 @@ def confidence_contrasts(
             ConfidenceContrast(a, b, scores[same], scores[~same], float(test.statistic), p, corrected, auc)
         )
     return contrasts
+
+
+def measure_agreement(readings: Readings, grade_count: int, model: int | None, draws: int, seed: int) -> Agreement:
+    """`model` is the rater whose confidence is given. Where it differs it is bound to be unsure, so it is left out."""
+    grades, raters = readings.grades, readings.raters
+    patients = np.arange(len(grades)) if readings.patients is None else readings.patients
+    pairable = (grades >= 0).sum(1) >= 2
+    pairs = rater_pairs(grades, raters, patients, grade_count, draws, seed)
+    contrasts, warnings = [], []
+    if readings.confidence is not None:
+        others = [index for index in range(len(raters)) if index != model]
+        names = [raters[index] for index in others]
+        contrasts = confidence_contrasts(grades[:, others], names, patients, readings.confidence, draws, seed)
+        if not contrasts:
+            warnings.append(
+                "Confidence is not compared: that takes two raters who agree on some slides and not others."
+            )
+    if readings.patients is None:
+        warnings.append(
+            "There is no patient column, so each row counts as a patient. If some share one, the intervals are too "
+            "narrow: name the column with --patient-column."
+        )
+    if few := sum(0 < pair.patients < FEW_PATIENTS for pair in pairs):
+        warnings.append(
+            f"Fewer than {FEW_PATIENTS} patients stand behind {few} of {len(pairs)} pairs: intervals may be too narrow."
+        )
+    return Agreement(
+        n=int(pairable.sum()),
+        patients=len(np.unique(patients[pairable])),
+        left_out=int((~pairable).sum()),
+        readings=dict(zip(raters, (grades >= 0).sum(0).tolist(), strict=True)),
+        pairs=pairs,
+        alpha=alpha_estimates(grades, patients, grade_count, draws, seed),
+        confidence=contrasts,
+        draws=draws,
+        seed=seed,
+        warnings=warnings,
+    )

@@ -1,0 +1,143 @@
+"""A table of predictions: the `grades.csv` that `grade` writes, or another tool's."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import PurePosixPath
+
+import numpy as np
+
+from histograde.cohort import columns as usual
+from histograde.cohort.readings import CONFIDENCE, MISSING, read_confidence, read_grades, read_numbers
+from histograde.cohort.table import Column, Table, read_table
+from histograde.execution.errors import HistogradeError, Problems
+from histograde.execution.files import PathLike
+from histograde.execution.progress import log
+from histograde.scales.scale import Scale
+from histograde.slides.names import slide_id_of
+
+PREDICTED = Column(
+    "predicted grade",
+    (
+        *("predicted", "predicted_grade", "prediction", "predictions", "pred", "preds", "y_pred", "pred_grade"),
+        *("predicted_label", "pred_label", "predicted_class", "pred_class", "predicted_isup", "model_grade", "grade"),
+    ),
+    "--predicted",
+)
+STATUS, DECISION = Column("status", ("status",)), Column("decision", ("decision",))
+# Wide enough for probabilities that were rounded to two decimals.
+SUM_TOLERANCE = 0.04
+
+_PROBABILITY = re.compile(r"(?:p|probs?|proba|probability)[_ .:-]+(.+)", re.IGNORECASE)
+_FAILED = ("failed", "error")
+
+
+@dataclass(frozen=True)
+class PredictionTable:
+    """One entry for each row. Whatever is given, is given for every row that has a grade."""
+
+    table: Table
+    column: str | None
+    """Where the grades came from; None if each is its row's most probable."""
+    slide_ids: list[str]
+    grades: np.ndarray
+    """`MISSING` for a slide that could not be graded."""
+    probabilities: np.ndarray | None
+    confidence: np.ndarray | None
+    accepted: np.ndarray | None
+
+
+def read_predictions(
+    path: PathLike, scale: Scale, problems: Problems, predicted: str | None = None, slide_column: str | None = None
+) -> PredictionTable:
+    """Faulty rows are added to `problems`. `slide_column` is preferred to the usual names, but need not be there."""
+    slide = replace(usual.SLIDE, names=(slide_column, *usual.SLIDE.names)) if slide_column else usual.SLIDE
+    wanted = [slide, usual.named(PREDICTED, predicted), usual.PATIENT, usual.PATH, STATUS, DECISION, CONFIDENCE]
+    table = read_table(path, wanted)
+    column, probabilities = table.found.get(PREDICTED.role), _probabilities(table, scale, problems)
+    if column is not None:
+        grades = read_grades(table, column, scale, problems)
+    elif probabilities is not None:
+        grades = np.where(np.isnan(probabilities).all(1), MISSING, probabilities.argmax(1))
+    else:
+        raise table.missing(PREDICTED)
+    grades[[table.cell(row, STATUS.role).casefold() in _FAILED for row in table.rows]] = MISSING
+    graded = grades != MISSING
+    if probabilities is not None:
+        _check_probabilities(table, probabilities, graded, problems)
+    confidence, accepted = _confidence(table, graded), _accepted(table, graded)
+    return PredictionTable(table, column, _slide_ids(table, problems), grades, probabilities, confidence, accepted)
+
+
+def _slide_ids(table: Table, problems: Problems) -> list[str]:
+    names = [table.cell(row, "slide") for row in table.rows]
+    if table.found["slide"] == table.found.get(usual.PATH.role):
+        names = [PurePosixPath(name.replace("\\", "/")).name for name in names]
+    slide_ids = [slide_id_of(name) for name in names]
+    first_rows: dict[str, int] = {}
+    for row, slide_id in zip(table.rows, slide_ids, strict=True):
+        if not slide_id:
+            problems.add(f"{table.place(row)}: the prediction has no slide id. Fill it in.", "prediction without id")
+        elif (first := first_rows.setdefault(slide_id, row.number)) != row.number:
+            problems.add(
+                f"{table.place(row)}: slide '{slide_id}' is also predicted in row {first}. Keep one row for a slide.",
+                "second prediction",
+            )
+    return slide_ids
+
+
+def _probability_columns(table: Table, scale: Scale) -> Mapping[int, str]:
+    """The column of each grade that has exactly one. Our own name for it comes before any other spelling."""
+    candidates: dict[int, list[str]] = {}
+    for name in table.header:
+        if match := _PROBABILITY.fullmatch(name):
+            with suppress(HistogradeError):
+                candidates.setdefault(scale.read(match[1]).grade, []).append(name)
+    others = {grade: names[0] for grade, names in candidates.items() if len(names) == 1}
+    return others | {index: f"p_{grade}" for index, grade in enumerate(scale.grades) if f"p_{grade}" in table.header}
+
+
+def _probabilities(table: Table, scale: Scale, problems: Problems) -> np.ndarray | None:
+    found = {grade: read_numbers(table, name, problems) for grade, name in _probability_columns(table, scale).items()}
+    found = {grade: numbers for grade, numbers in found.items() if not np.isnan(numbers).all()}
+    if len(scale.grades) == 2 and len(found) == 1:
+        ((grade, numbers),) = found.items()
+        found[1 - grade] = 1 - numbers
+    if absent := [f"'p_{grade}'" for index, grade in enumerate(scale.grades) if index not in found]:
+        if found or sum(bool(_PROBABILITY.fullmatch(name)) for name in table.header) >= len(scale.grades):
+            log.warning("There will be no AUC: %s has no probabilities under %s.", table.path.name, ", ".join(absent))
+        return None
+    probabilities = np.stack([found[grade] for grade in sorted(found)], axis=1)
+    in_percent = np.abs(probabilities.sum(1) / 100 - 1) <= SUM_TOLERANCE
+    return np.where(in_percent[:, None], probabilities / 100, probabilities)
+
+
+def _check_probabilities(table: Table, probabilities: np.ndarray, graded: np.ndarray, problems: Problems) -> None:
+    sound = (probabilities >= 0).all(1) & (np.abs(probabilities.sum(1) - 1) <= SUM_TOLERANCE)
+    for index in np.flatnonzero(graded & ~sound):
+        listed = ", ".join("empty" if np.isnan(value) else f"{value:g}" for value in probabilities[index])
+        problems.add(
+            f"{table.place(table.rows[index])}: the probabilities are {listed}. They must lie between 0 and 1 and add "
+            "up to 1. Correct them, or remove those columns to go without AUC.",
+            "bad probabilities",
+        )
+
+
+def _confidence(table: Table, graded: np.ndarray) -> np.ndarray | None:
+    confidence = read_confidence(table)
+    if confidence is not None and len(gaps := np.flatnonzero(np.isnan(confidence) & graded)):
+        log.warning("%s has a grade but no confidence, so that column is not used.", table.place(table.rows[gaps[0]]))
+        return None
+    return confidence
+
+
+def _accepted(table: Table, graded: np.ndarray) -> np.ndarray | None:
+    if DECISION.role not in table.found:
+        return None
+    decisions = np.array([table.cell(row, DECISION.role).casefold() for row in table.rows])
+    if len(odd := np.flatnonzero(graded & ~np.isin(decisions, ("accept", "review")))):
+        place = table.place(table.rows[odd[0]])
+        log.warning("%s: the decision is neither accept nor review, so that column is not used.", place)
+        return None
+    return decisions == "accept"

@@ -1,0 +1,103 @@
+import base64
+import csv
+import json
+import re
+
+import pytest
+from PIL import Image
+
+from histograde.execution.errors import HistogradeError
+from histograde.workflows.evaluate import evaluate
+
+PREDICTIONS = """slide_id,status,grade,confidence,decision,p_a,p_b
+s1,graded,a,0.8,accept,0.9,0.1
+s2,graded,b,0.6,accept,0.2,0.8
+<i>s3,graded,a,0.4,accept,0.7,0.3
+s4,graded,b,0.2,review,0.4,0.6
+s5,failed,,,review,,
+stray,graded,a,1,accept,1,0
+"""
+LABELS = """slide_id,patient_id,grade,split,site
+s1,p1,a,test,north
+s2,p1,b,test,north
+<i>s3,p2,b,test,south
+s4,p3,b,train,south
+s5,p4,b,test,south
+s6,p5,a,test,south
+s7,p6,a,train,south
+"""
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(predictions=PREDICTIONS, labels=LABELS, **options):
+        paths = tmp_path / "grades.csv", tmp_path / ("labels.csv" if labels else "grades.csv")
+        for path, text in zip(paths, (predictions, labels or predictions), strict=True):
+            path.write_text(text, encoding="utf-8")
+        return evaluate(*paths, **{"grades": "a,b", "out": tmp_path / "out", "draws": 100} | options)
+
+    return run
+
+
+def test_every_slide_is_accounted_for_and_errors_show_their_tiles(run, tmp_path, caplog):
+    (tmp_path / "tiles").mkdir()
+    strips = {}
+    for slide_id, colour in ("<i>s3", "purple"), ("s1", "pink"):
+        Image.new("RGB", (32, 8), colour).save(path := tmp_path / "tiles" / f"{slide_id}.jpg")
+        strips[slide_id] = base64.b64encode(path.read_bytes()).decode()
+    result = run(by="Site")
+    metrics, page = result.metrics, result.report.read_text(encoding="utf-8")
+    assert json.loads((tmp_path / "out/metrics.json").read_text()) == metrics
+    assert (metrics["n"], metrics["patients"], metrics["confusion_matrix"]) == (4, 3, [[1, 0], [1, 2]])
+    assert metrics["left_out"] == {"failed": 1, "no_label": 1, "no_prediction": 2, "other_split": 0}
+    assert {site: found["accuracy"]["value"] for site, found in metrics["by"].items()} == {"north": 1, "south": 0.5}
+    assert {side: found["n"] for side, found in metrics["by_confidence"].items()} == {"confident": 3, "uncertain": 1}
+    assert metrics["decisions"]["cancers_accepted_as_not_cancer"] == 1
+    with (tmp_path / "out/slides.csv").open() as file:
+        outcomes = {row["slide_id"]: row["outcome"] for row in csv.DictReader(file)}
+    assert (len(outcomes), outcomes["<i>s3"], outcomes["s5"]) == (8, "wrong", "failed")
+    for words in "1 of the 4 slides are training", "1 slide could not be graded (s5)":
+        assert words in page
+        assert words in caplog.text
+    assert strips["<i>s3"] in page
+    assert strips["s1"] not in page
+    assert "<i>" not in page
+    assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="([^"]*)', page))
+
+
+def test_one_split_and_a_threshold_of_ones_own(run, caplog):
+    metrics = run("slide,pred,confidence\ns1,a,0.8\n<i>s3,a,0.4\ns4,b,0.9", split="test", threshold=0.5).metrics
+    assert (metrics["n"], metrics["left_out"]["other_split"], metrics["auc_macro"]) == (2, 2, None)
+    assert (metrics["decisions"]["accepted"], metrics["decisions"]["errors_among_accepted"]) == (1, 0)
+    assert "training" not in caplog.text
+
+
+def test_probabilities_alone_are_divided_by_the_papers_margin_but_claim_no_decision(run):
+    metrics = run("barcode,p_a,p_b\ns1,0.75,0.25\ns2,0.4,0.6", slide_column="barcode").metrics
+    assert (metrics["threshold"], metrics["by_confidence"]["confident"]["n"], metrics["decisions"]) == (0.5, 1, None)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"labels": None}, "both the prediction and the true grade"),
+        ({"labels": "slide,grade\nS-1,a"}, r"No slide has both.*\(S-1\)"),
+        ({"labels": "slide,grade\ns1,x", "predictions": "slide,grade\ns1,y"}, "2 problems"),
+        ({"by": "scanner"}, "Neither table has a column 'scanner'"),
+        ({"split": "holdout"}, "not a split"),
+        ({"draws": 3}, "--draws"),
+        ({"predictions": "slide,grade\ns1,a", "threshold": 0.5}, "--threshold needs"),
+    ],
+)
+def test_refusals(run, options, words):
+    with pytest.raises(HistogradeError, match=words):
+        run(**options)
+
+
+def test_the_panda_winners_predictions(shared_data, tmp_path):
+    table = shared_data / "tables/panda/winner_predictions.csv"
+    columns = {"predicted": "preds", "label": "isup_grade", "by": "data_provider"}
+    metrics = evaluate(table, table, scale="gleason", out=tmp_path, **columns).metrics
+    parts = metrics, metrics["by"]["karolinska"], metrics["by"]["radboud"]
+    assert [round(part["kappa_quadratic"]["value"], 4) for part in parts] == [0.8760, 0.8922, 0.8319]
+    assert metrics["n"] == 10_616
