@@ -54,6 +54,7 @@ class SlideRow:
     mpp: float | None = None
     path: Path | None = None
     """Already joined to the table's folder."""
+    written_path: str = ""
     cells: Mapping[str, str] = field(default_factory=dict)
 
     @property
@@ -122,6 +123,7 @@ class _RowReader:
             dataset=self._table.cell(row, "dataset") or None,
             mpp=mpp,
             path=self._table.path.parent / path if path else None,
+            written_path=path,
             cells=row.cells,
         )
 

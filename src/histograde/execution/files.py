@@ -58,20 +58,22 @@ def cache_entry(path: Path) -> Iterator[Path]:
         shutil.rmtree(temporary, ignore_errors=True)
 
 
-def claim_output(folder: Path, command: str) -> None:
-    """Make `folder` the output of `command`, unless it holds something else.
-
-    A hidden marker is written first, so that the same command may run again after it was killed.
-    """
-    marker = folder / f".histograde-{command}"
+def check_output(folder: Path, command: str) -> None:
+    """Refuse a folder that holds anything but an earlier output of `command`."""
     if folder.exists() and not folder.is_dir():
         raise HistogradeError(f"{folder} is a file. Give a folder with --out.")
-    if folder.is_dir() and not marker.exists() and any(not p.name.startswith(".") for p in folder.iterdir()):
+    is_ours = (folder / f".histograde-{command}").exists()
+    if folder.is_dir() and not is_ours and any(not path.name.startswith(".") for path in folder.iterdir()):
         raise HistogradeError(
             f"{folder} holds files that `histograde {command}` did not write. Give a new or empty folder with --out."
         )
+
+
+def claim_output(folder: Path, command: str) -> None:
+    """Mark `folder` as the output of `command` before anything is in it, so that a killed run can be run again."""
+    check_output(folder, command)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        marker.touch()
+        (folder / f".histograde-{command}").touch()
     except OSError as error:
         raise HistogradeError(f"Cannot write to {folder} ({error.strerror}). Give another with --out.") from error

@@ -41,3 +41,12 @@ class Bag:
     settings: FeatureSettings
     precision: str
     tile_names: tuple[str, ...] = ()  # the files of ready-cut tiles
+
+    def facts(self) -> dict[str, object]:
+        """What a slide's row in a table says of its bag."""
+        return {
+            "tiles": len(self.features),
+            "tissue_share": round(self.tissue_share, 3),
+            "damaged_tiles": self.damaged_tiles,
+            "mpp": self.mpp and round(self.mpp, 4),
+        }

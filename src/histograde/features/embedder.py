@@ -3,7 +3,7 @@
 import hashlib
 import time
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from histograde.encoders.resolve import restore_encoder
 from histograde.encoders.runtime import Hardware, Runtime, Vector, start_runtime
 from histograde.encoders.spec import Encoder
 from histograde.execution.errors import SlideError
@@ -56,8 +57,8 @@ class _Job:
 
 
 class Embedder:
-    def __init__(self, settings: FeatureSettings, hardware: Hardware, encoder: Callable[[], Encoder]) -> None:
-        """`encoder` is called only if some slide's bag is not in the cache."""
+    def __init__(self, settings: FeatureSettings, hardware: Hardware, encoder: Encoder | None = None) -> None:
+        """Without `encoder`, the one in `settings` is fetched from the hub, and only if some bag has to be made."""
         self.settings, self._hardware, self._encoder = settings, hardware, encoder
         self.tiles_embedded = 0
         self._reading_seconds = self._model_seconds = 0.0
@@ -73,7 +74,7 @@ class Embedder:
         if len(missing) < len(sources):
             log.info("Features were ready for %d of %d slides.", len(sources) - len(missing), len(sources))
         if missing:
-            runtime = start_runtime(self._encoder(), self._hardware)
+            runtime = start_runtime(self._encoder or restore_encoder(self.settings.encoder), self._hardware)
             with progress("Embedding", len(missing)) as advance:
                 yield from self._embed_afresh(missing, runtime, advance)
         if self.tiles_embedded:
@@ -95,7 +96,11 @@ class Embedder:
         return Embedded(source, path, bag)
 
     def _cache_path(self, source: SlideSource) -> Path:
-        settings = self.settings.encoder.fingerprint, self.settings.tiling.model_dump_json(), self._hardware.precision
+        settings = (
+            self.settings.encoder.fingerprint,
+            self.settings.tiling.model_dump_json(exclude_none=True),
+            self._hardware.precision,
+        )
         key = hashlib.sha256(repr((_PIPELINE_VERSION, source.signature(), source.mpp, settings)).encode()).hexdigest()
         return cache_folder("features") / key[:2] / f"{key[2:40]}.h5"
 

@@ -1,0 +1,1 @@
+"""When a grade may be trusted."""

@@ -1,0 +1,104 @@
+"""A guarantee on the error among accepted slides, by Learn-then-Test (Angelopoulos et al. 2021)."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.stats import binom
+
+from histograde.confidence.calibration import tempered
+from histograde.confidence.goals import Goals
+from histograde.confidence.policy import Policy, Scores
+from histograde.confidence.ranges import fit_range_mass
+from histograde.evaluation.metrics import Floats, Integers
+
+DELTA = 0.1  # the chance that the patients set aside were a lucky draw
+SET_ASIDE_SHARE = 1 / 3
+_BARS = 40
+
+
+def patients_needed(rate: float) -> int:
+    """How many independent slides, with no error among them, it takes to certify `rate`."""
+    return math.ceil(math.log(DELTA) / math.log(1 - rate))
+
+
+def one_slide_each(patients: Sequence[str], seed: int) -> Integers:
+    """A random slide of each patient: a patient's slides err together, and the test needs independent ones."""
+    shuffled = np.random.default_rng(seed).permutation(len(patients))
+    return shuffled[np.unique(np.asarray(patients)[shuffled], return_index=True)[1]]
+
+
+def certify_policy(
+    policy: Policy,
+    seen: tuple[Scores, Integers],
+    set_aside: tuple[Scores, Integers],
+    cancer_index: int,
+    goals: Goals,
+) -> Policy:
+    """Replace the confidence bar with a certified one, or with none.
+
+    `seen` are the scores and true grades that `policy` was estimated on. They fix the bars and the order of the tests.
+    `set_aside` are of slides that nothing has looked at, one to a patient.
+    """
+    scores, truth = set_aside
+    bars = np.unique(np.quantile(policy.judge(seen[0], cancer_index).confidence, np.arange(_BARS) / _BARS))
+    # Testing stops at the first failure, so the bars most likely to pass go first. The strictest would accept too few.
+    expected = _p_values(policy, bars, *seen, cancer_index, goals, sample=len(truth) / len(seen[1]))
+    order = np.argsort(expected, kind="stable")
+    passed = np.logical_and.accumulate(_p_values(policy, bars, scores, truth, cancer_index, goals)[order] <= DELTA)
+    bar = float(bars[order[passed]].min()) if passed.any() else None
+    cancers = int((truth >= cancer_index).sum())
+    return policy.model_copy(
+        update={
+            "confidence": bar,
+            "range_mass": fit_range_mass(tempered(scores.probabilities, policy.temperature), truth, goals.coverage),
+            "basis": "certified",
+            "statement": _refusal(len(truth), cancers, goals) if bar is None else _guarantee(len(truth), goals),
+        }
+    )
+
+
+def _p_values(
+    policy: Policy, bars: Floats, scores: Scores, truth: Integers, cancer_index: int, goals: Goals, sample: float = 1.0
+) -> Floats:
+    """For each bar, the chance of so few errors if a goal were in truth missed. `sample` scales the counts."""
+    verdicts = policy.model_copy(update={"confidence": 0.0}).judge(scores, cancer_index)
+    accepted = verdicts.accepted & (verdicts.confidence >= bars[:, None])
+    is_cancer = truth >= cancer_index
+    tests = [((accepted & (verdicts.grades != truth)).sum(axis=1), accepted.sum(axis=1), goals.max_error)]
+    if goals.max_missed is not None:
+        missed = accepted & is_cancer & (verdicts.grades < cancer_index)
+        tests.append((missed.sum(axis=1), is_cancer.sum(), goals.max_missed))
+    # A bar must pass every test, so the largest p-value is one for all of them together.
+    return np.max([binom.cdf(np.rint(sample * bad), np.rint(sample * n), rate) for bad, n, rate in tests], axis=0)
+
+
+def _guarantee(patients: int, goals: Goals) -> str:
+    misses = (
+        f" and at most {100 * goals.max_missed:g}% of cancers are accepted as not cancer" if goals.max_missed else ""
+    )
+    return (
+        f"With {1 - DELTA:.0%} confidence, at most {100 * goals.max_error:g}% of accepted slides are wrong{misses}, "
+        f"provided that new patients, their slides and their labels are like those of the {patients:,} patients set "
+        "aside for this test, and counting one slide to a patient."
+    )
+
+
+def _refusal(patients: int, cancers: int, goals: Goals) -> str:
+    needed = patients_needed(goals.max_error)
+    if patients < needed:
+        cause = (
+            f"{100 * goals.max_error:g}% error needs at least {needed} patients set aside, all accepted and right, which "
+            f"is {math.ceil(needed / SET_ASIDE_SHARE)} in all; {patients} were set aside"
+        )
+    elif goals.max_missed is not None and cancers < (needed := patients_needed(goals.max_missed)):
+        cause = (
+            f"{100 * goals.max_missed:g}% missed cancers needs at least {needed} patients with cancer set aside, which "
+            f"is {math.ceil(needed / SET_ASIDE_SHARE)} in all; {cancers} were set aside"
+        )
+    else:
+        cause = (
+            f"among the {patients} patients set aside, too few slides were sure, or too many of those were wrong; "
+            f"even with no error, {patients_needed(goals.max_error)} must be accepted"
+        )
+    return f"Nothing is certified, so every slide goes to review: {cause}. Add patients, or allow more error."

@@ -1,0 +1,106 @@
+"""Estimate a policy from scores of slides that the model did not learn from."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from histograde.confidence.calibration import fit_temperature
+from histograde.confidence.goals import DEFAULT_MAX_MISSED, Goals
+from histograde.confidence.policy import Policy, Scores, Verdicts
+from histograde.confidence.ranges import fit_range_mass
+from histograde.evaluation.metrics import Flags, Floats, Integers, macro_auc
+
+UNFAMILIAR_SHARE = 0.02
+_REFERENCE_QUANTILES = 200
+_MIN_SLIDES_FOR_AUC = 20
+
+
+def estimate_policy(
+    scores: Scores, truth: Integers, patients: Sequence[str], cancer_index: int, goals: Goals
+) -> Policy:
+    """The checks on tiles come first, so that the confidence bars are set on the slides that get past them."""
+    is_cancer = truth >= cancer_index
+    policy = Policy(
+        temperature=fit_temperature(scores.probabilities, truth) if goals.calibrate else 1.0,
+        focus=focus_limit(scores.focus, is_cancer),
+        novelty=float(np.quantile(scores.novelty, 1 - UNFAMILIAR_SHARE, method="higher")),
+        novelty_reference=_quantiles(scores.novelty),
+        reference_patients=len(set(patients)),
+        coverage=goals.coverage,
+    )
+    verdicts = policy.judge(scores, cancer_index)
+    missed = verdicts.eligible & is_cancer & (verdicts.grades < cancer_index)
+    # A certificate needs room between what is seen and what is promised.
+    max_missed = (goals.max_missed or DEFAULT_MAX_MISSED) / (2 if goals.certify else 1)
+    further = bar_for_misses(verdicts.confidence[missed], math.floor(max_missed * is_cancer.sum()))
+    policy = policy.model_copy(update={"confidence": 0.0, "confidence_not_cancer": further})
+
+    candidates = policy.judge(scores, cancer_index).accepted
+    if goals.target_auc is None:
+        bar = bar_for_error(verdicts.confidence[candidates], (verdicts.grades != truth)[candidates], goals.max_error)
+    else:
+        bar = bar_for_auc(verdicts, truth, candidates, goals.target_auc)
+    mass = fit_range_mass(verdicts.probabilities, truth, goals.coverage)
+    policy = policy.model_copy(update={"confidence": bar, "range_mass": mass})
+    return policy.model_copy(update={"statement": _statement(policy.judge(scores, cancer_index), truth, goals)})
+
+
+def focus_limit(focus: Floats, is_cancer: Flags) -> float | None:
+    """Above this, a slide's few worst tiles look too much like cancer for it to be accepted as anything less."""
+    known = np.isfinite(focus)
+    cancers, others = focus[known & is_cancer], focus[known & ~is_cancer]
+    if not len(cancers) or not len(others):
+        return None
+    # Low enough for even odds, for nearly every known cancer, and for whatever is rare among the others, since the
+    # known cancers may all be large. But not so low that most of the others go to review.
+    return float(max(min(0.0, np.quantile(cancers, 0.02), np.quantile(others, 0.95)), np.median(others)))
+
+
+def bar_for_error(confidence: Floats, wrong: Flags, max_error: float) -> float | None:
+    """The lowest bar at which the slides that reach it, and one more imagined wrong, are within `max_error`."""
+    order = np.argsort(-confidence, kind="stable")
+    rates = (np.cumsum(wrong[order]) + 1) / (np.arange(len(order)) + 2)
+    last_of_equals = np.diff(confidence[order], append=-1.0) < 0
+    # Past the last right slide lie only wrong ones, which are not worth accepting just because there is room.
+    passing = np.flatnonzero((rates <= max_error) & last_of_equals & ~wrong[order])
+    return float(confidence[order[passing[-1]]]) if len(passing) else None
+
+
+def bar_for_misses(confidence: Floats, allowed: int) -> float | None:
+    """The lowest bar that no more than `allowed` of these missed cancers reach."""
+    if len(confidence) <= allowed:
+        return 0.0
+    bar = float(np.sort(confidence)[::-1][allowed]) + 1e-6
+    return bar if bar <= 1 else None
+
+
+def bar_for_auc(verdicts: Verdicts, truth: Integers, candidates: Flags, target: float) -> float | None:
+    """The lowest bar, in hundredths, above which the macro AUC passes `target`."""
+    for bar in np.arange(100) / 100:
+        kept = candidates & (verdicts.confidence >= bar)
+        if kept.sum() >= _MIN_SLIDES_FOR_AUC and macro_auc(truth[kept], verdicts.probabilities[kept]) > target:
+            return float(bar)
+    return None
+
+
+def _quantiles(values: Floats) -> tuple[float, ...]:
+    count = min(len(values), _REFERENCE_QUANTILES)
+    return tuple(np.quantile(values, (np.arange(count) + 0.5) / count).round(4).tolist())
+
+
+def _statement(verdicts: Verdicts, truth: Integers, goals: Goals) -> str:
+    accepted = verdicts.accepted
+    if goals.target_auc is not None:
+        aim = f"a macro AUC above {goals.target_auc:g} among accepted slides"
+        cure = "Train on more slides, or lower --target-auc."
+    else:
+        aim = f"at most {100 * goals.max_error:g}% of accepted slides wrong"
+        cure = f"That takes {math.ceil(1 / goals.max_error) - 1} or more sure slides: add slides, or raise --max-error."
+    if not accepted.any():
+        return f"No threshold gave {aim}, so every slide goes to review. {cure}"
+    return (
+        f"The threshold aims at {aim}: of {len(truth):,} slides that their model had not learned from, "
+        f"{accepted.sum():,} were accepted and {(verdicts.grades != truth)[accepted].sum():,} of those were wrong. "
+        "This is an estimate, not a guarantee, since those slides also set the threshold."
+    )

@@ -1,0 +1,1 @@
+"""The saved grader, and the one path from a bag to a grade."""

@@ -1,0 +1,76 @@
+"""A grader's networks, and what they say of one bag."""
+
+from dataclasses import dataclass
+from typing import cast
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from histograde.confidence.novelty import Familiar
+from histograde.evaluation.metrics import Floats
+from histograde.grader.settings import GraderSettings
+from histograde.models.catalogue import HEADS
+from histograde.models.head import Bags, Head
+from histograde.models.standardise import Standardiser
+from histograde.models.topk import TopK
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Tile by tile."""
+
+    probabilities: Floats  # (tiles, grades): what each tile would be called on its own
+    cancer: Floats | None  # the logit that the focus check gives it
+    attention: Floats | None
+
+
+@dataclass(frozen=True)
+class Opinion:
+    probabilities: Floats
+    focus: float
+    novelty: float
+    evidence: Evidence
+
+
+class Ensemble(nn.Module):
+    centre: Tensor
+    whitening: Tensor
+
+    def __init__(self, settings: GraderSettings) -> None:
+        """Untrained, to be filled by `load_state_dict`."""
+        super().__init__()
+        width, grade_count = settings.width, len(settings.scale.grades)
+        self.standardiser = Standardiser(width)
+        with torch.random.fork_rng(devices=[]):
+            self.members = nn.ModuleList(
+                nn.ModuleList(HEADS[member.head](width, grade_count, **member.options) for _ in range(member.folds))
+                for member in settings.members
+            )
+            self.focus = nn.ModuleList(TopK(width, 2) for _ in range(settings.focus_folds))
+        self.register_buffer("centre", torch.zeros(width))
+        self.register_buffer("whitening", torch.zeros(width, width))
+
+    @torch.no_grad()
+    def opinion(self, features: Floats) -> Opinion:
+        """Every member has as many folds, so a plain mean over the heads weighs the members equally."""
+        self.eval()
+        tiles = self.standardiser(torch.from_numpy(features))
+        bag = Bags.of([tiles])
+        heads = [cast(Head, head) for member in self.members for head in cast(nn.ModuleList, member)]
+        detectors = [cast(TopK, head) for head in self.focus]
+        attention = [weights for head in heads if (weights := head.attention(tiles)) is not None]
+        return Opinion(
+            probabilities=_mean([head(bag)[0].softmax(dim=0) for head in heads]),
+            focus=float(_mean([head(bag)[0, 1] for head in detectors])) if detectors else np.nan,
+            novelty=Familiar(self.centre.numpy(), self.whitening.numpy()).novelty(tiles.numpy()),
+            evidence=Evidence(
+                probabilities=_mean([head.tile_logits(tiles).softmax(dim=1) for head in heads]),
+                cancer=_mean([head.tile_logits(tiles)[:, 1] for head in detectors]) if detectors else None,
+                attention=_mean(attention) if attention else None,
+            ),
+        )
+
+
+def _mean(tensors: list[Tensor]) -> Floats:
+    return torch.stack(tensors).double().mean(dim=0).numpy()

@@ -1,0 +1,110 @@
+"""The one path from a bag to a grade and a decision. Tables, pictures and reports all take it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from histograde.confidence.calibration import margin
+from histograde.confidence.policy import Policy, Scores, Verdicts
+from histograde.encoders.spec import Encoder
+from histograde.evaluation.metrics import Floats, Integers
+from histograde.execution.errors import SlideError
+from histograde.features.bag import Bag
+from histograde.grader.ensemble import Ensemble, Evidence, Opinion
+from histograde.grader.flaws import flaws_of
+from histograde.grader.settings import GraderSettings
+
+
+@dataclass(frozen=True)
+class Call:
+    """What a grader makes of one slide. Grades are indices into its scale."""
+
+    grade: int
+    probabilities: Floats
+    confidence: float
+    raw_margin: float  # before calibration: the confidence as Lubrano et al. define it
+    lowest: int
+    highest: int
+    accepted: bool
+    focal: bool
+    trusted: bool  # whether the probabilities and the range can be taken at their word
+    novelty: float
+    reason: str
+    gleason_score: str | None
+
+
+@dataclass(frozen=True)
+class Grader:
+    settings: GraderSettings
+    ensemble: Ensemble
+    encoder: Encoder | None = None  # when the grader carries its own
+
+    def with_policy(self, policy: Policy) -> "Grader":
+        return replace(self, settings=self.settings.model_copy(update={"thresholds": policy}))
+
+    def scores(self, bag: Bag) -> Scores:
+        return self._scores(bag, self._opinion(bag))
+
+    def call(self, bag: Bag) -> tuple[Call, Evidence]:
+        opinion, settings = self._opinion(bag), self.settings
+        verdicts = settings.thresholds.judge(self._scores(bag, opinion), settings.scale.cancer_index)
+        grade = int(verdicts.grades[0])
+        call = Call(
+            grade=grade,
+            probabilities=verdicts.probabilities[0],
+            confidence=float(verdicts.confidence[0]),
+            raw_margin=float(margin(opinion.probabilities)),
+            lowest=int(verdicts.lowest[0]),
+            highest=int(verdicts.highest[0]),
+            accepted=bool(verdicts.accepted[0]),
+            focal=bool(verdicts.focal[0]),
+            trusted=bool(verdicts.eligible[0]),
+            novelty=opinion.novelty,
+            reason=self._reason(bag, verdicts),
+            gleason_score=settings.usual_scores[grade] if settings.usual_scores else None,
+        )
+        return call, opinion.evidence
+
+    def _opinion(self, bag: Bag) -> Opinion:
+        if bag.features.shape[1] != self.settings.width:
+            raise SlideError(f"Its vectors have {bag.features.shape[1]} features, not {self.settings.width}.")
+        opinion = self.ensemble.opinion(bag.features)
+        if not np.isfinite(opinion.probabilities).all():
+            raise SlideError("Its features are too large to be a slide's. Embed it again.")
+        return opinion
+
+    def _scores(self, bag: Bag, opinion: Opinion) -> Scores:
+        flawed = bool(flaws_of(bag, self.settings.coarsest_mpp))
+        return Scores(*(np.array([x]) for x in (opinion.probabilities, opinion.focus, opinion.novelty, flawed)))
+
+    def _reason(self, bag: Bag, verdicts: Verdicts) -> str:
+        scale = self.settings.scale
+        second, first = (scale.grades[grade] for grade in np.argsort(verdicts.probabilities[0], kind="stable")[-2:])
+        called = scale.grades[verdicts.grades[0]]
+        other = second if first == called else first
+        confidence, bar = verdicts.confidence[0], self.settings.thresholds.bars(verdicts.grades, scale.cancer_index)[0]
+        if verdicts.accepted[0]:
+            return f"Sure of {called}: confidence {confidence:.2f}, where {bar:.2f} is enough."
+        reasons = flaws_of(bag, self.settings.coarsest_mpp)
+        if verdicts.unfamiliar[0]:
+            reasons.append("Unfamiliar: the tissue is unlike the training slides, so the grade may mean nothing.")
+        if verdicts.focal[0]:
+            reasons.append(f"Called {called}, but a few tiles look like cancer.")
+        if np.isinf(bar):
+            reasons.append(f"This grader is not reliable enough to accept a call of {called}.")
+        elif verdicts.unsure[0]:
+            digits = 2 if round(confidence, 2) < round(bar, 2) else 4
+            figures = f"confidence {confidence:.{digits}f}, where {bar:.{digits}f} is needed"
+            reasons.append(f"Not sure enough of {called} against {other}: {figures}.")
+        return " ".join(reasons)
+
+
+def telling_tiles(call: Call, evidence: Evidence, cancer_index: int, count: int) -> Integers:
+    """The tiles to look at first: those that bear the grade out, or where it may be too mild, those that gainsay it."""
+    if evidence.cancer is not None and (call.focal or (call.grade == 0 < cancer_index)):
+        strength = evidence.cancer
+    else:
+        strength = evidence.probabilities[:, max(call.grade, 1) :].sum(axis=1)
+        if evidence.attention is not None:
+            strength = strength * evidence.attention
+    return np.argsort(-strength, kind="stable")[:count]

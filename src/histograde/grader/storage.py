@@ -1,0 +1,62 @@
+"""A grader as a folder that can be copied: JSON and safetensors, and no pickle."""
+
+import hashlib
+import json
+import shutil
+from pathlib import Path
+
+from pydantic import ValidationError
+from safetensors.torch import load, save
+
+from histograde.encoders.resolve import restore_encoder, save_encoder
+from histograde.execution.errors import HistogradeError
+from histograde.execution.files import atomic_file, write_text
+from histograde.grader.ensemble import Ensemble
+from histograde.grader.grader import Grader
+from histograde.grader.settings import FORMAT_VERSION, GraderSettings
+from histograde.models.catalogue import HEADS
+
+SETTINGS_FILE = "grader.json"
+WEIGHTS_FILE = "weights.safetensors"
+ENCODER_FOLDER = "encoder"
+
+
+def save_grader(grader: Grader, folder: Path) -> None:
+    """The settings go last and name the weights' digest, so a save that was cut short is never loaded."""
+    weights = save({name: tensor.contiguous() for name, tensor in grader.ensemble.state_dict().items()})
+    with atomic_file(folder / WEIGHTS_FILE) as temporary:
+        temporary.write_bytes(weights)
+    if grader.encoder is None or grader.encoder.folder.resolve() != (folder / ENCODER_FOLDER).resolve():
+        shutil.rmtree(folder / ENCODER_FOLDER, ignore_errors=True)
+        if grader.encoder is not None:
+            save_encoder(grader.encoder, folder / ENCODER_FOLDER)
+    settings = grader.settings.model_copy(update={"weights_sha256": hashlib.sha256(weights).hexdigest()})
+    write_text(folder / SETTINGS_FILE, settings.model_dump_json(indent=2) + "\n")
+
+
+def load_grader(folder: Path) -> Grader:
+    cure = "Copy the whole folder again, or train again."
+    if not (folder / SETTINGS_FILE).is_file():
+        raise HistogradeError(
+            f"{folder} is not a grader: it has no {SETTINGS_FILE}. Give the folder that `train` wrote."
+        )
+    try:
+        stored = json.loads((folder / SETTINGS_FILE).read_bytes())
+        if stored["format_version"] > FORMAT_VERSION or any(m["head"] not in HEADS for m in stored["members"]):
+            raise HistogradeError(f"The grader {folder} was made by a newer histograde. Upgrade this one.")
+        settings = GraderSettings.model_validate(stored)
+        weights = (folder / WEIGHTS_FILE).read_bytes()
+    except ValidationError as error:
+        where = ".".join(map(str, error.errors()[0]["loc"]))
+        raise HistogradeError(f"{folder / SETTINGS_FILE} has a bad '{where}'. {cure}") from error
+    except (ValueError, KeyError, TypeError, FileNotFoundError) as error:
+        raise HistogradeError(f"The grader {folder} is damaged or incomplete. {cure}") from error
+    if hashlib.sha256(weights).hexdigest() != settings.weights_sha256:
+        raise HistogradeError(f"The weights in {folder} are not those that its {SETTINGS_FILE} names. {cure}")
+    ensemble = Ensemble(settings)
+    try:
+        ensemble.load_state_dict(load(weights))
+    except RuntimeError as error:
+        raise HistogradeError(f"{folder / SETTINGS_FILE} does not describe its weights. {cure}") from error
+    bundled = folder / ENCODER_FOLDER
+    return Grader(settings, ensemble, restore_encoder(settings.encoder, bundled) if bundled.is_dir() else None)

@@ -1,0 +1,1 @@
+"""Networks and losses, one file each, with no input or output of their own."""

@@ -1,0 +1,20 @@
+"""Logistic regression on the mean of a bag."""
+
+from torch import Tensor, nn
+
+from histograde.models.head import Bags, Head
+
+
+class MeanLinear(Head):
+    """Strong where a lesion fills the slide, and blind to a small one, which the mean dilutes."""
+
+    def __init__(self, width: int, grade_count: int) -> None:
+        super().__init__()
+        self.classifier = nn.Linear(width, grade_count)
+
+    def forward(self, bags: Bags) -> Tensor:
+        shares = bags.holds / bags.holds.sum(dim=1, keepdim=True)
+        return shares @ self.tile_logits(bags.tiles)
+
+    def tile_logits(self, tiles: Tensor) -> Tensor:
+        return self.classifier(tiles)

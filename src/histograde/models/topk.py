@@ -1,0 +1,28 @@
+"""Each grade scored by its few strongest tiles."""
+
+import torch
+from torch import Tensor, nn
+
+from histograde.models.head import Bags, Head
+
+STRONGEST = 3
+
+
+class TopK(Head):
+    """The mildest grade scores a constant 0: it is the lack of any lesion, and no amount of it outweighs one."""
+
+    def __init__(self, width: int, grade_count: int) -> None:
+        super().__init__()
+        self.scorer = nn.Linear(width, grade_count - 1)
+        # From random weights, the first tiles to be picked would be random too, and training tends to keep them.
+        nn.init.zeros_(self.scorer.weight)
+        nn.init.zeros_(self.scorer.bias)
+
+    def forward(self, bags: Bags, strongest: int = STRONGEST) -> Tensor:
+        scores = torch.where(bags.holds[:, None], self.tile_logits(bags.tiles).T, -torch.inf)
+        top = scores.topk(min(strongest, len(bags.tiles)), dim=2).values
+        present = top.isfinite()  # a small bag has fewer tiles than are asked for
+        return torch.where(present, top, 0).sum(dim=2) / present.sum(dim=2)
+
+    def tile_logits(self, tiles: Tensor) -> Tensor:
+        return nn.functional.pad(self.scorer(tiles), (1, 0))

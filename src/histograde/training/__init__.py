@@ -1,0 +1,1 @@
+"""Fitting graders: one loop, the methods, and the choice among them."""

@@ -1,0 +1,52 @@
+"""The bags that a grader learns from."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from histograde.models.head import Bags
+from histograde.models.standardise import Standardiser
+
+MEMORY_BYTES = 4 << 30
+
+
+class BagSet:
+    """Standardised bags. The first `memory_bytes` stay in memory, and the rest are read again when needed."""
+
+    def __init__(
+        self,
+        count: int,
+        read: Callable[[int], NDArray[np.float32]],
+        device: str = "cpu",
+        memory_bytes: int = MEMORY_BYTES,
+    ) -> None:
+        self._read, self.device = read, torch.device(device)
+        self._held: dict[int, Tensor] = {}
+        self.sizes = np.zeros(count, dtype=np.intp)
+        means, mean_squares = [], []
+        for index in range(count):
+            tiles = torch.from_numpy(read(index))
+            self.sizes[index] = len(tiles)
+            means.append(tiles.double().mean(dim=0))
+            mean_squares.append(tiles.double().square().mean(dim=0))
+            memory_bytes -= tiles.nbytes
+            if memory_bytes >= 0:
+                self._held[index] = tiles
+        self.width = len(means[0])
+        self.standardiser = Standardiser(self.width)
+        self.standardiser.set_from_moments(torch.stack(means).mean(dim=0), torch.stack(mean_squares).mean(dim=0))
+        self.means = self.standardiser(torch.stack(means)).numpy()
+        for index, tiles in self._held.items():
+            self._held[index] = self.standardiser(tiles).to(self.device)
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+    def batch(self, indices: Sequence[int]) -> Bags:
+        return Bags.of([self._held[index] if index in self._held else self._load(index) for index in indices])
+
+    def _load(self, index: int) -> Tensor:
+        return self.standardiser(torch.from_numpy(self._read(index))).to(self.device)

@@ -1,0 +1,40 @@
+"""Cross-validation in which no slide has a say in the model that predicts it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from histograde.cohort.folds import hold_out_patients, patient_folds
+
+Indices = NDArray[np.intp]
+
+STOP_SHARE = 0.15
+
+
+@dataclass(frozen=True)
+class Fold:
+    """Three sets of slides with no patient in common."""
+
+    learn: Indices
+    stop: Indices  # picks the checkpoint
+    held_out: Indices
+
+
+def make_folds(
+    patients: Sequence[str], truth: Indices, is_validation: NDArray[np.bool_], count: int, seed: int
+) -> list[Fold]:
+    """The user's validation slides pick every fold's checkpoint; with none, each fold sets some patients aside."""
+    pool, given = np.flatnonzero(~is_validation), np.flatnonzero(is_validation)
+    names = np.asarray(patients)
+    fold_of = patient_folds(names[pool].tolist(), truth[pool].tolist(), count, seed)
+    folds = []
+    for number in range(count):
+        rest, held_out = pool[fold_of != number], pool[fold_of == number]
+        if len(given):
+            folds.append(Fold(rest, given, held_out))
+        else:
+            aside = hold_out_patients(names[rest].tolist(), truth[rest].tolist(), STOP_SHARE, seed + number)
+            folds.append(Fold(rest[~aside], rest[aside], held_out))
+    return folds

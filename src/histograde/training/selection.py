@@ -1,0 +1,52 @@
+"""What `auto` does: weigh each method, and each even blend of them, by its out-of-fold errors."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+
+from histograde.confidence.calibration import log_loss
+from histograde.evaluation.metrics import Floats, Integers, confusion_matrix, kappa, macro_auc, mean_cost
+from histograde.scales.scale import Scale
+
+AUTO_METHODS = ("linear", "topk", "ordinal")
+BASELINE = ("linear",)
+MISSED_CANCER_COST = 2.0  # times the scale's dearest error
+
+
+@dataclass(frozen=True)
+class Candidate:
+    methods: tuple[str, ...]
+    probabilities: Floats
+    cost: float
+    kappa: float
+    auc: float
+    log_loss: float
+    missed_cancers: int  # called by the mildest grade
+
+
+def weigh_candidates(out_of_fold: Mapping[str, Floats], truth: Integers, scale: Scale) -> list[Candidate]:
+    """Best first. None whose kappa is below that of `linear` ranks above it."""
+    # A scale's own costs may make little of this error: on Gleason's, GG1 is one small step from benign.
+    costs, first_cancer = scale.cost_matrix, max(scale.cancer_index, 1)
+    if scale.cancer_index:
+        costs[first_cancer:, 0] = MISSED_CANCER_COST * costs.max()
+    candidates = []
+    for size in range(1, len(out_of_fold) + 1):
+        for methods in combinations(out_of_fold, size):
+            probabilities = np.mean([out_of_fold[method] for method in methods], axis=0)
+            matrix = confusion_matrix(truth, probabilities.argmax(axis=1), len(scale.grades))
+            candidates.append(
+                Candidate(
+                    methods=methods,
+                    probabilities=probabilities,
+                    cost=float(mean_cost(matrix, costs)),
+                    kappa=float(kappa(matrix, "quadratic")),
+                    auc=macro_auc(truth, probabilities),
+                    log_loss=log_loss(probabilities, truth),
+                    missed_cancers=int(matrix[first_cancer:, 0].sum()) if scale.cancer_index else 0,
+                )
+            )
+    floor = next((candidate.kappa for candidate in candidates if candidate.methods == BASELINE), -np.inf)
+    return sorted(candidates, key=lambda each: (each.kappa < floor, round(each.cost, 9), each.log_loss))

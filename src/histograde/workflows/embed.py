@@ -1,0 +1,77 @@
+"""`histograde embed`: slides to feature files."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from histograde.cohort.labels import ColumnNames
+from histograde.encoders.runtime import choose_hardware
+from histograde.execution.errors import Problems
+from histograde.execution.files import PathLike, atomic_file, check_output, claim_output
+from histograde.execution.progress import log
+from histograde.execution.spreadsheet import write_csv
+from histograde.features.embedder import Embedder, Failed
+from histograde.scales.load import load_scale
+from histograde.slides.names import file_stem
+from histograde.slides.tiling import Tiling
+from histograde.workflows.inputs import Slides, gather_slides, settle_features
+
+_COLUMNS = "slide_id", "status", "tiles", "reason", "tissue_share", "damaged_tiles", "mpp"
+
+
+@dataclass(frozen=True)
+class EmbedResult:
+    table: Path  # slides.csv
+    files: dict[str, Path]  # each embedded slide's feature file, by id
+    failed: dict[str, str]  # each other slide's reason, by id
+
+
+def embed(
+    slides: Slides,
+    *,
+    out: PathLike,
+    encoder: PathLike | None = None,
+    scale: PathLike | None = None,
+    tile_um: float | None = None,
+    min_tissue: float | None = None,
+    mpp: float | None = None,
+    table: PathLike | None = None,
+    folders: str = "auto",
+    precision: str = "auto",
+    device: str = "auto",
+    slide_column: str | None = None,
+) -> EmbedResult:
+    """Write `out/<slide_id>.h5` for each slide, and `out/slides.csv` with a row for every one.
+
+    `scale` only sets the tile size, to the one that `train` would use; without it or `tile_um`, that is 224 um.
+    """
+    folder, problems = Path(out), Problems()
+    inputs = gather_slides(slides, table, problems, mpp=mpp, folders=folders, columns=ColumnNames(slide=slide_column))
+    problems.refuse_if_any()
+    check_output(folder, "embed")
+    hardware = choose_hardware(device, precision)
+    default_tile_um = (Tiling() if scale is None else load_scale(scale)).tile_um
+    settings, loaded = settle_features(
+        inputs.sources, encoder=encoder, tile_um=tile_um, min_tissue=min_tissue, default_tile_um=default_tile_um
+    )
+    claim_output(folder, "embed")
+    for warning in inputs.warnings:
+        log.warning(warning)
+
+    rows: dict[str, dict[str, object]] = {}
+    result = EmbedResult(folder / "slides.csv", {}, {})
+    for outcome in Embedder(settings, hardware, loaded).embed(inputs.sources):
+        slide_id = outcome.source.slide_id
+        path = folder / f"{file_stem(slide_id)}.h5"
+        if isinstance(outcome, Failed):
+            if outcome.source.kind != "features":
+                path.unlink(missing_ok=True)  # an earlier run's file must not outlive its slide
+            result.failed[slide_id] = outcome.reason
+            rows[slide_id] = {"slide_id": slide_id, "status": "failed", "tiles": 0, "reason": outcome.reason}
+            continue
+        with atomic_file(path) as temporary:
+            shutil.copyfile(outcome.path, temporary)
+        result.files[slide_id] = path
+        rows[slide_id] = {"slide_id": slide_id, "status": "embedded", **outcome.bag.facts()}
+    write_csv(result.table, _COLUMNS, (rows[source.slide_id] for source in inputs.sources))
+    return result
