@@ -23,9 +23,21 @@ class Bags:
         sizes = torch.tensor([len(bag) for bag in bags], device=tiles.device)
         return cls(tiles, numbers[:, None] == numbers.repeat_interleave(sizes, output_size=len(tiles)))
 
+    @property
+    def sizes(self) -> Tensor:
+        return self.holds.sum(dim=1)
+
+    def own(self, scores: Tensor) -> Tensor:
+        """(..., all tiles) to (..., bags, all tiles), with minus infinity for the tiles of other bags."""
+        return torch.where(self.holds, scores[..., None, :], -torch.inf)
+
     def softmax(self, scores: Tensor) -> Tensor:
-        """(all tiles,) to (bags, all tiles): weights that sum to 1 over each bag's own tiles."""
-        return torch.where(self.holds, scores, -torch.inf).softmax(dim=1)
+        """(..., all tiles) to (..., bags, all tiles): weights that sum to 1 over each bag's own tiles."""
+        return self.own(scores).softmax(dim=-1)
+
+    def weighted_sum(self, scores: Tensor, values: Tensor) -> Tensor:
+        """(bags, columns) from (all tiles, columns), by the softmax of (1 or columns, all tiles) scores."""
+        return (self.softmax(scores) * values.T[:, None]).sum(dim=2).T
 
 
 class Head(nn.Module, ABC):
@@ -41,4 +53,15 @@ class Head(nn.Module, ABC):
 
     def attention(self, tiles: Tensor) -> Tensor | None:
         """(tiles,): each tile's weight in this one bag, where the head has such weights."""
+        return None
+
+    def score_probabilities(self, bags: Bags) -> Tensor | None:
+        """(bags, primary, secondary) over benign, 3, 4 and 5, where the head predicts Gleason patterns.
+
+        A pair with one benign in it has no probability: that goes to the pair in which the cancer pattern fills both.
+        """
+        return None
+
+    def tile_class_logits(self, tiles: Tensor) -> Tensor | None:
+        """(tiles, tile classes), where the head classifies tiles on its way to a grade."""
         return None

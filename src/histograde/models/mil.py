@@ -1,0 +1,53 @@
+"""What the published MIL heads share: each gives raw outputs, and is read as grades in one way."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from histograde.models.head import Bags, Head
+from histograde.models.outputs import GradeOutputs, PatternOutputs, Targets
+
+SlideLoss = Callable[[Tensor], Tensor]  # of (bags, outputs), with the batch's targets already bound
+
+HIDDEN = 128
+_CHUNK_TILES = 4096
+
+
+class MilHead(Head):
+    """Each is built as `Head(width, grade_count, patterns=..., hidden=...)`."""
+
+    instance_based = False
+
+    def __init__(self, grade_count: int, patterns: bool) -> None:
+        super().__init__()
+        self.reading = PatternOutputs(grade_count) if patterns else GradeOutputs(grade_count)
+
+    @abstractmethod
+    def outputs(self, bags: Bags) -> Tensor:
+        """(bags, outputs), as `self.reading` lays them out."""
+
+    @abstractmethod
+    def lone_outputs(self, tiles: Tensor) -> Tensor:
+        """(tiles, outputs): what each tile would get as a bag of its own."""
+
+    def losses(self, bags: Bags, targets: Targets, slide_loss: SlideLoss) -> dict[str, Tensor]:
+        """The terms of the training loss by name, already weighted."""
+        return {"slide": slide_loss(self.outputs(bags))}
+
+    def forward(self, bags: Bags) -> Tensor:
+        return self.reading.grade_logits(self.outputs(bags))
+
+    def score_probabilities(self, bags: Bags) -> Tensor | None:
+        return self.reading.score_probabilities(self.outputs(bags))
+
+    def tile_logits(self, tiles: Tensor) -> Tensor:
+        return torch.cat([self.reading.grade_logits(self.lone_outputs(part)) for part in tiles.split(_CHUNK_TILES)])
+
+    def tile_class_logits(self, tiles: Tensor) -> Tensor | None:
+        return self.reading.tile_class_logits(self.lone_outputs(tiles)) if self.instance_based else None
+
+    def _lesion_attention(self, scores: Tensor) -> Tensor:
+        """One weight for each tile from (1 or outputs, tiles) scores. Where benign tissue is found is left out."""
+        return (scores if len(scores) == 1 else scores[self.reading.lesions]).softmax(dim=1).mean(dim=0)

@@ -1,0 +1,31 @@
+"""Nystrom attention (Xiong et al. 2021): self-attention in time and memory that grow linearly with the tokens."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import scaled_dot_product_attention
+
+_INVERSE_STEPS = 6
+
+
+def nystrom_attention(queries: Tensor, keys: Tensor, values: Tensor, landmarks: int) -> Tensor:
+    """softmax(Q K~') pinv(softmax(Q~ K~')) softmax(Q~ K') V, on (bags, heads, tokens, width)."""
+    query_marks, key_marks = _segment_means(queries, landmarks), _segment_means(keys, landmarks)
+    between = (query_marks @ key_marks.mT / queries.shape[-1] ** 0.5).softmax(dim=-1)
+    gathered = pseudo_inverse(between) @ scaled_dot_product_attention(query_marks, keys, values)
+    return scaled_dot_product_attention(queries, key_marks, gathered)
+
+
+def pseudo_inverse(matrices: Tensor) -> Tensor:
+    """By iteration. Each matrix is scaled by its own norms, so none depends on the others in its stack."""
+    one, infinity = (matrices.abs().sum(dim=dim, keepdim=True).amax(dim=(-2, -1), keepdim=True) for dim in (-2, -1))
+    inverse = matrices.mT / (one * infinity)
+    identity = torch.eye(matrices.shape[-1], dtype=matrices.dtype, device=matrices.device)
+    for _ in range(_INVERSE_STEPS):
+        product = matrices @ inverse
+        inverse = inverse @ (13 * identity - product @ (15 * identity - product @ (7 * identity - product))) / 4
+    return inverse
+
+
+def _segment_means(tokens: Tensor, count: int) -> Tensor:
+    """Runs of nearly equal length. Padding to equal ones would make landmarks of zeros, and shift the tokens."""
+    return nn.functional.adaptive_avg_pool2d(tokens, (count, tokens.shape[-1]))
