@@ -88,7 +88,9 @@ class _StoredTile:
 class ScaledJpegReader:
     """Reads squares of one level. A decoded tile is kept just until the last square that needs it has been read."""
 
-    def __init__(self, file: BinaryIO, level: JpegLevel, corners: NDArray[np.floating], side: float, side_px: int):
+    def __init__(
+        self, file: BinaryIO, level: JpegLevel, corners: NDArray[np.floating], side: float, side_px: int
+    ) -> None:
         """`corners` and `side` are in the level's pixels."""
         self._file, self._level, self._side_px = file, level, side_px
         self._file_lock, self._table_lock = threading.Lock(), threading.Lock()

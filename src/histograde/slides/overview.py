@@ -44,3 +44,8 @@ def read_overview(slide: Slide, tile_level0: int) -> Overview:
         else:
             paste(pixels, piece, x // downsample, y // downsample)
     return Overview(pixels, downsample, damaged)
+
+
+def read_thumbnail(slide: Slide, long_side_px: int) -> Overview:
+    """Read `slide` so that its long side is one to two times `long_side_px`, or its own size if that is less."""
+    return read_overview(slide, math.ceil(_MIN_TILE_PX * max(slide.size_level0) / long_side_px))

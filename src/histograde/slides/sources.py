@@ -11,6 +11,7 @@ from histograde.execution.errors import SlideError
 from histograde.slides.base import Slide
 from histograde.slides.images import ImageSlide, TileFolder
 from histograde.slides.names import IMAGE_EXTENSIONS, UNSUPPORTED_EXTENSIONS, extension_of
+from histograde.slides.tiling import TileLayout, Tiling, lay_tiles
 from histograde.slides.whole_slide import WholeSlide
 
 TIFF_EXTENSIONS = (".tif", ".tiff")
@@ -35,6 +36,10 @@ class SlideSource:
         if extension in IMAGE_EXTENSIONS + TIFF_EXTENSIONS and not openslide.OpenSlide.detect_format(self.path):
             return ImageSlide(self.path)
         return WholeSlide(self.path)
+
+    def lay_tiles(self, slide: Slide, tiling: Tiling) -> TileLayout:
+        """The tiles of this source, once it is open as `slide`."""
+        return lay_tiles(slide, tiling, self.mpp)
 
     def signature(self) -> str:
         """A digest that changes when the slide does, made without reading gigabytes."""

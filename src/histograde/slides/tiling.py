@@ -14,6 +14,9 @@ from histograde.slides.images import TileFolder
 from histograde.slides.overview import Overview, read_overview
 from histograde.slides.tissue import Mask, find_tissue, is_dark_field
 
+# Raise this when tissue finding, tiling or reading changes, so that bags made the old way are not reused.
+PIPELINE_VERSION = 1
+
 PLAUSIBLE_MPP = (0.05, 5.0)
 PLAUSIBLE_TILE_UM = (16.0, 2048.0)
 MAX_SIDE_LEVEL0 = 500_000
@@ -40,6 +43,7 @@ class TileLayout:
     side_level0: int
     mpp: float | None  # None for ready-cut tiles
     tissue_shares: NDArray[np.float64]  # for each tile, how much of the slide's tissue it holds
+    tissue_fractions: NDArray[np.float64]  # for each tile, how much of it is tissue
     damaged_tiles: int  # the area that could not be searched for tissue, in tiles
 
 
@@ -116,8 +120,9 @@ def _keep_tissue(
     starts, ends = (np.rint(edge / overview.downsample).astype(int) for edge in (corners, corners + side))
     (x0, y0), (x1, y1) = (np.minimum(edge, tissue.shape[::-1]).T for edge in (starts, ends))
     covered = sums[y1, x1] - sums[y0, x1] - sums[y1, x0] + sums[y0, x0]
-    kept = covered >= tiling.min_tissue * np.maximum((ends - starts).prod(axis=1), 1)
+    fractions = covered / np.maximum((ends - starts).prod(axis=1), 1)
+    kept = fractions >= tiling.min_tissue
     if not kept.any():
         raise SlideError(f"Too little tissue: no tile is {tiling.min_tissue:.0%} tissue.")
     damaged = math.ceil(overview.damaged_level0 / side**2)
-    return TileLayout(corners[kept], side, mpp, covered[kept] / sums[-1, -1], damaged)
+    return TileLayout(corners[kept], side, mpp, covered[kept] / sums[-1, -1], fractions[kept], damaged)

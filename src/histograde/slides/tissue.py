@@ -39,8 +39,8 @@ def find_tissue(pixels: Pixels, mpp: float) -> Mask:
     stained = coloured & absorbs & ~(cool_pen | red_pen | dark_grey)
 
     gap = _disc(_GAP_UM / mpp)
-    tissue = cv2.morphologyEx(stained.astype(np.uint8), cv2.MORPH_CLOSE, gap)
-    tissue = cv2.morphologyEx(tissue, cv2.MORPH_OPEN, gap) > 0
+    closed = cv2.morphologyEx(stained.astype(np.uint8), cv2.MORPH_CLOSE, gap)
+    tissue = cv2.morphologyEx(closed, cv2.MORPH_OPEN, gap) > 0
     pixel_mm2 = (mpp / 1000) ** 2
     tissue &= ~_small_parts(tissue, MIN_FRAGMENT_MM2 / pixel_mm2)
     # A picture smaller than a hole must not be filled whole.
@@ -73,4 +73,4 @@ def _disc(diameter_px: float) -> NDArray[np.uint8]:
 
 def _small_parts(mask: Mask, area_px: float) -> Mask:
     _, labels, statistics, _ = cv2.connectedComponentsWithStats(mask.astype(np.uint8), connectivity=4)
-    return mask & (statistics[:, cv2.CC_STAT_AREA] < area_px)[labels]
+    return mask & (statistics[:, cv2.CC_STAT_AREA] < area_px)[np.asarray(labels, np.intp)]

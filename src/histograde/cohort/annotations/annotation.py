@@ -1,0 +1,27 @@
+"""What every kind of annotation offers."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+from numpy.typing import NDArray
+
+from histograde.slides.base import Corners
+
+Shares = NDArray[np.float64]  # (tiles, tile classes)
+
+NO_CLASS = -1
+
+
+class Annotation(ABC):
+    notes: list[str]
+    """What was skipped or mended. Each starts with the file's name."""
+
+    @abstractmethod
+    def shares(
+        self, corners: Corners, side_level0: int, size_level0: tuple[int, int], origin: tuple[int, int] = (0, 0)
+    ) -> Shares:
+        """The share of each tile that each class covers. No point has two classes, so a row sums to at most 1.
+
+        `origin` is the corner of the slide's OpenSlide bounds, which only QuPath counts from. An annotation that
+        cannot belong to a slide of `size_level0` raises SlideError.
+        """

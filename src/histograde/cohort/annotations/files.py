@@ -1,0 +1,83 @@
+"""Find each slide's annotation in a folder, and read it whatever its format."""
+
+import unicodedata
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+
+from histograde.cohort.annotations.annotation import Annotation
+from histograde.cohort.annotations.classes import Legend, listing
+from histograde.cohort.annotations.drawing import Drawing
+from histograde.cohort.annotations.masks import LabelMask
+from histograde.cohort.annotations.outlines import Outlines
+from histograde.cohort.annotations.qupath import read_geojson
+from histograde.cohort.annotations.xml_files import read_xml
+from histograde.execution.errors import HistogradeError, Problems
+from histograde.scales.scale import Scale
+from histograde.slides.names import extension_of, slide_id_of
+
+_OUTLINE_READERS = {".geojson": read_geojson, ".json": read_geojson, ".xml": read_xml}
+_MASK_SUFFIXES = (".png", ".tif", ".tiff")
+
+
+def find_annotations(
+    folder: Path, slide_ids: Collection[str], problems: Problems, slide_paths: Iterable[Path] = ()
+) -> dict[str, Path]:
+    """The annotation file of each slide that has one, at any depth. `slide_paths` are never taken for masks."""
+    if not folder.is_dir():
+        problems.add(f"{folder} is not a folder. Give --annotations the folder that holds a file for each slide.")
+        return {}
+    ids, slides = set(slide_ids), {path.resolve() for path in slide_paths}
+    candidates: dict[str, list[Path]] = {}
+    for path in sorted(folder.rglob("*")):
+        hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
+        if not hidden and (slide_id := _owner(path, ids)) and not path.is_dir() and path.resolve() not in slides:
+            candidates.setdefault(slide_id, []).append(path)
+    if not candidates:
+        problems.add(
+            f"{folder} holds no annotation of any of the slides. Name each after its slide: <id>.geojson, <id>.xml, "
+            "or for a PNG or TIFF mask <id>, <id>_mask or mask_<id>."
+        )
+    found = {}
+    for slide_id, paths in candidates.items():
+        # Beside a file that can only be an annotation, an image that is named as the slide is the slide.
+        paths = [path for path in paths if slide_id_of(path.name) != slide_id] or paths
+        if len(paths) == 1:
+            found[slide_id] = paths[0]
+        else:
+            names = listing(path.relative_to(folder) for path in paths)
+            problems.add(f"Slide '{slide_id}' has several annotations in {folder}: {names}. Keep one.", "annotations")
+    return found
+
+
+def read_annotation(path: Path, scale: Scale, classes: Mapping[str, str] | None, problems: Problems) -> Annotation:
+    """A faulty file is added to `problems`, and comes back covering nothing. Faulty `classes` are refused at once."""
+    legend, suffix = Legend(scale, classes or {}), path.suffix.lower()
+    try:
+        if suffix in _MASK_SUFFIXES:
+            return LabelMask(path, legend)
+        if suffix in _OUTLINE_READERS:
+            return Outlines(path.name, _OUTLINE_READERS[suffix](path), legend)
+        fault = "It is not GeoJSON, XML, or a PNG or TIFF mask. Export it as one of those; JPEG alters a mask's values."
+    except OSError as error:
+        fault = f"It cannot be read ({error.strerror})."
+    except HistogradeError as error:
+        fault = str(error)
+    # Files with the same fault are cut short together, so that a name which only one file uses is still shown.
+    problems.add(f"{path.name}: {fault}", kind=fault)
+    return Outlines(path.name, Drawing(), legend)
+
+
+def _owner(path: Path, slide_ids: set[str]) -> str | None:
+    suffix = path.suffix.lower()
+    if suffix in _OUTLINE_READERS:
+        stem = unicodedata.normalize("NFC", path.stem)
+        names = [stem, slide_id_of(stem)]
+    elif extension_of(path.name):
+        stem = slide_id_of(path.name)
+        if stem in slide_ids:
+            return stem if suffix in _MASK_SUFFIXES else None
+        # A mask in a format that is not read is found too, so that it is refused by name and does not vanish.
+        names = [stem[:-5]] * stem.lower().endswith("_mask") + [stem[5:]] * stem.lower().startswith("mask_")
+    else:
+        return None
+    return next((name for name in names if name in slide_ids), None)

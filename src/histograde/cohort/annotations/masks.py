@@ -1,0 +1,73 @@
+"""A label mask: a picture of the whole slide, at any size, whose values are classes."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from histograde.cohort.annotations.annotation import NO_CLASS, Annotation, Shares
+from histograde.cohort.annotations.classes import Legend, listing
+from histograde.cohort.annotations.mask_files import Raster, read_raster
+from histograde.execution.errors import HistogradeError, SlideError
+from histograde.slides.base import Corners
+
+_CHECKED_WIDTH_PX = 1024
+_TILE_PX = 32
+_PROPORTION_TOLERANCE = 0.005
+
+
+class LabelMask(Annotation):
+    """Holds no pixels between calls, so that a cohort's masks can all be checked first."""
+
+    def __init__(self, path: Path, legend: Legend) -> None:
+        self._path = path
+        self._legend = legend
+        classes = self._classes(read_raster(path, _CHECKED_WIDTH_PX))
+        self.notes = [] if classes.max() > NO_CLASS else [f"{path.name}: every value in it is ignored."]
+
+    def shares(
+        self, corners: Corners, side_level0: int, size_level0: tuple[int, int], origin: tuple[int, int] = (0, 0)
+    ) -> Shares:
+        try:
+            raster = read_raster(self._path, _TILE_PX * size_level0[0] / side_level0)
+            classes = self._classes(raster)
+            _check_proportion(raster.size, size_level0)
+        except HistogradeError as error:
+            raise SlideError(f"{self._path.name}: {error}") from error
+        across, down = np.divide(raster.size, size_level0) / raster.step
+        shares = np.zeros((len(corners), len(self._legend.scale.tile_classes)))
+        for row, (x, y) in zip(shares, np.asarray(corners).tolist(), strict=True):
+            columns, widths = _span(x * across, side_level0 * across, raster.pixels.shape[1])
+            rows, heights = _span(y * down, side_level0 * down, raster.pixels.shape[0])
+            found = classes[np.searchsorted(raster.values, raster.pixels[rows, columns].ravel())]
+            row[:] = np.bincount(found - NO_CLASS, np.outer(heights, widths).ravel(), len(row) + 1)[1:]
+        return shares
+
+    def _classes(self, raster: Raster) -> NDArray[np.int64]:
+        """The class of each of the raster's values."""
+        classes = {value: self._legend.of_mask_value(value) for value in raster.values}
+        if unknown := [value for value, index in classes.items() if index is None]:
+            patterns = " Once the others are given, 3, 4 and 5 are read as patterns, unless another number is one."
+            raise HistogradeError(
+                f"Masks are coded in many ways, and this one holds {listing(unknown)}. {self._legend.cure(unknown[0])}"
+                + (patterns if self._legend.scale.scoring == "gleason" else "")
+            )
+        return np.array(list(classes.values()), np.int64)
+
+
+def _check_proportion(size: tuple[int, int], size_level0: tuple[int, int]) -> None:
+    (width, height), (slide_width, slide_height) = size, size_level0
+    rounding = 1 / width + 1 / height
+    if abs(width * slide_height / (height * slide_width) - 1) > _PROPORTION_TOLERANCE + rounding:
+        raise HistogradeError(
+            f"At {width:,} by {height:,} px it is not in proportion to the slide's {slide_width:,} by "
+            f"{slide_height:,}. Export a mask of the whole slide."
+        )
+
+
+def _span(start: float, length: float, limit: int) -> tuple[slice, NDArray[np.float64]]:
+    """The pixels under a stretch, and the share of the stretch that each is."""
+    first, last = (min(max(edge, 0), limit) for edge in (math.floor(start), math.ceil(start + length)))
+    edges: NDArray[np.float64] = np.clip(np.arange(first, last + 1.0), start, start + length)
+    return slice(first, last), (edges[1:] - edges[:-1]) / length

@@ -1,0 +1,66 @@
+"""QuPath's GeoJSON."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import shapely
+
+from histograde.cohort.annotations.drawing import MAX_DEPTH, POINTS_AND_LINES, Drawing, read_within_limits, too_deep
+from histograde.execution.errors import HistogradeError
+
+# Their classes come from a cell classifier, and would cut holes in the regions around them.
+_DETECTIONS = ("cell", "detection", "PathCellObject", "PathDetectionObject")
+_NO_AREA = ("Point", "MultiPoint", "LineString", "MultiLineString")
+
+
+def read_geojson(path: Path) -> Drawing:
+    drawing = Drawing(counts_from_bounds=True)
+    try:
+        document = json.loads(read_within_limits(path, b"[{"))
+        for feature in document if isinstance(document, list) else document.get("features", [document]):
+            _add_feature(drawing, feature)
+    except RecursionError as error:
+        raise too_deep() from error
+    except (AttributeError, LookupError, OverflowError, TypeError, ValueError) as error:
+        raise HistogradeError("It is not GeoJSON, or is cut short. Export the objects from QuPath again.") from error
+    return drawing
+
+
+def _add_feature(drawing: Drawing, feature: dict[str, Any]) -> None:
+    properties = feature.get("properties") or {}
+    if (properties.get("objectType") or properties.get("object_type") or feature.get("id")) in _DETECTIONS:
+        drawing.skipped["cells or other detections"] += 1
+        return
+    geometry = feature["geometry"] if feature["type"] == "Feature" else feature
+    areas = list(_areas(drawing, geometry, depth=1)) if geometry else [shapely.Polygon()]
+    if areas:
+        class_name = _class_name(properties.get("classification"))
+        captions = [] if class_name else [str(properties.get("name") or "")]
+        drawing.add(areas[0] if len(areas) == 1 else shapely.union_all(areas), class_name, captions)
+
+
+def _class_name(classification: Any) -> str:
+    if not isinstance(classification, dict):
+        return "" if classification is None else str(classification)
+    # A derived class is stored as its parts, and QuPath shows them joined by colons.
+    parts = classification.get("names") or [classification.get("name")]
+    return ": ".join(str(part) for part in parts if part is not None)
+
+
+def _areas(drawing: Drawing, geometry: dict[str, Any], depth: int) -> Iterator[shapely.Geometry]:
+    if depth > MAX_DEPTH:
+        raise too_deep()
+    kind = geometry["type"]
+    if kind == "Polygon":
+        yield drawing.polygon(geometry["coordinates"])
+    elif kind == "MultiPolygon":
+        yield from map(drawing.polygon, geometry["coordinates"])
+    elif kind == "GeometryCollection":
+        for member in geometry["geometries"]:
+            yield from _areas(drawing, member, depth + 1)
+    elif kind in _NO_AREA:
+        drawing.skipped[POINTS_AND_LINES] += 1
+    else:
+        raise ValueError(kind)

@@ -1,0 +1,228 @@
+import json
+
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image
+
+from histograde.cohort.annotations import drawing, mask_files
+from histograde.cohort.annotations.classes import parse_classes
+from histograde.cohort.annotations.files import find_annotations, read_annotation
+from histograde.cohort.tile_labels import label_grid
+from histograde.execution.errors import HistogradeError, Problems, SlideError
+from histograde.scales.builtin import GLEASON
+
+SIZE = (400, 100)
+ROW = np.array([(x, 0) for x in range(0, 400, 100)])
+
+
+def ring(left, right, top=0, bottom=100):
+    return [[left, top], [right, top], [right, bottom], [left, bottom], [left, top]]
+
+
+def feature(name, coordinates, /, kind="Polygon", **properties):
+    classification = {"classification": {"name": name}} if name else {}
+    geometry = {"type": kind, "coordinates": coordinates}
+    return {"type": "Feature", "geometry": geometry, "properties": classification | properties}
+
+
+def read(path, classes=""):
+    problems = Problems()
+    annotation = read_annotation(path, GLEASON, parse_classes(classes), problems)
+    problems.refuse_if_any()
+    return annotation
+
+
+def labels(annotation, origin=(0, 0)):
+    return label_grid(annotation, ROW, 100, SIZE, origin).tolist()
+
+
+@pytest.fixture
+def written(tmp_path):
+    def write(content, classes="", name="a.geojson"):
+        (tmp_path / name).write_text(content if isinstance(content, str) else json.dumps(content))
+        return read(tmp_path / name, classes)
+
+    return write
+
+
+@pytest.mark.parametrize("wrap", [dict, lambda f: [f], lambda f: {"type": "FeatureCollection", "features": [f]}])
+def test_holes_parts_and_the_90_percent_rule(written, wrap):
+    parts = [[ring(0, 200), ring(120, 170, 25, 75)], [ring(210, 389)]]
+    annotation = written(wrap(feature("Gleason 4", parts, "MultiPolygon")))
+    assert annotation.shares(ROW, 100, SIZE)[:, 2] == pytest.approx([1, 0.75, 0.9, 0.89])
+    assert labels(annotation) == [2, -1, 2, -1]
+
+
+def test_the_origin_moves_qupath_outlines_and_another_slides_are_refused(written):
+    annotation = written(feature("GP3", [ring(0, 100)]))
+    assert labels(annotation, origin=(200, 0)) == [-1, -1, 1, -1]
+    with pytest.raises(SlideError, match="outside the slide"):
+        annotation.shares(ROW, 100, (30, 30))
+
+
+def test_what_is_skipped_or_mended_is_noted(written):
+    annotation = written(
+        [
+            feature("GP3", [[[0, 0], [100, 100], [100, 0], [0, 100], [0, 0]]]),
+            feature("GP5", [5, 5], "Point"),
+            feature(None, [ring(100, 200)], name="4"),
+            feature("Tumor", [ring(200, 300)], objectType="cell"),
+            feature(None, [ring(300, 400)], name="pattern 5"),
+        ]
+    )
+    assert annotation.shares(ROW, 100, SIZE).sum(axis=1) == pytest.approx([0.5, 0, 0, 1])
+    assert all(word in " ".join(annotation.notes) for word in ("points", "cells", "mended", "no class", "'4'"))
+
+
+@pytest.mark.parametrize(
+    ("regions", "expected"),
+    [
+        ([("GP3", 0, 400), ("GP5", 100, 300), ("GP3", 200, 300)], [1, 3, 1, 1]),
+        ([("GP3", 0, 300), ("GP4", 100, 400)], [1, -1, -1, 2]),
+        ([("GP3", 0, 400), ("GP4", 0, 390)], [-1, -1, -1, -1]),
+        ([("GP3", 0, 50), ("GP3", 0, 50), ("GP3", 100, 150), ("GP3", 150, 200)], [-1, 1, -1, -1]),
+        ([("other", 0, 400), ("GP4", 0, 200), ("other", 0, 50)], [-1, 2, -1, -1]),
+    ],
+)
+def test_overlaps_whatever_the_order(written, regions, expected):
+    features = [feature(name, [ring(left, right)]) for name, left, right in regions]
+    assert labels(written(features, "other=ignore")) == labels(written(features[::-1], "other=ignore")) == expected
+
+
+def test_unknown_names_need_the_mapping(written):
+    features = [feature("Tumor", [ring(0, 100)]), feature("_0", [ring(100, 200)])]
+    with pytest.raises(HistogradeError, match=r"a.geojson.*'Tumor', '_0'.*--classes"):
+        written(features)
+    assert labels(written(features, " tumor = GP4, _0=benign,")) == [2, 0, -1, -1]
+
+
+@pytest.mark.parametrize("classes", ["Tumor", "a=GP3,a=GP4", "a=GP3,A=GP4", "a=GP9", "=GP3"])
+def test_a_faulty_mapping_is_refused(written, classes):
+    with pytest.raises(HistogradeError, match=r"^--classes"):
+        written([], classes)
+
+
+def test_asap_follows_order_and_decimal_commas_and_not_the_origin(written):
+    points = [f'<Coordinate Order="{i}" X="{x},0" Y="{y}"/>' for i, (x, y) in enumerate(ring(0, 100)[:4])]
+    annotation = written(
+        '<ASAP_Annotations><Annotations><Annotation Type="Dot"/><Annotation Type="Polygon" PartOfGroup="G5">'
+        f"<Coordinates>{''.join(points[i] for i in (0, 2, 1, 3))}</Coordinates></Annotation></Annotations>"
+        "</ASAP_Annotations>",
+        name="a.xml",
+    )
+    assert labels(annotation, origin=(100, 0)) == [3, -1, -1, -1]
+    assert len(annotation.notes) == 1
+
+
+def test_imagescope_shapes_holes_and_names(written):
+    def region(kind, points, more=""):
+        vertices = "".join(f'<Vertex X="{x}" Y="{y}"/>' for x, y in points)
+        return f'<Region Type="{kind}" {more}><Vertices>{vertices}</Vertices></Region>'
+
+    first = region(1, [(0, 0), (200, 100)]) + region(0, ring(100, 150), 'NegativeROA="1"') + region(0, ring(110, 120))
+    first += region(1, ring(300, 400), 'Text="GP4"') + region(4, [(0, 0), (9, 9)])
+    annotation = written(
+        f'<Annotations><Annotation Id="1" Name="GP3"><Regions>{first}</Regions></Annotation><Annotation Id="2">'
+        f"<Regions>{region(2, [(300, 0), (200, 100)])}</Regions></Annotation></Annotations>",
+        "layer 2=GP5",
+        "a.xml",
+    )
+    expected = [[0, 1, 0, 0], [0, 0.6, 0, 0], [0, 0, 0, np.pi / 4], [0, 0, 0, 0]]
+    assert annotation.shares(ROW, 100, SIZE) == pytest.approx(np.array(expected), abs=0.001)
+    assert "different classes" in annotation.notes[-1]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("a.xml", '<!DOCTYPE a [<!ENTITY b "c">]><Annotations>&b;</Annotations>', "entities"),
+        ("a.xml", "<a>" * 99, "nested"),
+        ("a.xml", "<Annotations>", "cut short"),
+        ("a.xml", "<other/>", "neither"),
+        ("a.json", "[" * 100_000, "nested"),
+        ("a.json", '{"a": 1}', "not GeoJSON"),
+        ("a.json", "", "not GeoJSON"),
+        ("a.json", json.dumps(feature("GP3", [ring(0, float("nan"))])), "vertex"),
+        ("a.png", "text", "damaged"),
+        ("a.tif", "text", "damaged"),
+        ("a_mask.jpg", "", "JPEG"),
+    ],
+    ids=lambda value: value[:12],
+)
+def test_faulty_files_are_refused_by_name(written, name, content, words):
+    with pytest.raises(HistogradeError, match=f"{name}: .*{words}"):
+        written(content, name=name)
+
+
+@pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_ELEMENTS", "MAX_SHAPES"])
+def test_limits(written, monkeypatch, limit):
+    monkeypatch.setattr(drawing, limit, 1)
+    with pytest.raises(HistogradeError, match="more than"):
+        written([feature("GP3", [ring(0, 9)])] * 2)
+
+
+def stripes(values, side):
+    return np.kron(np.array([values], np.uint8), np.ones((side, side), np.uint8))
+
+
+def save_palette(path, mask):
+    image = Image.fromarray(mask)
+    image.putpalette([0, 255, 0, 0, 0, 255, 255, 255, 0, 255, 0, 0, 9, 9, 9, 7, 7, 7])
+    image.save(path)
+
+
+def save_pyramid(path, mask):
+    with tifffile.TiffWriter(path) as file:
+        for step in (1, 4):
+            red = np.dstack([mask, 0 * mask, 0 * mask])[::step, ::step]
+            file.write(red, tile=(48, 48), compression="zlib", subfiletype=int(step > 1))
+
+
+def save_planes(path, mask):
+    tifffile.imwrite(path, np.stack([mask] * 3), photometric="rgb", planarconfig="separate", rowsperstrip=7)
+
+
+@pytest.mark.parametrize("side", [3, 256])
+@pytest.mark.parametrize(("name", "save"), [("a.png", save_palette), ("a.tif", save_pyramid), ("a.tif", save_planes)])
+def test_masks_of_any_size(tmp_path, name, save, side):
+    save(tmp_path / name, stripes([0, 2, 3, 5], side))
+    annotation = read(tmp_path / name, "0=ignore,2=benign")
+    assert labels(annotation) == [-1, 0, 1, 3]
+    shares = annotation.shares(np.array([(225, 0), (350, 0), (900, 0)]), 100, SIZE)
+    assert shares == pytest.approx(np.array([[0, 0.75, 0, 0.25], [0, 0, 0, 0.5], [0, 0, 0, 0]]), abs=0.02)
+    with pytest.raises(SlideError, match="proportion"):
+        annotation.shares(ROW, 100, (400, 400))
+
+
+def test_a_masks_coding_is_never_guessed(tmp_path):
+    save_palette(tmp_path / "a.png", stripes([3, 3, 4, 4], 4))
+    for classes in ("", "Tumor=GP3", "0=benign,1=GP3,2=GP4"):
+        with pytest.raises(HistogradeError, match=r"'3', '4'.*--classes"):
+            read(tmp_path / "a.png", classes)
+    assert labels(read(tmp_path / "a.png", "3=GP5,4=ignore")) == [3, 3, -1, -1]
+
+
+def test_masks_whose_values_cannot_be_trusted(tmp_path, monkeypatch):
+    Image.fromarray(np.array([[(0, 255, 0), (0, 0, 255)]], np.uint8)).save(tmp_path / "red channel.png")
+    Image.fromarray(stripes(range(99), 1)).save(tmp_path / "picture.png")
+    tifffile.imwrite(tmp_path / "JPEG.tif", stripes([0], 16), compression="jpeg")
+    tifffile.imwrite(tmp_path / "stack.tif", np.zeros((2, 8, 8), np.uint8))
+    Image.new("L", (99, 99)).save(tmp_path / "pixels.png")
+    monkeypatch.setattr(mask_files, "MAX_PIXELS_AT_ONCE", 999)
+    for path in tmp_path.iterdir():
+        with pytest.raises(HistogradeError, match=f": .*{path.stem}"):
+            read(path, "0=benign")
+
+
+def test_finding(tmp_path):
+    (tmp_path / "sub").mkdir()
+    wanted = {"a": "a.svs.GeoJSON", "b": "sub/b_mask.tiff", "c": "mask_c.png", "d.1": "d.1.png"}
+    for name in (*wanted.values(), "b.tiff", "._a.xml", "e.xml", "e.json", "f.tif", "g.svs", "z.xml"):
+        (tmp_path / name).touch()
+    problems = Problems()
+    found = find_annotations(tmp_path, [*wanted, "e", "f", "g"], problems, [tmp_path / "f.tif"])
+    assert found == {slide_id: tmp_path / name for slide_id, name in wanted.items()}
+    find_annotations(tmp_path, ["y"], problems)
+    with pytest.raises(HistogradeError, match=r"(?s)2 problems.*'e' has several.*no annotation"):
+        problems.refuse_if_any()
