@@ -88,8 +88,8 @@ def _refusal(patients: int, cancers: int, goals: Goals) -> str:
     needed = patients_needed(goals.max_error)
     if patients < needed:
         cause = (
-            f"{100 * goals.max_error:g}% error needs at least {needed} patients set aside, all accepted and right, which "
-            f"is {math.ceil(needed / SET_ASIDE_SHARE)} in all; {patients} were set aside"
+            f"{100 * goals.max_error:g}% error needs at least {needed} patients set aside, all accepted and right, "
+            f"which is {math.ceil(needed / SET_ASIDE_SHARE)} in all; {patients} were set aside"
         )
     elif goals.max_missed is not None and cancers < (needed := patients_needed(goals.max_missed)):
         cause = (

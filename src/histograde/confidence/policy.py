@@ -77,14 +77,17 @@ class Policy(BaseModel):
         probabilities = tempered(scores.probabilities, self.temperature)
         grades, confidence = probabilities.argmax(axis=1), margin(probabilities)
         lowest, highest = grade_ranges(probabilities, self.range_mass)
+        # Written so that a score that is not a number counts against the slide.
+        unsure = ~(confidence >= self.bars(grades, cancer_index))
+        # A slide that is too unsure to accept must not show a range of one grade. Widening can only add coverage.
+        rival = np.where(unsure, np.argsort(-probabilities, axis=1, kind="stable")[:, 1], grades)
         return Verdicts(
             probabilities=probabilities,
             grades=grades,
             confidence=confidence,
-            lowest=lowest,
-            highest=highest,
-            # Written so that a score that is not a number counts against the slide.
-            unsure=~(confidence >= self.bars(grades, cancer_index)),
+            lowest=np.minimum(lowest, rival),
+            highest=np.maximum(highest, rival),
+            unsure=unsure,
             focal=(grades < cancer_index) & _exceeds(scores.focus, self.focus),
             unfamiliar=_exceeds(scores.novelty, self.novelty),
             flawed=scores.flawed,

@@ -17,13 +17,22 @@ _MIN_SLIDES_FOR_AUC = 20
 
 
 def estimate_policy(
-    scores: Scores, truth: Integers, patients: Sequence[str], cancer_index: int, goals: Goals
+    scores: Scores,
+    truth: Integers,
+    patients: Sequence[str],
+    cancer_index: int,
+    goals: Goals,
+    usual_focus: float | None = None,
 ) -> Policy:
-    """The checks on tiles come first, so that the confidence bars are set on the slides that get past them."""
+    """The checks on tiles come first, so that the confidence bars are set on the slides that get past them.
+
+    `usual_focus` stands where these slides cannot set that limit, as when none of them has cancer.
+    """
     is_cancer = truth >= cancer_index
+    focus = focus_limit(scores.focus, is_cancer)
     policy = Policy(
         temperature=fit_temperature(scores.probabilities, truth) if goals.calibrate else 1.0,
-        focus=focus_limit(scores.focus, is_cancer),
+        focus=usual_focus if focus is None else focus,
         novelty=float(np.quantile(scores.novelty, 1 - UNFAMILIAR_SHARE, method="higher")),
         novelty_reference=_quantiles(scores.novelty),
         reference_patients=len(set(patients)),
@@ -54,7 +63,7 @@ def focus_limit(focus: Floats, is_cancer: Flags) -> float | None:
         return None
     # Low enough for even odds, for nearly every known cancer, and for whatever is rare among the others, since the
     # known cancers may all be large. But not so low that most of the others go to review.
-    return float(max(min(0.0, np.quantile(cancers, 0.02), np.quantile(others, 0.95)), np.median(others)))
+    return float(np.max([np.min([0.0, np.quantile(cancers, 0.02), np.quantile(others, 0.95)]), np.median(others)]))
 
 
 def bar_for_error(confidence: Floats, wrong: Flags, max_error: float) -> float | None:
@@ -100,7 +109,7 @@ def _statement(verdicts: Verdicts, truth: Integers, goals: Goals) -> str:
     if not accepted.any():
         return f"No threshold gave {aim}, so every slide goes to review. {cure}"
     return (
-        f"The threshold aims at {aim}: of {len(truth):,} slides that their model had not learned from, "
+        f"The threshold is set for {aim}: of {len(truth):,} slides that their model had not learned from, "
         f"{accepted.sum():,} were accepted and {(verdicts.grades != truth)[accepted].sum():,} of those were wrong. "
         "This is an estimate, not a guarantee, since those slides also set the threshold."
     )

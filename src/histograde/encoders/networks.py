@@ -87,7 +87,7 @@ def _timm_backbone(encoder: Encoder, config: dict[str, Any]) -> nn.Module:
     if isinstance(arguments.get("mlp_layer"), str):
         arguments["mlp_layer"] = getattr(timm.layers, arguments["mlp_layer"])
     backbone = timm.create_model(config["architecture"], pretrained=False, **arguments)
-    weights = {}
+    weights: dict[str, Tensor] = {}
     for path in network_files(encoder.folder):
         if path.suffix == ".safetensors":
             weights |= load_file(path)
@@ -124,7 +124,7 @@ def copy_as_safetensors(source: Path, target: Path) -> None:
     """Rewrite a state dict, without running any code that a pickle may hold."""
     try:
         safe = source.suffix.lower() == ".safetensors"
-        state = load_file(source) if safe else torch.load(source, map_location="cpu", weights_only=True)
+        state: Any = load_file(source) if safe else torch.load(source, map_location="cpu", weights_only=True)
         state = state.get("state_dict", state)
         tensors = {name.removeprefix("module."): tensor.contiguous().clone() for name, tensor in state.items()}
     except (pickle.UnpicklingError, RuntimeError, EOFError, AttributeError, KeyError, SafetensorError) as error:

@@ -89,7 +89,7 @@ def _timm_hub_id(name: str) -> str:
     if timm.is_model(name) and (hub_id := timm.get_pretrained_cfg(name).hf_hub_id):
         return hub_id
     raise HistogradeError(
-        f"There is no encoder named {name!r}. Give a timm or transformers id, a folder, or one of: {', '.join(PRESETS)}."
+        f"No encoder is named {name!r}. Give a timm or transformers id, a folder, or one of: {', '.join(PRESETS)}."
     )
 
 

@@ -6,11 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 
-from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
-
 log = logging.getLogger("histograde")
-console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 SECONDS_BETWEEN_LINES = 15.0
 
@@ -20,6 +16,11 @@ Advance = Callable[[float], None]
 @contextmanager
 def progress(label: str, total: float) -> Iterator[Advance]:
     """Show work done and time left: as a bar in a terminal or notebook, else as an occasional log line."""
+    # Imported here so that --help, which needs the log, does not wait for Rich.
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+
+    console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
     if not (console.is_terminal or console.is_jupyter):
         yield _progress_lines(label, total)
         return

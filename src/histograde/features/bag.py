@@ -41,6 +41,7 @@ class Bag:
     settings: FeatureSettings
     precision: str
     tile_names: tuple[str, ...] = ()  # the files of ready-cut tiles
+    tissue_fractions: NDArray[np.float64] | None = None  # how much of each tile is tissue, where that is known
 
     def facts(self) -> dict[str, object]:
         """What a slide's row in a table says of its bag."""

@@ -18,15 +18,13 @@ from histograde.execution.errors import SlideError
 from histograde.execution.files import cache_folder
 from histograde.execution.parallel import ordered_map, usable_cores
 from histograde.execution.progress import Advance, log, progress
-from histograde.features.bag import Bag, FeatureSettings
+from histograde.features.bag import Bag
+from histograde.features.kit import Kit
 from histograde.features.store import read_bag, write_bag
 from histograde.slides.base import Pixels, Slide
 from histograde.slides.images import TileFolder
 from histograde.slides.sources import SlideSource
-from histograde.slides.tiling import TileLayout, lay_tiles
-
-# Raise this when tissue finding, tiling or reading changes, so that bags made the old way are not reused.
-_PIPELINE_VERSION = 1
+from histograde.slides.tiling import PIPELINE_VERSION, TileLayout
 
 
 @dataclass(frozen=True)
@@ -57,11 +55,14 @@ class _Job:
 
 
 class Embedder:
-    def __init__(self, settings: FeatureSettings, hardware: Hardware, encoder: Encoder | None = None) -> None:
-        """Without `encoder`, the one in `settings` is fetched from the hub, and only if some bag has to be made."""
-        self.settings, self._hardware, self._encoder = settings, hardware, encoder
+    def __init__(self, kit: Kit, hardware: Hardware) -> None:
+        self.kit, self.settings, self.hardware = kit, kit.settings, hardware
         self.tiles_embedded = 0
         self._reading_seconds = self._model_seconds = 0.0
+
+    def with_encoder(self, encoder: Encoder) -> "Embedder":
+        """The same tiles through another network."""
+        return Embedder(self.kit.with_encoder(encoder), self.hardware)
 
     def embed(self, sources: Sequence[SlideSource]) -> Iterator[Embedded | Failed]:
         """An outcome for every source, as each is ready. One slide's failure does not stop the rest."""
@@ -74,13 +75,13 @@ class Embedder:
         if len(missing) < len(sources):
             log.info("Features were ready for %d of %d slides.", len(sources) - len(missing), len(sources))
         if missing:
-            runtime = start_runtime(self._encoder or restore_encoder(self.settings.encoder), self._hardware)
+            runtime = start_runtime(self.kit.encoder or restore_encoder(self.settings.encoder), self.hardware)
             with progress("Embedding", len(missing)) as advance:
                 yield from self._embed_afresh(missing, runtime, advance)
         if self.tiles_embedded:
             log.info(
                 "Embedded %s tiles on %s in %s: %.1f s waiting for the model, %.1f s for reading.",
-                *(f"{self.tiles_embedded:,}", self._hardware.device, self._hardware.precision),
+                *(f"{self.tiles_embedded:,}", self.hardware.device, self.hardware.precision),
                 *(self._model_seconds, self._reading_seconds),
             )
 
@@ -99,9 +100,9 @@ class Embedder:
         settings = (
             self.settings.encoder.fingerprint,
             self.settings.tiling.model_dump_json(exclude_none=True),
-            self._hardware.precision,
+            self.hardware.precision,
         )
-        key = hashlib.sha256(repr((_PIPELINE_VERSION, source.signature(), source.mpp, settings)).encode()).hexdigest()
+        key = hashlib.sha256(repr((PIPELINE_VERSION, source.signature(), source.mpp, settings)).encode()).hexdigest()
         return cache_folder("features") / key[:2] / f"{key[2:40]}.h5"
 
     def _embed_afresh(
@@ -148,7 +149,7 @@ class Embedder:
             path = self._cache_path(source)
             with ExitStack() as stack:
                 slide = stack.enter_context(source.open())
-                layout = lay_tiles(slide, self.settings.tiling, source.mpp)
+                layout = source.lay_tiles(slide, self.settings.tiling)
                 stack.pop_all()
         except Exception as error:  # whatever one file provokes in a decoder belongs in that file's row
             return Failed(source, _reason(error))
@@ -182,7 +183,8 @@ class Embedder:
             tissue_share=min(float(layout.tissue_shares[job.readable].sum()), 1.0),
             damaged_tiles=layout.damaged_tiles + len(layout.corners) - len(corners),
             settings=self.settings,
-            precision=self._hardware.precision,
+            precision=self.hardware.precision,
+            tissue_fractions=layout.tissue_fractions[job.readable],
             tile_names=tuple(slide.file_at(c).name for c in corners.tolist()) if isinstance(slide, TileFolder) else (),
         )
         write_bag(job.path, bag)

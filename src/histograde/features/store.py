@@ -28,6 +28,8 @@ def write_bag(path: Path, bag: Bag) -> None:
             coords.attrs["mpp"] = bag.mpp
         if bag.tile_names:
             file.create_dataset("tile_names", data=bag.tile_names, dtype=h5py.string_dtype())
+        if bag.tissue_fractions is not None:
+            file["tissue_fractions"] = bag.tissue_fractions
         file.attrs.update(
             histograde_format=FORMAT_VERSION,
             settings=bag.settings.model_dump_json(),
@@ -48,6 +50,7 @@ def read_bag(path: Path) -> Bag:
             damaged_tiles=int(file.attrs["damaged_tiles"]),
             settings=FeatureSettings.model_validate_json(file.attrs["settings"]),
             precision=file["features"].attrs["precision"],
+            tissue_fractions=file["tissue_fractions"][()] if "tissue_fractions" in file else None,
             tile_names=tuple(file["tile_names"].asstr()[()]) if "tile_names" in file else (),
         )
     if bag.features.ndim != 2 or not len(bag.features) or bag.corners.shape != (len(bag.features), 2):

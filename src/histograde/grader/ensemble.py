@@ -20,7 +20,7 @@ from histograde.models.topk import TopK
 class Evidence:
     """Tile by tile."""
 
-    probabilities: Floats  # (tiles, grades): what each tile would be called on its own
+    probabilities: Floats  # (tiles, the grader's `map_classes`): what each tile would be called on its own
     cancer: Floats | None  # the logit that the focus check gives it
     attention: Floats | None
 
@@ -28,6 +28,7 @@ class Evidence:
 @dataclass(frozen=True)
 class Opinion:
     probabilities: Floats
+    pattern_pairs: Floats | None  # (primary, secondary), where the heads predict Gleason patterns
     focus: float
     novelty: float
     evidence: Evidence
@@ -60,8 +61,10 @@ class Ensemble(nn.Module):
         heads = [cast(Head, head) for member in self.members for head in cast(nn.ModuleList, member)]
         detectors = [cast(TopK, head) for head in self.focus]
         attention = [weights for head in heads if (weights := head.attention(tiles)) is not None]
+        pairs = [each[0] for head in heads if (each := head.score_probabilities(bag)) is not None]
         return Opinion(
             probabilities=_mean([head(bag)[0].softmax(dim=0) for head in heads]),
+            pattern_pairs=_mean(pairs) if pairs else None,
             focus=float(_mean([head(bag)[0, 1] for head in detectors])) if detectors else np.nan,
             novelty=Familiar(self.centre.numpy(), self.whitening.numpy()).novelty(tiles.numpy()),
             evidence=Evidence(

@@ -6,13 +6,15 @@ import numpy as np
 
 from histograde.confidence.calibration import margin
 from histograde.confidence.policy import Policy, Scores, Verdicts
-from histograde.encoders.spec import Encoder
 from histograde.evaluation.metrics import Floats, Integers
 from histograde.execution.errors import SlideError
 from histograde.features.bag import Bag
+from histograde.features.kit import Kit
 from histograde.grader.ensemble import Ensemble, Evidence, Opinion
 from histograde.grader.flaws import flaws_of
+from histograde.grader.measurements import Measurements, measure
 from histograde.grader.settings import GraderSettings
+from histograde.scales.gleason import PATTERNS, scores_in_group
 
 
 @dataclass(frozen=True)
@@ -31,13 +33,15 @@ class Call:
     novelty: float
     reason: str
     gleason_score: str | None
+    score_basis: str | None  # whether that score was predicted, or is only its group's commonest
+    measurements: Measurements | None  # where tiles are classified
 
 
 @dataclass(frozen=True)
 class Grader:
     settings: GraderSettings
     ensemble: Ensemble
-    encoder: Encoder | None = None  # when the grader carries its own
+    kit: Kit
 
     def with_policy(self, policy: Policy) -> "Grader":
         return replace(self, settings=self.settings.model_copy(update={"thresholds": policy}))
@@ -49,6 +53,7 @@ class Grader:
         opinion, settings = self._opinion(bag), self.settings
         verdicts = settings.thresholds.judge(self._scores(bag, opinion), settings.scale.cancer_index)
         grade = int(verdicts.grades[0])
+        score, basis = self._gleason_score(grade, opinion)
         call = Call(
             grade=grade,
             probabilities=verdicts.probabilities[0],
@@ -61,9 +66,26 @@ class Grader:
             trusted=bool(verdicts.eligible[0]),
             novelty=opinion.novelty,
             reason=self._reason(bag, verdicts),
-            gleason_score=settings.usual_scores[grade] if settings.usual_scores else None,
+            gleason_score=score,
+            score_basis=basis,
+            measurements=self._measurements(bag, opinion.evidence),
         )
         return call, opinion.evidence
+
+    def _gleason_score(self, grade: int, opinion: Opinion) -> tuple[str | None, str | None]:
+        """The likeliest score within the grade group, so that the two never contradict one another."""
+        if not self.settings.usual_scores:
+            return None, None
+        if (pairs := opinion.pattern_pairs) is None:
+            return self.settings.usual_scores[grade], "usual for the group"
+        best = max(scores_in_group(grade), key=lambda score: pairs[PATTERNS.index(score[0]), PATTERNS.index(score[1])])
+        return "{}+{}".format(*best), "predicted"
+
+    def _measurements(self, bag: Bag, evidence: Evidence) -> Measurements | None:
+        if not self.settings.votes:
+            return None
+        classes = evidence.probabilities.argmax(axis=1)
+        return measure(bag.corners, bag.side_level0, bag.mpp, classes, bag.tissue_fractions, self.settings.scale)
 
     def _opinion(self, bag: Bag) -> Opinion:
         if bag.features.shape[1] != self.settings.width:
@@ -99,10 +121,14 @@ class Grader:
         return " ".join(reasons)
 
 
-def telling_tiles(call: Call, evidence: Evidence, cancer_index: int, count: int) -> Integers:
+def telling_tiles(call: Call, evidence: Evidence, settings: GraderSettings, count: int) -> Integers:
     """The tiles to look at first: those that bear the grade out, or where it may be too mild, those that gainsay it."""
-    if evidence.cancer is not None and (call.focal or (call.grade == 0 < cancer_index)):
+    if evidence.cancer is not None and (call.focal or (call.grade == 0 < settings.scale.cancer_index)):
         strength = evidence.cancer
+    elif settings.votes and call.gleason_score and call.grade:
+        patterns = {PATTERNS.index(int(pattern)) for pattern in call.gleason_score.split("+")}
+        # By rank, so that the strongest tiles of both patterns are shown.
+        strength = evidence.probabilities[:, sorted(patterns)].argsort(axis=0).argsort(axis=0).max(axis=1)
     else:
         strength = evidence.probabilities[:, max(call.grade, 1) :].sum(axis=1)
         if evidence.attention is not None:

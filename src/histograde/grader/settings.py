@@ -3,10 +3,8 @@
 from pydantic import BaseModel, ConfigDict
 
 from histograde.confidence.policy import Policy
-from histograde.encoders.spec import EncoderPin
 from histograde.features.bag import FeatureSettings
 from histograde.scales.scale import Scale
-from histograde.slides.tiling import Tiling
 
 FORMAT_VERSION = 1
 
@@ -21,13 +19,9 @@ class Member(BaseModel):
     folds: int
 
 
-class GraderSettings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
+class GraderSettings(FeatureSettings):
     format_version: int = FORMAT_VERSION
     scale: Scale
-    tiling: Tiling
-    encoder: EncoderPin
     width: int  # of the encoder's vectors
     method: str  # as it was asked for; `members` is what came of it
     members: tuple[Member, ...]
@@ -42,8 +36,17 @@ class GraderSettings(BaseModel):
 
     @property
     def features(self) -> FeatureSettings:
-        return FeatureSettings(encoder=self.encoder, tiling=self.tiling)
+        return FeatureSettings(**{name: getattr(self, name) for name in FeatureSettings.model_fields})
+
+    @property
+    def votes(self) -> bool:
+        """Whether tiles are classified, and a rule makes the slide's grade of their classes."""
+        return self.members[0].head == "vote"
+
+    @property
+    def map_classes(self) -> tuple[str, ...]:
+        return self.scale.tile_classes if self.votes else self.scale.grades
 
     @property
     def chosen(self) -> str:
-        return " + ".join(member.head for member in self.members)
+        return self.method if self.votes else " + ".join(member.head for member in self.members)

@@ -2,15 +2,14 @@
 
 import hashlib
 import json
-import shutil
 from pathlib import Path
 
 from pydantic import ValidationError
 from safetensors.torch import load, save
 
-from histograde.encoders.resolve import restore_encoder, save_encoder
 from histograde.execution.errors import HistogradeError
 from histograde.execution.files import atomic_file, write_text
+from histograde.features.kit import Kit
 from histograde.grader.ensemble import Ensemble
 from histograde.grader.grader import Grader
 from histograde.grader.settings import FORMAT_VERSION, GraderSettings
@@ -18,7 +17,6 @@ from histograde.models.catalogue import HEADS
 
 SETTINGS_FILE = "grader.json"
 WEIGHTS_FILE = "weights.safetensors"
-ENCODER_FOLDER = "encoder"
 
 
 def save_grader(grader: Grader, folder: Path) -> None:
@@ -26,10 +24,7 @@ def save_grader(grader: Grader, folder: Path) -> None:
     weights = save({name: tensor.contiguous() for name, tensor in grader.ensemble.state_dict().items()})
     with atomic_file(folder / WEIGHTS_FILE) as temporary:
         temporary.write_bytes(weights)
-    if grader.encoder is None or grader.encoder.folder.resolve() != (folder / ENCODER_FOLDER).resolve():
-        shutil.rmtree(folder / ENCODER_FOLDER, ignore_errors=True)
-        if grader.encoder is not None:
-            save_encoder(grader.encoder, folder / ENCODER_FOLDER)
+    grader.kit.save(folder)
     settings = grader.settings.model_copy(update={"weights_sha256": hashlib.sha256(weights).hexdigest()})
     write_text(folder / SETTINGS_FILE, settings.model_dump_json(indent=2) + "\n")
 
@@ -58,5 +53,4 @@ def load_grader(folder: Path) -> Grader:
         ensemble.load_state_dict(load(weights))
     except RuntimeError as error:
         raise HistogradeError(f"{folder / SETTINGS_FILE} does not describe its weights. {cure}") from error
-    bundled = folder / ENCODER_FOLDER
-    return Grader(settings, ensemble, restore_encoder(settings.encoder, bundled) if bundled.is_dir() else None)
+    return Grader(settings, ensemble, Kit.load(settings.features, folder))

@@ -4,18 +4,16 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib.metadata import version
-from pathlib import Path
 
 import numpy as np
 import torch
 from torch import nn
 
-from histograde.cohort.labels import SlideRow
 from histograde.confidence.novelty import Familiar
 from histograde.confidence.policy import Scores
 from histograde.evaluation.metrics import Floats
 from histograde.execution.progress import progress
-from histograde.features.bag import FeatureSettings
+from histograde.features.kit import Kit
 from histograde.features.store import read_features
 from histograde.grader.ensemble import Ensemble
 from histograde.grader.grader import Grader
@@ -23,37 +21,27 @@ from histograde.grader.settings import GraderSettings, Member
 from histograde.scales.gleason import USUAL_SCORES
 from histograde.scales.scale import Scale
 from histograde.training.data import BagSet
+from histograde.training.examples import Example, Scored
 from histograde.training.folds import Indices, make_folds
 from histograde.training.loop import Curve
 from histograde.training.methods import Fitted, Task, cross_validate
-from histograde.training.selection import AUTO_METHODS, Candidate, weigh_candidates
+from histograde.training.names import AUTO_METHODS
+from histograde.training.selection import Candidate, weigh_candidates
 
 _FAMILIAR_TILES = 20_000
 
 
 @dataclass(frozen=True)
-class Example:
-    """A labelled slide whose bag is on disk."""
-
-    row: SlideRow
-    grade: int
-    path: Path
-    mpp: float | None
-    flawed: bool
-
-
-@dataclass(frozen=True)
 class Fit:
     grader: Grader  # it accepts nothing until it is given a policy
-    held_out: list[Example]  # all but the validation slides
-    scores: Scores  # theirs, out of fold
+    out_of_fold: Scored  # all but the validation slides
     candidates: list[Candidate]  # the chosen one first
     curves: dict[str, list[Curve]]
 
 
 def fit_grader(
     examples: Sequence[Example],
-    features: FeatureSettings,
+    kit: Kit,
     scale: Scale,
     *,
     method: str,
@@ -74,11 +62,11 @@ def fit_grader(
     focus = _train_focus_check(task, scale.cancer_index)
     familiar, novelty = _learn_familiar(task)
 
+    features = kit.settings
     tile_mpp = features.tiling.tile_um / features.encoder.recipe.input_px
     settings = GraderSettings(
         scale=scale,
-        tiling=features.tiling,
-        encoder=features.encoder,
+        **dict(features),
         width=bags.width,
         method=method,
         members=tuple(Member(head=name, folds=fold_count) for name in chosen.methods),
@@ -95,10 +83,10 @@ def fit_grader(
     ensemble.focus = nn.ModuleList(focus.heads)
     ensemble.centre, ensemble.whitening = torch.from_numpy(familiar.centre), torch.from_numpy(familiar.whitening)
     flawed = np.array([example.flawed for example in examples])
+    scores = Scores(chosen.probabilities, focus.logits[held_out, 1], novelty[held_out], flawed[held_out])
     return Fit(
-        grader=Grader(settings, ensemble),
-        held_out=[examples[index] for index in held_out],
-        scores=Scores(chosen.probabilities, focus.logits[held_out, 1], novelty[held_out], flawed[held_out]),
+        grader=Grader(settings, ensemble, kit),
+        out_of_fold=Scored([examples[index] for index in held_out.tolist()], scores),
         candidates=candidates,
         curves={name: each.curves for name, each in fitted.items() if each.curves},
     )

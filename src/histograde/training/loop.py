@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from histograde.models.head import Head
+from histograde.models.head import Bags, Head
 from histograde.training.data import BagSet
 from histograde.training.folds import Fold, Indices
 
 Loss = Callable[[Tensor, Tensor], Tensor]
+BatchLoss = Callable[[Bags, list[int]], Tensor]  # the mean over some bags, given their slides' indices
 
 UPSAMPLING = 1.5
 _MAX_BATCH_TILES = 65_536
@@ -37,14 +38,34 @@ class Curve:
 
     @property
     def best_epoch(self) -> int:
-        return int(np.argmin(self.stopping))
+        # To argmin, the NaN of an epoch that diverged would be the least loss of all.
+        return int(np.argmin(np.nan_to_num(self.stopping, nan=np.inf)))
 
 
 def train_head(
     head: Head, loss: Loss, bags: BagSet, truth: Indices, fold: Fold, schedule: Schedule, seed: int
 ) -> Curve:
+    """`run_epochs`, for a head whose loss needs only its logits and the true grades."""
+    labels = torch.as_tensor(truth, device=bags.device)
+
+    def batch_loss(batch: Bags, slides: list[int]) -> Tensor:
+        return loss(head(batch), labels[slides])
+
+    return run_epochs(head, batch_loss, batch_loss, bags, truth, fold, schedule, seed)
+
+
+def run_epochs(
+    head: Head,
+    learning_loss: BatchLoss,
+    stopping_loss: BatchLoss,
+    bags: BagSet,
+    truth: Indices,
+    fold: Fold,
+    schedule: Schedule,
+    seed: int,
+) -> Curve:
     """Leave `head` at the epoch with the least loss on the fold's stopping slides."""
-    rng, labels = np.random.default_rng(seed), torch.as_tensor(truth, device=bags.device)
+    rng = np.random.default_rng(seed)
     optimiser = torch.optim.Adam(
         head.parameters(), lr=schedule.learning_rate, weight_decay=schedule.weight_decay, fused=True
     )
@@ -54,12 +75,12 @@ def train_head(
         order, total = rng.permutation(upsampled(fold.learn, truth, rng)), torch.zeros((), device=bags.device)
         for batch in _batches(order, bags, schedule.batch_bags):
             optimiser.zero_grad()
-            value = loss(head(bags.batch(batch)), labels[batch])
+            value = learning_loss(bags.batch(batch), batch)
             value.backward()
             optimiser.step()
             total += value.detach() * len(batch)
         curve.learning.append(float(total) / len(order))
-        curve.stopping.append(float(loss(logits_of(head, bags, fold.stop), labels[fold.stop])))
+        curve.stopping.append(_mean_loss(head, stopping_loss, bags, fold.stop))
         if curve.best_epoch == epoch:
             best = copy.deepcopy(head.state_dict())
         elif epoch - curve.best_epoch >= schedule.patience:
@@ -72,6 +93,13 @@ def train_head(
 def logits_of(head: Head, bags: BagSet, slides: Indices) -> Tensor:
     head.eval()
     return torch.cat([head(bags.batch(batch)) for batch in _batches(slides, bags, _SCORING_BATCH_BAGS)])
+
+
+@torch.no_grad()
+def _mean_loss(head: Head, loss: BatchLoss, bags: BagSet, slides: Indices) -> float:
+    head.eval()
+    batches = _batches(slides, bags, _SCORING_BATCH_BAGS)
+    return sum(float(loss(bags.batch(batch), batch)) * len(batch) for batch in batches) / len(slides)
 
 
 def upsampled(slides: Indices, truth: Indices, rng: np.random.Generator) -> Indices:

@@ -10,7 +10,6 @@ from histograde.confidence.calibration import log_loss
 from histograde.evaluation.metrics import Floats, Integers, confusion_matrix, kappa, macro_auc, mean_cost
 from histograde.scales.scale import Scale
 
-AUTO_METHODS = ("linear", "topk", "ordinal")
 BASELINE = ("linear",)
 MISSED_CANCER_COST = 2.0  # times the scale's dearest error
 
