@@ -11,15 +11,29 @@ os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
 __version__ = "0.1.0"
-__all__ = ["HistogradeError", "agreement", "demo", "embed", "evaluate", "grade", "train"]
+__all__ = [
+    "HistogradeError",
+    "agreement",
+    "calibrate",
+    "demo",
+    "embed",
+    "evaluate",
+    "grade",
+    "pretrain",
+    "train",
+    "train_filter",
+]
 
 if TYPE_CHECKING:
     from histograde.workflows.agreement import agreement
+    from histograde.workflows.calibrate import calibrate
     from histograde.workflows.demo import demo
     from histograde.workflows.embed import embed
     from histograde.workflows.evaluate import evaluate
     from histograde.workflows.grade import grade
+    from histograde.workflows.pretrain import pretrain
     from histograde.workflows.train import train
+    from histograde.workflows.train_filter import train_filter
 
 
 def __getattr__(name: str) -> Any:

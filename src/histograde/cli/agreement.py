@@ -25,12 +25,8 @@ def agreement(
     out: OutOption,
     scale: ScaleOption = None,
     grades: GradesOption = None,
-    confidence: Annotated[
-        str | None, Option(help="The column of a model's confidence.", rich_help_panel="Table columns")
-    ] = None,
-    model: Annotated[
-        str | None, Option(help="The rater that the confidence belongs to.", rich_help_panel="Table columns")
-    ] = None,
+    confidence: Annotated[str | None, Option(help="The column of a model's confidence.")] = None,
+    model: Annotated[str | None, Option(help="The rater that the confidence belongs to.")] = None,
     slide_column: SlideColumnOption = None,
     patient_column: PatientColumnOption = None,
     draws: DrawsOption = 10_000,

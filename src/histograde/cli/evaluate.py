@@ -31,9 +31,7 @@ def evaluate(
     threshold: Annotated[
         float | None, Option(help="Accept from this confidence up, in place of the table's own decisions.")
     ] = None,
-    predicted: Annotated[
-        str | None, Option(help="The column of predicted grades.", rich_help_panel="Table columns")
-    ] = None,
+    predicted: Annotated[str | None, Option(help="The column of predicted grades.")] = None,
     label: LabelOption = None,
     slide_column: SlideColumnOption = None,
     patient_column: PatientColumnOption = None,

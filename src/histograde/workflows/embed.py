@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from histograde.cohort.labels import ColumnNames
-from histograde.encoders.runtime import choose_hardware
 from histograde.execution.errors import Problems
 from histograde.execution.files import PathLike, atomic_file, check_output, claim_output
 from histograde.execution.progress import log
 from histograde.execution.spreadsheet import write_csv
-from histograde.features.embedder import Embedder, Failed
+from histograde.features.embedder import Failed
 from histograde.scales.load import load_scale
 from histograde.slides.names import file_stem
 from histograde.slides.tiling import Tiling
-from histograde.workflows.inputs import Slides, gather_slides, settle_features
+from histograde.workflows.embedding import new_embedder
+from histograde.workflows.inputs import Slides, gather_slides
 
 _COLUMNS = "slide_id", "status", "tiles", "reason", "tissue_share", "damaged_tiles", "mpp"
 
@@ -49,18 +49,23 @@ def embed(
     inputs = gather_slides(slides, table, problems, mpp=mpp, folders=folders, columns=ColumnNames(slide=slide_column))
     problems.refuse_if_any()
     check_output(folder, "embed")
-    hardware = choose_hardware(device, precision)
     default_tile_um = (Tiling() if scale is None else load_scale(scale)).tile_um
-    settings, loaded = settle_features(
-        inputs.sources, encoder=encoder, tile_um=tile_um, min_tissue=min_tissue, default_tile_um=default_tile_um
+    embedder = new_embedder(
+        inputs.sources,
+        encoder=encoder,
+        tile_um=tile_um,
+        min_tissue=min_tissue,
+        default_tile_um=default_tile_um,
+        device=device,
+        precision=precision,
     )
     claim_output(folder, "embed")
     for warning in inputs.warnings:
-        log.warning(warning)
+        log.warning("%s", warning)
 
     rows: dict[str, dict[str, object]] = {}
     result = EmbedResult(folder / "slides.csv", {}, {})
-    for outcome in Embedder(settings, hardware, loaded).embed(inputs.sources):
+    for outcome in embedder.embed(inputs.sources):
         slide_id = outcome.source.slide_id
         path = folder / f"{file_stem(slide_id)}.h5"
         if isinstance(outcome, Failed):

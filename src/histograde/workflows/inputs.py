@@ -1,23 +1,20 @@
-"""Match the slides on disk to a table, and settle how they are to be embedded."""
+"""Match the slides on disk to a table."""
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from histograde.cohort.labels import ColumnNames, SlideRow, read_slide_table
-from histograde.encoders.presets import DEFAULT_ENCODER
-from histograde.encoders.resolve import resolve_encoder, restore_encoder
-from histograde.encoders.spec import Encoder
-from histograde.execution.errors import HistogradeError, Problems, SlideError
+from histograde.cohort.annotations.annotation import Annotation
+from histograde.cohort.labels import ColumnNames, SlideRow, read_labels, read_slide_table
+from histograde.cohort.tile_labels import TileTable
+from histograde.execution.errors import Problems
 from histograde.execution.files import PathLike
-from histograde.features.bag import FeatureSettings
-from histograde.features.store import read_settings
+from histograde.scales.scale import Scale
 from histograde.slides.discovery import find_slides, source_at
 from histograde.slides.sources import SlideSource
-from histograde.slides.tiling import Tiling, check_mpp
+from histograde.slides.tiling import check_mpp
 
 Slides = PathLike | Iterable[PathLike]
 
@@ -27,6 +24,9 @@ class Inputs:
     sources: list[SlideSource]
     rows: dict[str, SlideRow]  # by slide id; empty with no table
     warnings: list[str]
+    # The tile labels that a public data set brings, by slide id. An annotation is read when it is called.
+    annotations: dict[str, Callable[[], Annotation]] = field(default_factory=dict)
+    tile_tables: dict[str, TileTable] = field(default_factory=dict)
 
 
 def gather_slides(
@@ -37,6 +37,22 @@ def gather_slides(
     if table is not None:
         with problems.collecting():
             rows = read_slide_table(table, problems, columns)
+    return match_slides(slides, rows, problems, mpp=mpp, folders=folders)
+
+
+def read_cohort(
+    slides: Slides,
+    labels: PathLike,
+    scale: Scale,
+    problems: Problems,
+    *,
+    columns: ColumnNames,
+    mpp: float | None,
+    folders: str,
+) -> Inputs:
+    rows = None
+    with problems.collecting():
+        rows = read_labels(labels, scale, problems, columns)
     return match_slides(slides, rows, problems, mpp=mpp, folders=folders)
 
 
@@ -94,41 +110,3 @@ def _absence(row: SlideRow, found: Iterable[str]) -> str:
     if near := next((slide_id for slide_id in found if slide_id.casefold().lstrip("0") == key), None):
         return f"slide '{row.slide_id}' is not on disk, but '{near}' is. Write the id as the file spells it."
     return f"slide '{row.slide_id}' is not on disk. Add it, or remove the row."
-
-
-def settle_features(
-    sources: Sequence[SlideSource],
-    *,
-    encoder: PathLike | None,
-    tile_um: float | None,
-    min_tissue: float | None,
-    default_tile_um: float,
-) -> tuple[FeatureSettings, Encoder | None]:
-    """Feature files bring their own settings, which the options may not contradict.
-
-    The encoder is left unloaded when feature files name it, since they may be all that is needed.
-    """
-    asked = {name: value for name, value in {"tile_um": tile_um, "min_tissue": min_tissue}.items() if value is not None}
-    stored = _stored_settings(sources)
-    if stored is None:
-        tiling = Tiling(**{"tile_um": default_tile_um, **asked})
-        resolved = resolve_encoder(encoder or DEFAULT_ENCODER)
-        return FeatureSettings(encoder=resolved.pin, tiling=tiling), resolved
-    if stored.tiling.model_copy(update=asked) != stored.tiling:
-        raise HistogradeError(f"The feature files are of {stored}. Drop --tile-um and --min-tissue, or embed again.")
-    return stored, restore_encoder(stored.encoder, encoder) if encoder is not None else None
-
-
-def _stored_settings(sources: Sequence[SlideSource]) -> FeatureSettings | None:
-    first: tuple[SlideSource, FeatureSettings] | None = None
-    for source in sources:
-        if source.kind == "features":
-            with suppress(SlideError):  # it gets its failed row later
-                settings = read_settings(source.path)
-                first = first or (source, settings)
-                if not settings.matches(first[1]):
-                    raise HistogradeError(
-                        f"The feature files are mixed: {first[0].path.name} is of {first[1]}, and {source.path.name} "
-                        f"of {settings}. Embed them all with the same settings."
-                    )
-    return first[1] if first else None

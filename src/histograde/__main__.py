@@ -1,0 +1,3 @@
+from histograde.cli.main import main
+
+main()

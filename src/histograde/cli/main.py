@@ -1,0 +1,60 @@
+"""The `histograde` command. Exit status: 0, done; 1, done but some slides failed; 2, refused."""
+
+import logging
+import sys
+from typing import Annotated
+
+from typer import Exit, Option, Typer
+
+from histograde import __version__
+from histograde.cli.agreement import agreement
+from histograde.cli.demo import demo
+from histograde.cli.embed import embed
+from histograde.cli.evaluate import evaluate
+from histograde.cli.grade import grade
+from histograde.cli.pretrain import pretrain
+from histograde.cli.train import calibrate, train
+from histograde.cli.train_filter import train_filter
+from histograde.execution.errors import HistogradeError
+from histograde.execution.progress import log
+
+REFUSED = 2
+
+app = Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (demo, train, grade, evaluate, agreement, embed, calibrate, pretrain, train_filter):
+    app.command()(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"histograde {__version__}")
+        raise Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Grade histopathology slides, and say when a pathologist should look. Research software, not a medical device."""
+
+
+class _Lines(logging.Handler):
+    """Looks standard error up for each line, since a progress bar replaces it in order to print above itself."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), file=sys.stderr)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    log.handlers, log.propagate = [_Lines()], False
+    log.setLevel(logging.INFO)
+    try:
+        app(arguments, prog_name="histograde")
+    except HistogradeError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(REFUSED)
+    except OSError as error:  # a full disk, or a folder that may not be written
+        print(f"Error: {error}. Mend that and run the same command again: finished slides are kept.", file=sys.stderr)
+        sys.exit(REFUSED)

@@ -1,0 +1,68 @@
+"""Paint a grader's evidence over a slide, from the tiles' own level-0 boxes."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+from matplotlib import colormaps
+
+from histograde.evaluation.metrics import Floats
+from histograde.slides.base import Corners, Pixels
+from histograde.slides.overview import Overview
+
+_MILDEST = (86, 180, 233)
+_MAX_OPACITY = 0.72
+_OUTLINE = (20, 24, 32)
+
+
+def grade_colours(count: int) -> Pixels:
+    """(grades, 3). Blue for the mildest, then ever darker from yellow, so that the order holds without colour."""
+    ramp = colormaps["inferno"](np.linspace(0.92, 0.22, count - 1) if count > 2 else [0.6], bytes=True)
+    return np.vstack([_MILDEST, ramp[:, :3]]).astype(np.uint8)
+
+
+def grade_map(overview: Overview, corners: Corners, side_level0: int, probabilities: Floats) -> Pixels:
+    """Each tile in the colour of its likeliest class, the stronger the likelier, on one scale for all slides."""
+    count = probabilities.shape[1]
+    # Lesion against none comes first: a tile spread over several cancer grades must not be painted benign.
+    lesion = 1 - probabilities[:, 0]
+    classes = np.where(lesion > 0.5, 1 + probabilities[:, 1:].argmax(axis=1), 0)
+    opacity = _MAX_OPACITY * np.where(classes > 0, lesion, 0.45 * probabilities[:, 0])
+    return _painted(overview, corners, side_level0, grade_colours(count)[classes], opacity)
+
+
+def attention_map(overview: Overview, corners: Corners, side_level0: int, attention: Floats) -> Pixels:
+    """Weights are relative to this slide's largest, since they sum to 1 over however many tiles it has."""
+    colours = colormaps["viridis"](attention / attention.max(), bytes=True)[:, :3]
+    return _painted(overview, corners, side_level0, colours, np.full(len(corners), 0.6))
+
+
+def number_tiles(picture: Pixels, downsample: int, corners: Corners, side_level0: int) -> None:
+    """Outline these tiles, and number them from 1."""
+    unit = max(picture.shape) / 1000
+    for number, (left, top, right, bottom) in enumerate(_boxes(corners, side_level0, downsample), start=1):
+        cv2.rectangle(picture, (left, top), (right - 1, bottom - 1), _OUTLINE, max(round(1.5 * unit), 1))
+        size = max(round(20 * unit), 12)
+        # A label as big as the tile would hide it, and goes beside it.
+        x, y = (left, top) if right - left > 2 * size else (right, max(top - size, 0))
+        cv2.rectangle(picture, (x, y), (x + size, y + size), _OUTLINE, cv2.FILLED)
+        origin, font = (x + round(0.25 * size), y + round(0.8 * size)), cv2.FONT_HERSHEY_SIMPLEX
+        cv2.putText(picture, str(number), origin, font, size / 34, (255, 255, 255), max(size // 12, 1), cv2.LINE_AA)
+
+
+def _painted(overview: Overview, corners: Corners, side_level0: int, colours: Pixels, opacity: Floats) -> Pixels:
+    # On grey, since the stain's own pink and purple would pass for colours of the scale.
+    grey = cv2.cvtColor(cv2.cvtColor(overview.pixels, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
+    picture = np.asarray(cv2.convertScaleAbs(grey, alpha=0.8, beta=51), np.uint8)
+    boxes = _boxes(corners, side_level0, overview.downsample)
+    # Faintest first, so that where tiles share a pixel, a lone cancer tile is not painted over.
+    for tile in np.argsort(opacity, kind="stable"):
+        left, top, right, bottom = boxes[tile]
+        region = picture[top:bottom, left:right]
+        region[...] = region * (1 - opacity[tile]) + colours[tile] * opacity[tile]
+    return picture
+
+
+def _boxes(corners: Corners, side_level0: int, downsample: int) -> Sequence[Sequence[int]]:
+    starts, ends = (np.rint(edge / downsample).astype(int) for edge in (corners, corners + side_level0))
+    return np.hstack([starts, np.maximum(ends, starts + 1)]).tolist()

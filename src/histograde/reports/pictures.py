@@ -1,0 +1,71 @@
+"""The pictures of one graded slide, as files."""
+
+import math
+from contextlib import closing
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from histograde.execution.errors import SlideError
+from histograde.execution.files import atomic_file
+from histograde.reports.heatmap import attention_map, grade_map, number_tiles
+from histograde.reports.record import TileRecord
+from histograde.slides.base import Pixels, blank
+from histograde.slides.names import file_stem
+from histograde.slides.overview import Overview, read_thumbnail
+from histograde.slides.sources import SlideSource
+
+TELLING_TILES = 6
+FOLDERS = {"thumbnails": ".jpg", "heatmaps": ".png", "attention": ".jpg", "tiles": ".jpg"}
+_LONG_SIDE_PX = 1024
+_TILE_PX = 224
+_GAP_PX = 6
+
+
+def picture_path(folder: Path, kind: str, slide_id: str) -> Path:
+    return folder / kind / f"{file_stem(slide_id)}{FOLDERS[kind]}"
+
+
+def write_pictures(folder: Path, source: SlideSource, record: TileRecord) -> None:
+    """A slide with no pixels to hand, such as a feature file, gets its heatmap on white."""
+    overview, tiles = _read_pixels(source, record)
+    pictures = {"tiles": _strip(tiles), "thumbnails": overview.pixels} if overview and tiles else {}
+    overview = overview or _bare_canvas(record)
+    pictures["heatmaps"] = grade_map(overview, record.corners, record.side_level0, record.probabilities)
+    number_tiles(pictures["heatmaps"], overview.downsample, record.corners[record.telling], record.side_level0)
+    if record.attention is not None:
+        pictures["attention"] = attention_map(overview, record.corners, record.side_level0, record.attention)
+    for kind, pixels in pictures.items():
+        with atomic_file(picture_path(folder, kind, source.slide_id)) as temporary:
+            temporary.write_bytes(encoded(pixels, FOLDERS[kind]))
+
+
+def encoded(pixels: Pixels, extension: str) -> bytes:
+    options = [cv2.IMWRITE_JPEG_QUALITY, 85] if extension == ".jpg" else []
+    return cv2.imencode(extension, cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR), options)[1].tobytes()
+
+
+def _read_pixels(source: SlideSource, record: TileRecord) -> tuple[Overview | None, list[Pixels]]:
+    if source.kind == "features":
+        return None, []
+    try:
+        with (
+            source.open() as slide,
+            closing(slide.read_tiles(record.corners[record.telling], record.side_level0, _TILE_PX)) as read,
+        ):
+            tiles = [blank(_TILE_PX, _TILE_PX) if tile is None else tile for tile in read]
+            return read_thumbnail(slide, _LONG_SIDE_PX), tiles
+    except (SlideError, OSError):
+        return None, []
+
+
+def _bare_canvas(record: TileRecord) -> Overview:
+    extent = record.corners.max(axis=0) + record.corners.min(axis=0).clip(min=0) + record.side_level0
+    downsample = math.ceil(extent.max() / _LONG_SIDE_PX)
+    return Overview(blank(*np.ceil(extent / downsample).astype(int).tolist()), downsample, 0)
+
+
+def _strip(tiles: list[Pixels]) -> Pixels:
+    gap = blank(_GAP_PX, _TILE_PX)
+    return np.hstack([piece for tile in tiles for piece in (tile, gap)][:-1])

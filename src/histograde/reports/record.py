@@ -1,0 +1,103 @@
+"""What a grading run leaves for the programs that come after it: where its slides are, and each tile's evidence."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import h5py
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+from histograde.evaluation.metrics import Floats, Integers
+from histograde.execution.errors import HistogradeError
+from histograde.execution.files import atomic_file, write_text
+from histograde.scales.scale import Scale
+from histograde.slides.base import Corners
+from histograde.slides.names import file_stem
+from histograde.slides.sources import SlideSource
+
+FORMAT_VERSION = 1
+RUN_FILE = "run.json"
+EVIDENCE_FOLDER = "evidence"
+
+
+class Place(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    path: Path
+    kind: Literal["file", "tiles", "features"]
+    mpp: float | None = None  # the user's word, not the file's
+
+
+class Run(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    format_version: int = FORMAT_VERSION
+    scale: Scale
+    statement: str
+    warnings: tuple[str, ...]
+    slides: dict[str, Place]
+
+
+@dataclass(frozen=True)
+class TileRecord:
+    corners: Corners
+    side_level0: int
+    mpp: float | None  # None for ready-cut tiles
+    classes: tuple[str, ...]  # the grades, or a tile classifier's tile classes
+    probabilities: Floats  # (tiles, classes)
+    attention: Floats | None
+    telling: Integers  # the tiles to look at first
+
+
+def write_run(
+    folder: Path, scale: Scale, statement: str, warnings: Sequence[str], sources: Sequence[SlideSource]
+) -> None:
+    slides = {each.slide_id: Place(path=each.path.absolute(), kind=each.kind, mpp=each.mpp) for each in sources}
+    run = Run(scale=scale, statement=statement, warnings=tuple(warnings), slides=slides)
+    write_text(folder / RUN_FILE, run.model_dump_json(indent=2) + "\n")
+
+
+def read_run(folder: Path) -> Run:
+    try:
+        stored = json.loads((folder / RUN_FILE).read_bytes())
+        if stored["format_version"] > FORMAT_VERSION:
+            raise HistogradeError(f"{folder} was written by a newer histograde. Upgrade this one.")
+        return Run.model_validate(stored)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise HistogradeError(f"{folder} holds no finished run. Give the folder that `grade` wrote.") from error
+
+
+def write_tiles(folder: Path, slide_id: str, tiles: TileRecord) -> None:
+    with atomic_file(_tiles_path(folder, slide_id)) as temporary, h5py.File(temporary, "w", locking=False) as file:
+        file.attrs["histograde_format"] = FORMAT_VERSION
+        coords = file.create_dataset("coords", data=tiles.corners)
+        coords.attrs["patch_size_level0"] = tiles.side_level0
+        if tiles.mpp is not None:
+            coords.attrs["mpp"] = tiles.mpp
+        file.create_dataset("probabilities", data=tiles.probabilities, dtype=np.float32).attrs["classes"] = (
+            tiles.classes
+        )
+        file["telling"] = tiles.telling
+        if tiles.attention is not None:
+            file.create_dataset("attention", data=tiles.attention, dtype=np.float32)
+
+
+def read_tiles(folder: Path, slide_id: str) -> TileRecord:
+    with h5py.File(_tiles_path(folder, slide_id), "r", locking=False) as file:
+        coords, probabilities = file["coords"], file["probabilities"]
+        return TileRecord(
+            corners=coords[()],
+            side_level0=int(coords.attrs["patch_size_level0"]),
+            mpp=float(coords.attrs["mpp"]) if "mpp" in coords.attrs else None,
+            classes=tuple(probabilities.attrs["classes"]),
+            probabilities=probabilities[()],
+            attention=file["attention"][()] if "attention" in file else None,
+            telling=file["telling"][()],
+        )
+
+
+def _tiles_path(folder: Path, slide_id: str) -> Path:
+    return folder / EVIDENCE_FOLDER / f"{file_stem(slide_id)}.h5"

@@ -1,0 +1,34 @@
+"""Every file that a grading run writes for one slide."""
+
+import shutil
+from pathlib import Path
+
+from histograde.features.bag import Bag
+from histograde.grader.ensemble import Evidence
+from histograde.grader.grader import Call, telling_tiles
+from histograde.grader.settings import GraderSettings
+from histograde.reports.pictures import FOLDERS, TELLING_TILES, write_pictures
+from histograde.reports.record import EVIDENCE_FOLDER, TileRecord, write_tiles
+from histograde.slides.sources import SlideSource
+
+
+def write_slide_files(
+    folder: Path, source: SlideSource, bag: Bag, call: Call, evidence: Evidence, settings: GraderSettings
+) -> None:
+    tiles = TileRecord(
+        corners=bag.corners,
+        side_level0=bag.side_level0,
+        mpp=bag.mpp,
+        classes=settings.map_classes,
+        probabilities=evidence.probabilities,
+        attention=evidence.attention,
+        telling=telling_tiles(call, evidence, settings, TELLING_TILES),
+    )
+    write_tiles(folder, source.slide_id, tiles)
+    write_pictures(folder, source, tiles)
+
+
+def clear_slide_files(folder: Path) -> None:
+    """An earlier run's picture must not stand beside this run's grade."""
+    for name in (*FOLDERS, EVIDENCE_FOLDER):
+        shutil.rmtree(folder / name, ignore_errors=True)

@@ -1,0 +1,48 @@
+"""`histograde demo`: the real `train` and `grade`, on slides that it draws itself."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from histograde.encoders.resolve import resolve_encoder
+from histograde.execution.files import PathLike, check_output, claim_output
+from histograde.execution.progress import log
+from histograde.synthetic.cohort import draw_cohort
+from histograde.workflows.grade import GradeResult, grade
+from histograde.workflows.train import TrainResult, train
+
+
+@dataclass(frozen=True)
+class DemoResult:
+    report: Path
+    training: TrainResult
+    grading: GradeResult
+
+
+def demo(*, out: PathLike = "histograde-demo", encoder: PathLike = "resnet18", seed: int = 0) -> DemoResult:
+    """Draw a synthetic prostate cohort in `out`, train a grader on it, and grade ten new slides.
+
+    One of those is bare glass, to show a failed row. The encoder is the smallest, for speed.
+    """
+    folder = Path(out)
+    check_output(folder, "demo")
+    resolve_encoder(encoder)  # a download that is going to fail should do so first
+    claim_output(folder, "demo")
+    log.info("Drawing synthetic slides in %s.", folder)
+    cohort = draw_cohort(folder, seed)
+    log.info(
+        "Running: histograde train %s %s --scale gleason --encoder %s --out %s",
+        cohort.slides,
+        cohort.labels,
+        encoder,
+        folder / "grader",
+    )
+    trained = train(cohort.slides, cohort.labels, scale="gleason", encoder=encoder, seed=seed, out=folder / "grader")
+    log.info(
+        "Running: histograde grade %s %s --table %s --out %s",
+        trained.grader,
+        cohort.new_slides,
+        cohort.new_labels,
+        folder / "grades",
+    )
+    graded = grade(trained.grader, cohort.new_slides, table=cohort.new_labels, out=folder / "grades")
+    return DemoResult(graded.report, trained, graded)

@@ -1,0 +1,122 @@
+"""`histograde grade`: a grader and new slides to grades, decisions and pictures."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from histograde.cohort.labels import ColumnNames
+from histograde.confidence.novelty import has_drifted
+from histograde.confidence.policy import Policy
+from histograde.execution.errors import Problems, SlideError
+from histograde.execution.files import PathLike, check_output, claim_output
+from histograde.execution.progress import log
+from histograde.execution.spreadsheet import write_csv
+from histograde.features.embedder import Embedded, Failed
+from histograde.grader.grader import Grader
+from histograde.grader.measurements import measurement_columns
+from histograde.grader.storage import load_grader
+from histograde.grader.worklist import Case, Entry, by_need, cases_of, core_rows, slide_columns
+from histograde.reports.grading import write_grading_page
+from histograde.reports.record import RUN_FILE, write_run
+from histograde.reports.slide_files import clear_slide_files, write_slide_files
+from histograde.workflows.embedding import embedder_for
+from histograde.workflows.inputs import Slides, gather_slides
+
+
+@dataclass(frozen=True)
+class GradeResult:
+    table: Path  # grades.csv
+    report: Path
+    rows: list[dict[str, Any]]  # as in the table, with None for an empty cell
+    cases: list[dict[str, Any]]  # as in cases.csv; empty without patient ids
+    failed: dict[str, str]  # each failed slide's reason, by id
+    warnings: list[str]
+
+
+def grade(
+    grader: PathLike,
+    slides: Slides,
+    *,
+    out: PathLike,
+    mpp: float | None = None,
+    table: PathLike | None = None,
+    encoder: PathLike | None = None,
+    folders: str = "auto",
+    precision: str = "auto",
+    device: str = "auto",
+    slide_column: str | None = None,
+    patient_column: str | None = None,
+) -> GradeResult:
+    """Write `grades.csv`, `report.html` and the pictures to `out`, with a row for every slide.
+
+    `encoder` says where the grader's own encoder is, on a machine that cannot download it.
+    """
+    folder, problems = Path(out), Problems()
+    columns = ColumnNames(slide=slide_column, patient=patient_column)
+    inputs = gather_slides(slides, table, problems, mpp=mpp, folders=folders, columns=columns)
+    with problems.collecting():
+        check_output(folder, "grade")
+    with problems.collecting():
+        loaded = load_grader(Path(grader))
+    problems.refuse_if_any()
+    embedder, scale = (
+        embedder_for(loaded.kit, encoder=encoder, device=device, precision=precision),
+        loaded.settings.scale,
+    )
+    claim_output(folder, "grade")
+    for name in (RUN_FILE, "grades.csv", "cases.csv", "cores.csv", "report.html"):
+        (folder / name).unlink(missing_ok=True)
+    clear_slide_files(folder)
+
+    patients = {slide_id: row.patient_id for slide_id, row in inputs.rows.items()}
+    outcomes = embedder.embed(inputs.sources)
+    entries = by_need(_entry(loaded, outcome, patients.get(outcome.source.slide_id), folder) for outcome in outcomes)
+    cases = cases_of(entries, scale)
+    warnings = [*inputs.warnings, *_untaught_warnings(loaded), *_drift_warnings(entries, loaded.settings.thresholds)]
+    for warning in warnings:
+        log.warning("%s", warning)
+
+    header = slide_columns(loaded.settings, with_patients=bool(cases))
+    rows = [{column: row.get(column) for column in header} for row in (entry.row(scale) for entry in entries)]
+    write_csv(folder / "grades.csv", header, rows)
+    if cases:
+        write_csv(folder / "cases.csv", [field.name for field in fields(Case)], map(asdict, cases))
+    if cores := core_rows(entries):
+        write_csv(folder / "cores.csv", ["slide_id", "core", "tiles", *measurement_columns(scale)], cores)
+    write_run(folder, scale, loaded.settings.thresholds.statement, warnings, inputs.sources)
+    report = write_grading_page(folder, entries, cases, loaded.settings, warnings)
+    failed = {entry.slide_id: entry.reason for entry in entries if entry.call is None}
+    return GradeResult(folder / "grades.csv", report, rows, list(map(asdict, cases)), failed, warnings)
+
+
+def _entry(grader: Grader, outcome: Embedded | Failed, patient: str | None, folder: Path) -> Entry:
+    slide_id = outcome.source.slide_id
+    if isinstance(outcome, Failed):
+        return Entry(slide_id, patient, None, outcome.reason)
+    try:
+        call, evidence = grader.call(outcome.bag)
+    except SlideError as error:
+        return Entry(slide_id, patient, None, str(error))
+    write_slide_files(folder, outcome.source, outcome.bag, call, evidence, grader.settings)
+    return Entry(slide_id, patient, call, call.reason, outcome.bag.facts())
+
+
+def _untaught_warnings(grader: Grader) -> list[str]:
+    counts = zip(grader.settings.scale.grades, grader.settings.slides_by_grade, strict=True)
+    absent = " or ".join(grade for grade, count in counts if not count)
+    return [f"This grader was shown no slide of {absent}, so such a slide gets another grade."] if absent else []
+
+
+def _drift_warnings(entries: Sequence[Entry], policy: Policy) -> list[str]:
+    graded = [(entry.call.novelty, entry.patient_id or entry.slide_id) for entry in entries if entry.call]
+    novelty, patients = np.array([pair[0] for pair in graded]), [pair[1] for pair in graded]
+    if not has_drifted(novelty, patients, policy.novelty_reference, policy.reference_patients):
+        return []
+    promise = "guarantee" if policy.basis == "certified" else "estimated error rate"
+    return [
+        f"As a whole, these slides differ from the training slides, so the {promise} no longer applies, even to those "
+        "accepted. Set new thresholds on labelled slides like these, with `histograde calibrate`."
+    ]
