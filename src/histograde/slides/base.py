@@ -29,6 +29,11 @@ _TILES_AHEAD_FOR_EACH_CORE = 4
 class Slide(AbstractContextManager["Slide"], ABC):
     size_level0: tuple[int, int]  # width, height
 
+    @property
+    def scanned_level0(self) -> tuple[int, int, int, int]:
+        """Left, top, width and height of the part that holds pixels. Some formats set it on a much larger canvas."""
+        return (0, 0, *self.size_level0)
+
     def stated_mpp(self) -> float | None:
         """The micrometres per level-0 pixel that the file gives, if any."""
         return None

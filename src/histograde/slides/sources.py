@@ -24,6 +24,7 @@ class SlideSource:
     path: Path
     kind: Literal["file", "tiles", "features"]
     mpp: float | None = None  # the user's word, which overrules the file's
+    mask: Path | None = None  # the user's tissue mask, which replaces ours
 
     def open(self) -> Slide:
         if self.kind == "tiles":
@@ -39,7 +40,7 @@ class SlideSource:
 
     def lay_tiles(self, slide: Slide, tiling: Tiling) -> TileLayout:
         """The tiles of this source, once it is open as `slide`."""
-        return lay_tiles(slide, tiling, self.mpp)
+        return lay_tiles(slide, tiling, self.mpp, self.mask)
 
     def signature(self) -> str:
         """A digest that changes when the slide does, made without reading gigabytes."""
@@ -50,6 +51,8 @@ class SlideSource:
             files = [self.path, *self._companions()]
             with self.path.open("rb") as file:
                 digest.update(file.read(_SAMPLE_BYTES))
+        if self.mask is not None:
+            digest.update(self.mask.read_bytes())
         for path in files:
             status = path.stat()
             digest.update(repr((path.name, status.st_size, status.st_mtime_ns)).encode())

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -11,6 +12,7 @@ from pydantic import BaseModel, ConfigDict
 from histograde.execution.errors import HistogradeError, SlideError
 from histograde.slides.base import Corners, Slide
 from histograde.slides.images import TileFolder
+from histograde.slides.masks import read_mask
 from histograde.slides.overview import Overview, read_overview
 from histograde.slides.tissue import Mask, find_tissue, is_dark_field
 
@@ -45,6 +47,7 @@ class TileLayout:
     tissue_shares: NDArray[np.float64]  # for each tile, how much of the slide's tissue it holds
     tissue_fractions: NDArray[np.float64]  # for each tile, how much of it is tissue
     damaged_tiles: int  # the area that could not be searched for tissue, in tiles
+    blurred_tiles: int = 0  # how many more hold tissue that is out of focus
 
 
 def check_mpp(mpp: float, source: str) -> None:
@@ -56,8 +59,8 @@ def check_mpp(mpp: float, source: str) -> None:
         )
 
 
-def lay_tiles(slide: Slide, tiling: Tiling, mpp: float | None = None) -> TileLayout:
-    """Find the tissue and cover it with a grid. `mpp` overrules what the file says."""
+def lay_tiles(slide: Slide, tiling: Tiling, mpp: float | None = None, mask: Path | None = None) -> TileLayout:
+    """Find the tissue and cover it with a grid. `mpp` overrules what the file says, and `mask` what we find."""
     if isinstance(slide, TileFolder):
         return _keep_ready_cut(slide, tiling)
     if max(slide.size_level0) > MAX_SIDE_LEVEL0:
@@ -67,7 +70,7 @@ def lay_tiles(slide: Slide, tiling: Tiling, mpp: float | None = None) -> TileLay
     if side < _MIN_TILE_LEVEL0:
         raise SlideError(f"At {mpp:.3g} um/px a tile is only {side} px across. Give a finer scan.")
     overview = read_overview(slide, side)
-    tissue = _tissue_of(overview, mpp)
+    tissue = _tissue_of(overview, mpp) if mask is None else read_mask(mask, slide, overview)
     if not tissue.any():
         raise SlideError(_why_empty(overview))
     # The grid is centred on the tissue, not fixed to the scan's corner, so a margin of glass changes no tile.
