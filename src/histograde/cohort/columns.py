@@ -25,6 +25,7 @@ MPP = Column("mpp", ("mpp", "mpp (um/px)", "mpp (µm/px)", "um_per_px", "um/px",
 GRADE = Column("grade", ("grade", "label", "true_grade", "slide_grade", "slide_label"), "--label")
 # These often hold something else, such as free text, so they count only where no column above is there.
 LOOSE_GRADE = Column("loose grade", ("diagnosis", "ground_truth", "class", "target", "dysplasia"), "--label")
+PATIENT_GRADE = Column("patient grade", ("patient_grade", "case_grade", "patient_label", "case_label"))
 GRADE_GROUP = Column("grade group", ("isup_grade", "isup", "grade_group", "isup_grade_group", "gleason_grade_group"))
 GLEASON_SCORE = Column("Gleason score", ("gleason_score", "gleason", "gleason_sum", "gleason_grade"))
 

@@ -43,7 +43,9 @@ class GradeReader:
 
     def __init__(self, table: Table, scale: Scale, label: str | None) -> None:
         self._scale = scale
-        self._sources = _sources(table, scale, label)
+        self._sources = grade_sources(table, scale, label)
+        if not self._sources:
+            raise table.missing(usual.named(usual.GRADE, label))
         self._known: dict[tuple[tuple[str, ...], ...], Reading | None] = {}
         self._column_names = {source: self._meaning(table, source) for source in self._sources}
 
@@ -107,7 +109,7 @@ class GradeReader:
         return Reading(gleason.grade_group(primary, secondary), (primary, secondary))
 
 
-def _sources(table: Table, scale: Scale, label: str | None) -> list[Source]:
+def grade_sources(table: Table, scale: Scale, label: str | None) -> list[Source]:
     roles = [column.role for column in grade_columns(scale, label) if column.role in table.found]
     loose = usual.LOOSE_GRADE.role
     sources: list[Source] = [(table.found[role],) for role in roles if role not in (*_PAIR, loose)]
@@ -115,8 +117,6 @@ def _sources(table: Table, scale: Scale, label: str | None) -> list[Source]:
         sources.append(tuple(table.found[role] for role in _PAIR))
     if not sources and loose in roles:
         sources.append((table.found[loose],))
-    if not sources:
-        raise table.missing(usual.named(usual.GRADE, label))
     return sources
 
 

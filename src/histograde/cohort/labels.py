@@ -2,14 +2,15 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
 from histograde.cohort import columns as usual
-from histograde.cohort.grade_columns import Disagreement, GradeReader, grade_columns
-from histograde.cohort.table import Column, Row, Table, header_key, read_number, read_table
+from histograde.cohort.grade_columns import Disagreement, GradeReader, grade_columns, grade_sources
+from histograde.cohort.table import Column, MissingColumn, Row, Table, header_key, read_number, read_table
 from histograde.execution.errors import HistogradeError, Problems
 from histograde.execution.files import PathLike
 from histograde.scales.scale import Reading, Scale
@@ -43,7 +44,7 @@ class ColumnNames:
 @dataclass(frozen=True)
 class SlideRow:
     row: int
-    """As a spreadsheet shows it."""
+    """As a spreadsheet shows it. Slides share one where the table lists patients, or several tables are joined."""
     slide_id: str
     patient_id: str | None = None
     grade: int | None = None
@@ -56,6 +57,8 @@ class SlideRow:
     """Already joined to the table's folder."""
     written_path: str = ""
     cells: Mapping[str, str] = field(default_factory=dict)
+    grade_of_patient: bool = False
+    """The grade is that of the patient's slides together, and this one may show less."""
 
     @property
     def patient(self) -> str:
@@ -70,9 +73,51 @@ def read_labels(
     path: PathLike, scale: Scale, problems: Problems, columns: ColumnNames = _USUAL_NAMES
 ) -> list[SlideRow]:
     """Every row of a label table. Faulty rows are added to `problems`, and come back without a grade."""
-    table = read_table(path, [*_slide_columns(columns), *grade_columns(scale, columns.label)])
-    reader = _RowReader(table, problems, GradeReader(table, scale, columns.label))
-    return [reader.read(row) for row in table.rows]
+    return label_rows(read_table(path, _label_columns(scale, columns)), scale, problems, columns.label)
+
+
+def read_label_table(path: PathLike, scale: Scale, columns: ColumnNames = _USUAL_NAMES) -> Table:
+    """A table of slides or, if it has no slide column, of patients."""
+    slide, patient, *others = _label_columns(scale, columns)
+    try:
+        return read_table(path, [slide, patient, *others])
+    except MissingColumn as no_slides:
+        if columns.slide is not None:
+            raise
+        try:
+            return read_table(path, [replace(patient, required=True), *others])
+        except MissingColumn:
+            raise no_slides from None
+
+
+def label_rows(
+    table: Table, scale: Scale, problems: Problems, label: str | None = None, by_patient: bool = False
+) -> list[SlideRow]:
+    """The rows of a label table. In a table of patients, each row's `slide_id` is its patient's id for now.
+
+    With `by_patient`, a grade on any of a patient's rows is the patient's.
+    """
+    if "slide" not in table.found:
+        table, by_patient = replace(table, found={**table.found, "slide": table.found["patient"]}), True
+    shared = table.found.get(usual.PATIENT_GRADE.role)
+    if shared and label is None and not grade_sources(table, scale, label):
+        table, label = _grade_in(table, shared), shared
+    by_patient |= bool(shared and label and header_key(label) == header_key(shared))
+    if by_patient and "patient" not in table.found:
+        raise table.missing(usual.PATIENT)
+    reader = _RowReader(table, problems, GradeReader(table, scale, label))
+    rows = [reader.read(row) for row in table.rows]
+    if by_patient:
+        return _with_patient_grades(table, rows, problems)
+    if shared and label is None and "patient" in table.found and not problems:
+        # Where a slide has a grade of its own it may explain the patient's, and the other slides are simply unlabelled.
+        graded = {row.patient for row in rows if row.grade is not None}
+        others = replace(
+            table, rows=[row for row, read in zip(table.rows, rows, strict=True) if read.patient not in graded]
+        )
+        whole = {row.row: row for row in label_rows(_grade_in(others, shared), scale, problems, shared)}
+        return [whole.get(row.row, row) for row in rows]
+    return rows
 
 
 def read_slide_table(path: PathLike, problems: Problems, columns: ColumnNames = _USUAL_NAMES) -> list[SlideRow]:
@@ -80,6 +125,39 @@ def read_slide_table(path: PathLike, problems: Problems, columns: ColumnNames = 
     table = read_table(path, _slide_columns(columns))
     reader = _RowReader(table, problems, grades=None)
     return [reader.read(row) for row in table.rows]
+
+
+def _label_columns(scale: Scale, names: ColumnNames) -> list[Column]:
+    return [*_slide_columns(names), *grade_columns(scale, names.label), usual.PATIENT_GRADE]
+
+
+def _grade_in(table: Table, column: str) -> Table:
+    return replace(table, found={**table.found, usual.GRADE.role: column})
+
+
+def _with_patient_grades(table: Table, rows: Sequence[SlideRow], problems: Problems) -> list[SlideRow]:
+    stated: dict[str, list[SlideRow]] = defaultdict(list)
+    for row in rows:
+        if row.grade is not None:
+            stated[row.patient].append(row)
+    readings = {}
+    for patient, (first, *others) in stated.items():
+        if rival := next((row for row in others if row.grade != first.grade), None):
+            problems.add(
+                f"{table.path.name}, row {rival.row}: patient '{patient}' has another grade in row {first.row}. Give "
+                "a patient one grade. If these are the slides' own grades, call the column 'grade' and leave "
+                "--by-patient out.",
+                "patient with two grades",
+            )
+        else:
+            patterns = {row.patterns for row in (first, *others)} - {None}
+            readings[patient] = Reading(first.grade or 0, patterns.pop() if len(patterns) == 1 else None)
+    return [
+        replace(row, grade=reading.grade, patterns=reading.patterns, grade_of_patient=True)
+        if (reading := readings.get(row.patient))
+        else replace(row, grade=None, patterns=None)
+        for row in rows
+    ]
 
 
 def _slide_columns(names: ColumnNames) -> list[Column]:
@@ -149,12 +227,12 @@ class _RowReader:
         if not slide_id:
             self._report(row, "empty id", "the slide id is empty. Fill it in, or remove the row.")
         elif (first := self._row_of_slide.setdefault(slide_id, row.number)) != row.number:
-            self._report(
-                row,
-                "duplicate id",
-                f"slide '{slide_id}' is also in row {first}. Keep one row. If these are two slides, "
-                "give each its own id, and its file in a 'path' column.",
-            )
+            if self._table.found["slide"] == self._table.found.get("patient"):
+                what, cure = "patient", "add a column 'slide_id', or name it with --slide-column"
+            else:
+                what, cure = "slide", "give each its own id, and its file in a 'path' column"
+            message = f"{what} '{slide_id}' is also in row {first}. Keep one row. If these are two slides, {cure}."
+            self._report(row, "duplicate id", message)
         return slide_id
 
     def _patient_id(self, row: Row) -> str | None:

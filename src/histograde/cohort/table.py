@@ -17,6 +17,10 @@ _MAX_LISTED_COLUMNS = 30
 _INVISIBLE = " \t\u200b\u200e\u200f\u2060\ufeff\x1a"
 
 
+class MissingColumn(HistogradeError):
+    """The table lacks a column that is needed."""
+
+
 @dataclass(frozen=True)
 class Column:
     """A column to look for. The first of `names` that the table has is taken; `flag` lets a user name another."""
@@ -175,7 +179,7 @@ def _missing(path: Path, header: Sequence[str], columns: Sequence[Column]) -> Hi
         else:
             flag = f", or name it with {column.flag}" if column.flag else ""
             sentences.append(f"{path.name} has no {column.role} column. Call it '{column.names[0]}'{flag}.")
-    return HistogradeError(" ".join([*sentences, _listing(header)]))
+    return MissingColumn(" ".join([*sentences, _listing(header)]))
 
 
 def _listing(header: Sequence[str]) -> str:

@@ -1,0 +1,111 @@
+"""Which slides belong to each row of a table that lists patients."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from histograde.cohort.labels import ColumnNames, SlideRow, read_slide_table
+from histograde.cohort.table import Table
+from histograde.execution.errors import HistogradeError, Problems
+from histograde.execution.files import PathLike
+from histograde.slides.names import slide_id_of
+from histograde.slides.sources import SlideSource
+
+_SEPARATOR = re.compile(r"[\W_]")
+
+
+def owners_by_name(slide_id: str, patients: Collection[str]) -> list[str]:
+    """The patients that a slide is named after: `P1` for `P1` and `P1-2`, but not for `P12`."""
+    if slide_id in patients:
+        return [slide_id]
+    starts = (slide_id[: match.start()] for match in _SEPARATOR.finditer(slide_id))
+    return [start for start in starts if start in patients]
+
+
+def slides_of_patients(
+    patients: Sequence[SlideRow], found: Sequence[SlideSource], searched: Sequence[Path], problems: Problems
+) -> list[tuple[SlideRow, SlideSource]]:
+    """A row for each slide that lies in a folder named after a patient or, failing that, is itself named after one.
+
+    Slides of several patients that share a name, such as `1.svs`, get the id `<patient>/<name>`.
+    """
+    by_id = {row.patient_id: row for row in patients if row.patient_id}
+    # Where names recur from folder to folder, the 1 of `7/1.svs` counts slides, though there is a patient 1.
+    names_count = len({source.slide_id for source in found}) < len(found)
+    owned = []
+    for source in found:
+        owners = [name for name in _folders_above(source.path, searched) if name in by_id]
+        if not (owners and names_count):
+            owners += owners_by_name(source.slide_id, by_id)
+        owners = list(dict.fromkeys(owners))
+        if len(owners) > 1:
+            problems.add(
+                f"{source.path} could be of patient '{owners[0]}' or '{owners[1]}'. "
+                "List each slide with its patient in the table, and give --by-patient.",
+                "slide of two patients",
+            )
+        elif owners:
+            owned.append((by_id[owners[0]], source))
+    uses = Counter(source.slide_id for _, source in owned)
+    pairs = []
+    for row, source in owned:
+        slide_id = source.slide_id if uses[source.slide_id] == 1 else f"{row.patient_id}/{source.slide_id}"
+        pairs.append((replace(row, slide_id=slide_id, path=None, written_path=""), replace(source, slide_id=slide_id)))
+    return pairs
+
+
+def join_slide_table(
+    labels: Table, patients: Sequence[SlideRow], path: PathLike, columns: ColumnNames, problems: Problems
+) -> list[SlideRow]:
+    """The rows of the slide table at `path`, each with what the table of patients says of its patient."""
+    if "slide" in labels.found:
+        raise HistogradeError(f"{labels.path.name} lists slides already. Leave --table out, or give a row a patient.")
+    # The split may stand in either table.
+    slides = read_slide_table(path, problems, replace(columns, split=None))
+    if not any(slide.patient_id for slide in slides):
+        raise HistogradeError(f"{Path(path).name} has no patient column. Call it '{labels.found['patient']}'.")
+    by_id = {row.patient_id: row for row in patients}
+    joined = []
+    for slide in slides:
+        if patient := by_id.get(slide.patient_id):
+            if "split" in labels.found and slide.split not in ("train", patient.split):
+                problems.add(f"Patient '{slide.patient_id}' has another split in each table. Keep one.", "two splits")
+            slide = replace(
+                slide,
+                grade=patient.grade,
+                patterns=patient.patterns,
+                grade_of_patient=patient.grade_of_patient,
+                split=patient.split if "split" in labels.found else slide.split,
+                dataset=slide.dataset or patient.dataset,
+                mpp=slide.mpp or patient.mpp,
+                cells={**patient.cells, **slide.cells},
+            )
+        joined.append(slide)
+    return joined
+
+
+def check_no_slide_column(table: Table, found: Sequence[SlideSource], problems: Problems) -> None:
+    """Slides under an unusual name would be missed, and a slide's grade spread over the patient's other slides."""
+    ids = {source.slide_id for source in found}
+    for name in table.header:
+        listed = sum(slide_id_of(row.cells[name]) in ids for row in table.rows)
+        distinct = len({row.cells[name] for row in table.rows}) == len(table.rows)
+        if name not in table.found.values() and distinct and 2 * listed > len(table.rows):
+            problems.add(f"{table.path.name}: column '{name}' names slides. Use it with --slide-column '{name}'.")
+
+
+def is_graded_once_a_patient(rows: Sequence[SlideRow]) -> bool:
+    """Whether the table looks as if each patient's grade had been written on one of the patient's rows."""
+    graded = Counter(row.patient for row in rows if row.grade is not None)
+    slides = Counter(row.patient for row in rows)
+    return set(graded.values()) == {1} and any(slides[patient] > 1 for patient in graded)
+
+
+def _folders_above(path: Path, searched: Sequence[Path]) -> list[str]:
+    """The folders between a searched one and `path`, and that one too if several were named."""
+    top = next((folder for folder in searched if folder in path.parents), path.parent)
+    names = [top.absolute().name] * (len(searched) > 1) + list(path.parent.relative_to(top).parts)
+    return [unicodedata.normalize("NFC", name) for name in names]
