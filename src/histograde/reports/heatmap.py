@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib import colormaps
 
 from histograde.evaluation.metrics import Floats
+from histograde.reports.record import TileRecord
 from histograde.slides.base import Corners, Pixels
 from histograde.slides.overview import Overview
 
@@ -17,18 +18,20 @@ _OUTLINE = (20, 24, 32)
 
 def grade_colours(count: int) -> Pixels:
     """(grades, 3). Blue for the mildest, then ever darker from yellow, so that the order holds without colour."""
-    ramp = colormaps["inferno"](np.linspace(0.92, 0.22, count - 1) if count > 2 else [0.6], bytes=True)
+    ramp = colormaps["inferno"](np.linspace(0.94, 0.18, count - 1) if count > 2 else [0.6], bytes=True)
     return np.vstack([_MILDEST, ramp[:, :3]]).astype(np.uint8)
 
 
-def grade_map(overview: Overview, corners: Corners, side_level0: int, probabilities: Floats) -> Pixels:
-    """Each tile in the colour of its likeliest class, the stronger the likelier, on one scale for all slides."""
-    count = probabilities.shape[1]
-    # Lesion against none comes first: a tile spread over several cancer grades must not be painted benign.
-    lesion = 1 - probabilities[:, 0]
-    classes = np.where(lesion > 0.5, 1 + probabilities[:, 1:].argmax(axis=1), 0)
-    opacity = _MAX_OPACITY * np.where(classes > 0, lesion, 0.45 * probabilities[:, 0])
-    return _painted(overview, corners, side_level0, grade_colours(count)[classes], opacity)
+def call_strengths(tiles: TileRecord) -> Floats:
+    """From 0 to 1, on one scale for all slides. The mildest class stays faint, so that a lesion stands out."""
+    mildest = tiles.probabilities[:, 0]
+    return np.where(tiles.calls > 0, 1 - mildest, 0.45 * mildest)
+
+
+def grade_map(overview: Overview, tiles: TileRecord) -> Pixels:
+    """Each tile in the colour of its class, the stronger the likelier."""
+    colours = grade_colours(len(tiles.classes))[tiles.calls]
+    return _painted(overview, tiles.corners, tiles.side_level0, colours, _MAX_OPACITY * call_strengths(tiles))
 
 
 def attention_map(overview: Overview, corners: Corners, side_level0: int, attention: Floats) -> Pixels:
@@ -65,4 +68,4 @@ def _painted(overview: Overview, corners: Corners, side_level0: int, colours: Pi
 
 def _boxes(corners: Corners, side_level0: int, downsample: int) -> Sequence[Sequence[int]]:
     starts, ends = (np.rint(edge / downsample).astype(int) for edge in (corners, corners + side_level0))
-    return np.hstack([starts, np.maximum(ends, starts + 1)]).tolist()
+    return np.hstack([starts, np.maximum(ends, starts + 1)]).clip(min=0).tolist()

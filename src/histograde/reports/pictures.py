@@ -32,7 +32,7 @@ def write_pictures(folder: Path, source: SlideSource, record: TileRecord) -> Non
     overview, tiles = _read_pixels(source, record)
     pictures = {"tiles": _strip(tiles), "thumbnails": overview.pixels} if overview and tiles else {}
     overview = overview or _bare_canvas(record)
-    pictures["heatmaps"] = grade_map(overview, record.corners, record.side_level0, record.probabilities)
+    pictures["heatmaps"] = grade_map(overview, record)
     number_tiles(pictures["heatmaps"], overview.downsample, record.corners[record.telling], record.side_level0)
     if record.attention is not None:
         pictures["attention"] = attention_map(overview, record.corners, record.side_level0, record.attention)

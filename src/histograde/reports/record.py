@@ -50,6 +50,15 @@ class TileRecord:
     probabilities: Floats  # (tiles, classes)
     attention: Floats | None
     telling: Integers  # the tiles to look at first
+    votes: bool = False  # whether the tiles' classes made the slide's grade
+
+    @property
+    def calls(self) -> Integers:
+        """Each tile's class, as every map shows it."""
+        if self.votes:
+            return self.probabilities.argmax(axis=1)
+        # Lesion against none comes first: a tile spread over several cancer grades must not be shown as benign.
+        return np.where(self.probabilities[:, 0] < 0.5, 1 + self.probabilities[:, 1:].argmax(axis=1), 0)
 
 
 def write_run(
@@ -73,13 +82,12 @@ def read_run(folder: Path) -> Run:
 def write_tiles(folder: Path, slide_id: str, tiles: TileRecord) -> None:
     with atomic_file(_tiles_path(folder, slide_id)) as temporary, h5py.File(temporary, "w", locking=False) as file:
         file.attrs["histograde_format"] = FORMAT_VERSION
+        file.attrs["votes"] = tiles.votes
         coords = file.create_dataset("coords", data=tiles.corners)
         coords.attrs["patch_size_level0"] = tiles.side_level0
         if tiles.mpp is not None:
             coords.attrs["mpp"] = tiles.mpp
-        file.create_dataset("probabilities", data=tiles.probabilities, dtype=np.float32).attrs["classes"] = (
-            tiles.classes
-        )
+        file.create_dataset("probabilities", data=tiles.probabilities).attrs["classes"] = tiles.classes
         file["telling"] = tiles.telling
         if tiles.attention is not None:
             file.create_dataset("attention", data=tiles.attention, dtype=np.float32)
@@ -96,6 +104,7 @@ def read_tiles(folder: Path, slide_id: str) -> TileRecord:
             probabilities=probabilities[()],
             attention=file["attention"][()] if "attention" in file else None,
             telling=file["telling"][()],
+            votes=bool(file.attrs["votes"]),
         )
 
 

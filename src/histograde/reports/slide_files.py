@@ -7,6 +7,7 @@ from histograde.features.bag import Bag
 from histograde.grader.ensemble import Evidence
 from histograde.grader.grader import Call, telling_tiles
 from histograde.grader.settings import GraderSettings
+from histograde.reports.geojson import GEOJSON_FOLDER, write_geojson
 from histograde.reports.pictures import FOLDERS, TELLING_TILES, write_pictures
 from histograde.reports.record import EVIDENCE_FOLDER, TileRecord, write_tiles
 from histograde.slides.sources import SlideSource
@@ -23,12 +24,16 @@ def write_slide_files(
         probabilities=evidence.probabilities,
         attention=evidence.attention,
         telling=telling_tiles(call, evidence, settings, TELLING_TILES),
+        votes=settings.votes,
     )
     write_tiles(folder, source.slide_id, tiles)
     write_pictures(folder, source, tiles)
+    # Ready-cut tiles have no place on a slide.
+    if not bag.tile_names:
+        write_geojson(folder, source.slide_id, tiles, settings.scale)
 
 
 def clear_slide_files(folder: Path) -> None:
     """An earlier run's picture must not stand beside this run's grade."""
-    for name in (*FOLDERS, EVIDENCE_FOLDER):
+    for name in (*FOLDERS, EVIDENCE_FOLDER, GEOJSON_FOLDER):
         shutil.rmtree(folder / name, ignore_errors=True)
