@@ -1,18 +1,28 @@
 """Work spread over this machine's cores."""
 
+import os
 from collections import deque
-from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Executor, Future
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import cache
 from typing import TypeVar
+
+from histograde.execution.errors import HistogradeError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+CORES_VARIABLE = "HISTOGRADE_CORES"
+
 
 @cache
 def usable_cores() -> int:
-    """The cores that this process may use, given its affinity and its container's quota."""
+    """The cores that this process may use, given its affinity and its container's quota, unless it is told."""
+    if told := os.environ.get(CORES_VARIABLE):
+        if not told.isdecimal() or not int(told):
+            raise HistogradeError(f"{CORES_VARIABLE} is {told!r}. Give a whole number of cores, or unset it.")
+        return int(told)
     from joblib import cpu_count
 
     return cpu_count()
@@ -34,3 +44,25 @@ def ordered_map(
         # Work that has started may still be using the caller's open files.
         for future in [future for future in pending if not future.cancel()]:
             future.exception()
+
+
+@contextmanager
+def drawn_ahead(items: Generator[Item, None, None], ahead: int) -> Iterator[Iterator[Item]]:
+    """Run a generator on a thread of its own, from now on, and at most `ahead` items in front of the consumer."""
+    with ThreadPoolExecutor(1, thread_name_prefix="histograde-ahead") as thread:
+
+        def draw() -> Future[tuple[Item] | None]:
+            return thread.submit(lambda: next(zip(items), None))
+
+        def results() -> Iterator[Item]:
+            while drawn := pending.popleft().result():
+                pending.append(draw())
+                yield drawn[0]
+
+        pending = deque(draw() for _ in range(ahead))
+        try:
+            yield results()
+        finally:
+            for future in pending:
+                future.cancel()
+            thread.submit(items.close)

@@ -1,0 +1,97 @@
+"""The executor's Dask side. Call it through `executor.run_all`."""
+
+import pickle
+import threading
+import uuid
+from collections.abc import Callable, Generator, Iterable
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, TypeVar
+
+from histograde.execution.errors import HistogradeError
+from histograde.execution.processes import WorkerLost
+from histograde.execution.progress import log
+
+try:
+    import distributed
+except ImportError as error:
+    raise HistogradeError("--cluster needs Dask. Install histograde with its `cluster` extra.") from error
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+_CONNECT_SECONDS = 15
+_MAX_PENDING = 10_000  # enough for any cluster to stay busy, and few enough for its scheduler
+
+
+class _Function(distributed.WorkerPlugin):
+    """The scheduler hands a plugin to every worker, those that join later too, and it outlives any one of them."""
+
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        self._payload = pickle.dumps(function)
+
+    def setup(self, worker: object) -> None:
+        self._lock = threading.Lock()
+
+    @cached_property
+    def _function(self) -> Callable[[Any], Any]:
+        return pickle.loads(self._payload)
+
+    def apply(self, item: Any) -> Any:
+        with self._lock:  # one call uses all of a worker's cores, however many threads Dask gave it
+            return self._function(item)
+
+
+def _apply(plugin: str, item: bytes) -> Any:
+    function = distributed.get_worker().plugins[plugin]
+    assert isinstance(function, _Function)
+    return function.apply(pickle.loads(item))
+
+
+def run_on_cluster(
+    function: Callable[[Item], Result], items: Iterable[Item], address: str
+) -> Generator[tuple[Item, Result | WorkerLost], None, None]:
+    name = f"histograde-{uuid.uuid4().hex}"
+    pending: dict[Any, Item] = {}
+    with _connect(address) as client:
+        if not client.nthreads():
+            log.info("Waiting for workers to join %s.", address)
+        client.register_plugin(_Function(function), name)
+        finished = distributed.as_completed(loop=client.loop)
+
+        def take() -> tuple[Item, Result | WorkerLost]:
+            item = pending.pop(future := next(finished))
+            try:
+                return item, future.result()
+            except distributed.KilledWorker:
+                return item, WorkerLost()
+            except distributed.client.FutureCancelledError as error:
+                raise HistogradeError(
+                    f"The scheduler at {address} went away. Start it and run the same command again: finished work "
+                    "is kept."
+                ) from error
+
+        try:
+            for item in items:
+                # As bytes, since Dask looks inside tuples and dataclasses for tasks of its own.
+                future = client.submit(_apply, name, pickle.dumps(item), pure=False)
+                pending[future] = item
+                finished.add(future)
+                while finished.has_ready() or len(pending) >= _MAX_PENDING:
+                    yield take()
+            while pending:
+                yield take()
+        finally:
+            if client.status == "running":
+                with suppress(OSError):
+                    client.cancel(list(pending))
+                    client.unregister_worker_plugin(name)
+
+
+def _connect(address: str) -> Any:
+    try:
+        return distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise HistogradeError(
+            f"No Dask scheduler answers at {address}. Give the address that it printed, as tcp://HOST:PORT."
+        ) from error
