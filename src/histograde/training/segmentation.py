@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import dataclass
+from itertools import count, islice
 
 import numpy as np
 import torch
@@ -43,11 +44,12 @@ def train_unet(
         network = UNet(settings.widths).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=_WEIGHT_DECAY)
     rng, generator = np.random.default_rng(seed), torch.Generator().manual_seed(seed)
-    order = np.resize(rng.permutation(learn), (steps, BATCH_PATCHES))
+    shuffled = (patch for _ in count() for patch in rng.permutation(learn))
     checkpoints = set(np.linspace(0, steps, _CHECKPOINTS + 1).round().tolist())
     best: tuple[UNet, Overlap] | None = None
     with progress("Training the filter", steps) as advance:
-        for step, batch in enumerate(order, start=1):
+        for step in range(1, steps + 1):
+            batch = list(islice(shuffled, BATCH_PATCHES))
             patches = turn_and_flip(functional.avg_pool2d(as_images(store.batch(batch), device), REDUCTION), generator)
             images = shift_hsv(jitter_stains(patches[:, :3], generator), generator)
             logits = network.train()(images.contiguous(memory_format=torch.channels_last))

@@ -53,6 +53,8 @@ class MaskCoding:
         if image.mode in ("RGBA", "LA"):
             layer = image.convert("RGBA")
             image = Image.alpha_composite(Image.new("RGBA", layer.size, "black"), layer).convert("RGB")
+        elif image.mode == "P" and self._values is None and _has_grey_palette(image):
+            image = image.convert("L")  # a PNG optimiser may have put white first
         channels = np.atleast_3d(np.asarray(image))
         if self._values is not None:
             if is_jpeg:
@@ -63,6 +65,10 @@ class MaskCoding:
             return brightest > _JPEG_NOISE
         self.seen.update(int(value) for value in np.unique(brightest) if value)
         return brightest > 0
+
+
+def _has_grey_palette(image: Image.Image) -> bool:
+    return not np.ptp(np.reshape(image.getpalette() or [], (-1, 3)), axis=1).any()
 
 
 class Mask:

@@ -16,7 +16,7 @@ from histograde.encoders.resolve import resolve_encoder
 from histograde.encoders.spec import Encoder
 from histograde.encoders.trainable import load_trainable, random_encoder, save_trained
 from histograde.execution.errors import HistogradeError, Problems
-from histograde.execution.files import PathLike, write_text
+from histograde.execution.files import PARTIAL, PathLike, write_text
 from histograde.execution.progress import log
 from histograde.slides.sources import SlideSource
 from histograde.slides.tiling import Tiling
@@ -79,6 +79,8 @@ def pretrain_encoder(
         raise HistogradeError(f"{process.count} processes need a --batch-size of {2 * process.count} or more.")
     sources = sorted(sources, key=lambda source: source.slide_id)
     start = random_encoder(encoder, settings.seed) if settings.init == "random" else resolve_encoder(encoder)
+    if start.folder.resolve() == folder.resolve():
+        raise HistogradeError("--out is the encoder to start from. Give a new folder, so that the original is kept.")
     key = _run_key(sources, start, settings, process)
     finished = _finished(folder, key)
     if all(process.gather_numbers(int(finished is not None))) and finished is not None:
@@ -113,7 +115,7 @@ def pretrain_encoder(
             "losses": losses,
         }
         write_text(folder / RECORD_FILE, json.dumps(record, indent=2) + "\n")
-        for path in folder.glob("checkpoint-*.safetensors"):
+        for path in (*folder.glob("checkpoint-*.safetensors"), *folder.glob(f".*{PARTIAL}")):
             path.unlink()
     process.gather_numbers(0)  # the others wait until the leader has written
     return Pretrained(resolve_encoder(folder), sum(counts), losses, failed)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from histograde.encoders.networks import TileNetwork
+from histograde.encoders.runtime import choose_hardware
 from histograde.encoders.trainable import encode_images, vector_width
 from histograde.execution.errors import HistogradeError
 from histograde.execution.parallel import ordered_map
@@ -42,14 +43,20 @@ class Plan:
         return self.epochs * self.steps_per_epoch
 
 
+def _computes_in_bf16(device: str) -> bool:
+    """Unlike fp16 it needs no loss scaling, whose state would have to be resumed too. Older hardware trains in fp32."""
+    if device.startswith("cuda"):
+        return torch.cuda.get_device_capability(device)[0] >= 8
+    return device == "cpu" and choose_hardware("cpu").precision == "bf16"
+
+
 class _Learner(nn.Module):
     def __init__(self, network: TileNetwork, plan: Plan, process: Process) -> None:
         super().__init__()
         self.network, self.projector = network, projector(vector_width(network))
         self._plan, self._process = plan, process
         self._on_cuda = process.device.startswith("cuda")
-        # bf16 needs no loss scaling, whose state would have to be resumed too. Older GPUs train in fp32.
-        self._in_bf16 = self._on_cuda and torch.cuda.get_device_capability(process.device)[0] >= 8
+        self._in_bf16 = _computes_in_bf16(process.device)
         if self._on_cuda and process.count > 1:
             from timm.layers import convert_sync_batchnorm
 

@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 from contextlib import closing
+from itertools import compress
 
 import numpy as np
+import torch
 
 from histograde.execution.errors import SlideError
+from histograde.execution.progress import log
 from histograde.slides.sources import SlideSource
 from histograde.slides.tiling import Tiling
 from histograde.training.simclr_processes import Process
@@ -18,7 +21,7 @@ def draw_tiles(
     sources: Sequence[SlideSource], store: TileStore, tiling: Tiling, tiles_per_slide: int, seed: int, process: Process
 ) -> dict[str, str]:
     """Fill `store` with this process's share of every slide's tiles. Gives each unusable slide's reason, by id."""
-    failed, dealt = {}, 0
+    failed, dealt, damaged = {}, 0, 0
     with process.progress("Reading tiles", len(sources)) as advance:
         for number, source in enumerate(sources):
             try:
@@ -32,10 +35,18 @@ def draw_tiles(
                     if len(corners):
                         tiles = slide.read_tiles(corners - margin, layout.side_level0 + 2 * margin, store.side_px)
                         with closing(tiles):
-                            store.add(tiles)
+                            damaged += int((~store.add(tiles)).sum())
             except SlideError as error:
                 failed[source.slide_id] = str(error)
             except OSError as error:
                 failed[source.slide_id] = f"It could not be read ({error.strerror})."
             advance(1)
-    return failed
+    if (damaged := sum(process.gather_numbers(damaged))) and process.leads:
+        log.warning("Damaged tiles left out: %d.", damaged)
+    # A fault may lie in one process's share of a slide alone, and only the leader reports.
+    flags = torch.tensor([[int(source.slide_id in failed) for source in sources]], device=process.device)
+    anywhere = process.gather(flags).any(dim=0).tolist()
+    return {
+        source.slide_id: failed.get(source.slide_id, "Part of it could not be read.")
+        for source in compress(sources, anywhere)
+    }

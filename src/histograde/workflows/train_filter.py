@@ -14,7 +14,7 @@ from histograde.encoders.runtime import choose_hardware
 from histograde.execution.errors import HistogradeError, Problems, SlideError
 from histograde.execution.files import PathLike, check_output, claim_output, write_text
 from histograde.execution.progress import log, progress
-from histograde.features.tissue_filter import PATCH_PX, FilterSettings, TissueFilter
+from histograde.features.tissue_filter import FORMAT_VERSION, PATCH_PX, FilterSettings, TissueFilter
 from histograde.slides.sources import SlideSource, tile_files
 from histograde.training.segmentation import DEFAULT_STEPS, Overlap, Patches, measure, train_unet
 from histograde.training.segmentation_masks import MaskCoding, MaskFolder
@@ -89,7 +89,12 @@ def train_filter(
         tested = measure(network, store, test, settings.threshold, device) if len(test) else None
     (folder / "metrics.json").unlink(missing_ok=True)  # an earlier run's figures must not outlive its weights
     TissueFilter.create(network, settings, folder)
-    metrics = {"training_patches": len(learn), "validation": asdict(validation), "test": tested and asdict(tested)}
+    metrics = {
+        "format_version": FORMAT_VERSION,
+        "training_patches": len(learn),
+        "validation": asdict(validation),
+        "test": tested and asdict(tested),
+    }
     write_text(folder / "metrics.json", json.dumps(metrics, indent=2) + "\n")
     if (validation.dice or 0) <= validation.dice_marking_everything:
         log.warning("The filter does no better than marking everything. Check the masks, or give more of them.")
