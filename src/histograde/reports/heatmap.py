@@ -18,7 +18,7 @@ _OUTLINE = (20, 24, 32)
 
 def grade_colours(count: int) -> Pixels:
     """(grades, 3). Blue for the mildest, then ever darker from yellow, so that the order holds without colour."""
-    ramp = colormaps["inferno"](np.linspace(0.94, 0.18, count - 1) if count > 2 else [0.6], bytes=True)
+    ramp = colormaps["inferno"](np.linspace(0.94, 0.22, count - 1) if count > 2 else [0.6], bytes=True)
     return np.vstack([_MILDEST, ramp[:, :3]]).astype(np.uint8)
 
 

@@ -1,5 +1,6 @@
 """What a grading run leaves for the programs that come after it: where its slides are, and each tile's evidence."""
 
+import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -16,11 +17,12 @@ from histograde.execution.files import atomic_file, write_text
 from histograde.scales.scale import Scale
 from histograde.slides.base import Corners
 from histograde.slides.names import file_stem
-from histograde.slides.sources import SlideSource
+from histograde.slides.sources import SlideSource, tile_files
 
 FORMAT_VERSION = 1
 RUN_FILE = "run.json"
 EVIDENCE_FOLDER = "evidence"
+_SAMPLE_BYTES = 1 << 16
 
 
 class Place(BaseModel):
@@ -29,6 +31,7 @@ class Place(BaseModel):
     path: Path
     kind: Literal["file", "tiles", "features"]
     mpp: float | None = None  # the user's word, not the file's
+    fingerprint: str | None = None
 
 
 class Run(BaseModel):
@@ -61,10 +64,30 @@ class TileRecord:
         return np.where(self.probabilities[:, 0] < 0.5, 1 + self.probabilities[:, 1:].argmax(axis=1), 0)
 
 
+def fingerprint(source: SlideSource) -> str | None:
+    """Tells two scans of one name apart, and survives a move or a copy. None where the scan is not to hand."""
+    if source.kind == "features":
+        return None
+    try:
+        files = tile_files(source.path) if source.kind == "tiles" else [source.path]
+        digest = hashlib.sha256(repr([file.stat().st_size for file in files]).encode())
+        for path in files[:1]:
+            with path.open("rb") as file:
+                # The middle holds pixels, where the start may be the same header in every file.
+                file.seek(path.stat().st_size // 2)
+                digest.update(file.read(_SAMPLE_BYTES))
+    except OSError:
+        return None
+    return digest.hexdigest()[:16]
+
+
 def write_run(
     folder: Path, scale: Scale, statement: str, warnings: Sequence[str], sources: Sequence[SlideSource]
 ) -> None:
-    slides = {each.slide_id: Place(path=each.path.absolute(), kind=each.kind, mpp=each.mpp) for each in sources}
+    slides = {
+        each.slide_id: Place(path=each.path.absolute(), kind=each.kind, mpp=each.mpp, fingerprint=fingerprint(each))
+        for each in sources
+    }
     run = Run(scale=scale, statement=statement, warnings=tuple(warnings), slides=slides)
     write_text(folder / RUN_FILE, run.model_dump_json(indent=2) + "\n")
 
