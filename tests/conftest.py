@@ -17,3 +17,19 @@ def shared_data():
     if not (SHARED / "data").is_dir():
         pytest.skip("the real data sets are not beside this checkout")
     return SHARED / "data"
+
+
+@pytest.fixture(scope="session")
+def tiny_encoder(tmp_path_factory):
+    """A folder that holds a small network with random weights, for 32 px tiles. It can tell colours apart."""
+    import timm
+    import torch
+    from safetensors.torch import save_file
+
+    folder = tmp_path_factory.mktemp("encoder") / "tiny"
+    folder.mkdir()
+    torch.manual_seed(0)
+    save_file(timm.create_model("test_resnet", num_classes=0).state_dict(), folder / "model.safetensors")
+    (folder / "config.json").write_text('{"architecture": "test_resnet", "pretrained_cfg": {}}')
+    (folder / "encoder.json").write_text('{"input_px": 32}')
+    return folder
