@@ -1,5 +1,6 @@
 """The `embed` command."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -16,11 +17,17 @@ def embed(
     scale: Annotated[str | None, Option(help="Take this scale's tile size; with neither, tiles are 224 um.")] = None,
     tile_um: options.TileUmOption = None,
     min_tissue: options.MinTissueOption = None,
+    context_um: options.ContextUmOption = None,
+    filter: options.FilterOption = None,
+    like: Annotated[
+        Path | None, Option(help="A grader or feature folder whose settings, filter and int8 calibration to take.")
+    ] = None,
     mpp: options.MppOption = None,
     table: options.TableOption = None,
     folders: options.FoldersOption = "auto",
     precision: options.PrecisionOption = "auto",
     device: options.DeviceOption = "auto",
+    cluster: options.ClusterOption = None,
     slide_column: options.SlideColumnOption = None,
 ) -> None:
     """Turn slides into feature files, one for each."""

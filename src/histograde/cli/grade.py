@@ -15,6 +15,7 @@ def grade(
     folders: options.FoldersOption = "auto",
     precision: options.PrecisionOption = "auto",
     device: options.DeviceOption = "auto",
+    cluster: options.ClusterOption = None,
     slide_column: options.SlideColumnOption = None,
     patient_column: options.PatientColumnOption = None,
 ) -> None:

@@ -28,6 +28,13 @@ TableOption = Annotated[
 MppOption = Annotated[float | None, Option(help="Micrometres per pixel, in place of what the files say.")]
 TileUmOption = Annotated[float | None, Option(help="A tile's side in micrometres.")]
 MinTissueOption = Annotated[float | None, Option(help="The share of a tile that must be tissue; 0.25 unless given.")]
+ContextUmOption = Annotated[
+    float | None, Option(help="Join to each tile's vector that of a larger tile round it, of this side in micrometres.")
+]
+FilterOption = Annotated[Path | None, Option(help="A folder that `train-filter` wrote. Only its tiles are kept.")]
+MasksOption = Annotated[
+    Path | None, Option(help="A folder of your own tissue masks, such as HistoQC's, to use in place of ours.")
+]
 FoldersOption = Annotated[
     str,
     Option(
@@ -42,5 +49,8 @@ EncoderOption = Annotated[
 EncoderPlaceOption = Annotated[
     str | None, Option(help="A folder that holds the grader's encoder, where it cannot be downloaded.")
 ]
-PrecisionOption = Annotated[str, Option(help="auto, fp32, bf16, or fp16 on a GPU.")]
-DeviceOption = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
+PrecisionOption = Annotated[str, Option(help="auto, fp32, bf16, int8 on a CPU, or fp16 on a GPU.")]
+DeviceOption = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps. auto and cuda use every GPU.")]
+ClusterOption = Annotated[
+    str | None, Option(metavar="ADDRESS", help="A Dask scheduler whose workers do the work, as tcp://HOST:PORT.")
+]

@@ -9,14 +9,12 @@ import numpy as np
 import openvino as ov
 from numpy.typing import NDArray
 
+from histograde.encoders.graphs import GRAPH_FILE, graph_folder
 from histograde.encoders.spec import Encoder
-from histograde.execution.files import cache_entry, cache_folder
+from histograde.execution.files import cache_entry
 from histograde.execution.parallel import usable_cores
 from histograde.execution.progress import log
 from histograde.slides.base import Pixels
-
-_GRAPH_VERSION = 1
-_GRAPH_FILE = "graph.xml"
 
 
 class ConversionError(Exception):
@@ -28,23 +26,29 @@ def has_bf16() -> bool:
     return bool(ov.Core().get_property("CPU", "INFERENCE_PRECISION_HINT") == ov.Type.bf16)
 
 
+def converted(encoder: Encoder) -> Path:
+    """The cached folder that holds the encoder's graph."""
+    folder = graph_folder(encoder.pin.fingerprint, ov.__version__.partition("-")[0])
+    if not folder.is_dir():
+        log.info("Preparing %s for this processor, once.", encoder.pin.name)
+        with cache_entry(folder) as temporary:
+            _convert(encoder, temporary / GRAPH_FILE)
+    return folder
+
+
 class OpenVinoRuntime:
     """Keeps every core busy with single tiles, which on a CPU beats sharing each batch between the cores."""
 
-    def __init__(self, encoder: Encoder, precision: str) -> None:
-        release = ov.__version__.partition("-")[0]
-        folder = cache_folder("graphs") / f"{encoder.pin.fingerprint}-{release}-{_GRAPH_VERSION}"
-        if not folder.is_dir():
-            log.info("Preparing %s for this processor, once.", encoder.pin.name)
-            with cache_entry(folder) as temporary:
-                _convert(encoder, temporary / _GRAPH_FILE)
+    def __init__(self, folder: Path, precision: str) -> None:
+        # An int8 graph has layers that stay in floats.
+        in_bf16 = precision == "bf16" or (precision == "int8" and has_bf16())
         settings = {
             "PERFORMANCE_HINT": "THROUGHPUT",
-            "INFERENCE_PRECISION_HINT": {"fp32": "f32", "bf16": "bf16"}[precision],
+            "INFERENCE_PRECISION_HINT": "bf16" if in_bf16 else "f32",
             "INFERENCE_NUM_THREADS": usable_cores(),
             "ENABLE_CPU_PINNING": False,  # the readers share these cores, and so may another run
         }
-        model = ov.Core().compile_model(folder / _GRAPH_FILE, "CPU", settings)
+        model = ov.Core().compile_model(folder / GRAPH_FILE, "CPU", settings)
         # Twice as many as can run, so that a core that finishes finds its next tile waiting.
         count = 2 * model.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")
         self._requests = [model.create_infer_request() for _ in range(count)]
@@ -82,10 +86,10 @@ def _convert(encoder: Encoder, path: Path) -> None:
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():  # tracing warns of every fixed shape
             graph = ov.convert_model(network, example_input=torch.from_numpy(example), input=[example.shape])
-        converted = ov.Core().compile_model(graph, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(probe)[0]
+        found = ov.Core().compile_model(graph, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(probe)[0]
     except Exception as error:  # the tracer and the converter raise many kinds
         raise ConversionError(f"OpenVINO cannot convert it ({type(error).__name__}).") from error
     expected = network(torch.from_numpy(probe)).numpy()
-    if not np.linalg.norm(converted - expected) <= 0.01 * np.linalg.norm(expected):
+    if not np.linalg.norm(found - expected) <= 0.01 * np.linalg.norm(expected):
         raise ConversionError("OpenVINO's copy of it gives other vectors.")
     ov.save_model(graph, path, compress_to_fp16=False)

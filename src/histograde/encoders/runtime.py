@@ -1,6 +1,7 @@
 """Choose where and at what precision an encoder runs."""
 
 import ctypes
+import os
 import platform
 import re
 import sys
@@ -18,6 +19,8 @@ from histograde.slides.base import Pixels
 
 Vector = NDArray[np.float32]
 
+_VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
+
 
 class Runtime(Protocol):
     def encode(self, tiles: Iterable[Pixels]) -> Iterator[Vector]:
@@ -27,15 +30,16 @@ class Runtime(Protocol):
 @dataclass(frozen=True)
 class Hardware:
     device: str  # as torch names it
-    precision: str  # fp32, bf16 or fp16
+    precision: str  # fp32, bf16, fp16 or int8
 
 
 def choose_hardware(device: str = "auto", precision: str = "auto") -> Hardware:
-    device, precision = _choose_device(device.lower()), precision.lower()
+    device, precision = device.lower(), precision.lower()
+    device = _choose_device("cpu" if (device, precision) == ("auto", "int8") else device)
     if device == "cpu":
         from histograde.encoders.openvino_runtime import has_bf16
 
-        offered = ["bf16", "fp32"] if has_bf16() else ["fp32"]
+        offered = ["bf16", "fp32", "int8"] if has_bf16() else ["fp32", "int8"]
     else:
         # fp16 is as fast as bf16 on a GPU, and keeps three more bits.
         offered = ["fp16", "bf16", "fp32"]
@@ -71,12 +75,23 @@ def _may_have_gpu() -> bool:
     return True
 
 
+def gpu_environments() -> list[dict[str, str]]:
+    """For each CUDA GPU that this process may use, the environment of a worker that sees only that one."""
+    import torch
+
+    count, visible = torch.cuda.device_count(), os.environ.get(_VISIBLE_GPUS)
+    return [{_VISIBLE_GPUS: str(name)} for name in (visible.split(",")[:count] if visible else range(count))]
+
+
 def start_runtime(encoder: Encoder, hardware: Hardware) -> Runtime:
+    """The encoder itself, in floats. An int8 calibration belongs to a `Kit`."""
+    if hardware.precision == "int8":
+        hardware = choose_hardware("cpu")
     if hardware.device == "cpu":
-        from histograde.encoders.openvino_runtime import ConversionError, OpenVinoRuntime
+        from histograde.encoders.openvino_runtime import ConversionError, OpenVinoRuntime, converted
 
         try:
-            return OpenVinoRuntime(encoder, hardware.precision)
+            return OpenVinoRuntime(converted(encoder), hardware.precision)
         except ConversionError as error:
             log.warning("%s runs through PyTorch, which is slower, since %s", encoder.pin.name, error)
     from histograde.encoders.torch_runtime import TorchRuntime

@@ -18,16 +18,31 @@ class FeatureSettings(BaseModel):
 
     encoder: EncoderPin
     tiling: Tiling
+    context_um: float | None = None  # the side of a larger tile round each, whose vector is joined to its own
+    filter: str | None = None  # the fingerprint of the tissue filter
+    int8: str | None = None  # the digest of the calibrated encoder
+    made_by: str | None = None  # another tool; the encoder and tiling are then only what its files tell
+
+    def identity(self) -> str:
+        """An encoder is the same whatever it is called and wherever it was loaded from."""
+        rest = self.model_dump_json(include=FeatureSettings.model_fields.keys() - {"encoder"}, exclude_none=True)
+        return f"{self.encoder.fingerprint} {rest}"
 
     def matches(self, other: "FeatureSettings") -> bool:
-        """An encoder is the same whatever it is called and wherever it was loaded from."""
-        return self.encoder.fingerprint == other.encoder.fingerprint and self.tiling == other.tiling
+        return self.identity() == other.identity()
 
     def __str__(self) -> str:
         encoder, tiling = self.encoder, self.tiling
-        return (
-            f"{encoder.name} [{encoder.fingerprint[:6]}], {tiling.tile_um:g} um tiles of {tiling.min_tissue:.0%} tissue"
+        if self.made_by:
+            return f"{encoder.name}, by {self.made_by}"
+        parts = (
+            f"{encoder.name} [{encoder.fingerprint[:6]}]",
+            f"{tiling.tile_um:g} um tiles of {tiling.min_tissue:.0%} tissue",
+            self.context_um and f"{self.context_um:g} um of context",
+            self.filter and f"filter [{self.filter[:6]}]",
+            self.int8 and f"int8 calibration [{self.int8[:6]}]",
         )
+        return ", ".join(str(part) for part in parts if part)
 
 
 @dataclass(frozen=True)
@@ -42,6 +57,9 @@ class Bag:
     precision: str
     tile_names: tuple[str, ...] = ()  # the files of ready-cut tiles
     tissue_fractions: NDArray[np.float64] | None = None  # how much of each tile is tissue, where that is known
+    blue_ratios: NDArray[np.float32] | None = None  # with glass and pen as 0; None for another tool's features
+    filtered_tiles: int = 0  # how many more the filter set aside
+    blurred_tiles: int = 0  # how many more were left out as out of focus
 
     def facts(self) -> dict[str, object]:
         """What a slide's row in a table says of its bag."""
@@ -49,5 +67,7 @@ class Bag:
             "tiles": len(self.features),
             "tissue_share": round(self.tissue_share, 3),
             "damaged_tiles": self.damaged_tiles,
+            "blurred_tiles": self.blurred_tiles,
+            "filtered_tiles": self.filtered_tiles,
             "mpp": self.mpp and round(self.mpp, 4),
         }

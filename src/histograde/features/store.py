@@ -1,5 +1,6 @@
 """Bags as HDF5 files, in the layout that TRIDENT writes, with our own facts added as attributes."""
 
+import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,8 +17,8 @@ FORMAT_VERSION = 1
 
 
 def write_bag(path: Path, bag: Bag) -> None:
-    # The file is private until it is renamed, so it needs no lock, which network disks often cannot give.
-    with atomic_file(path) as temporary, h5py.File(temporary, "w", locking=False) as file:
+    # In memory first: HDF5 does not recover from a full disk, and wants locks that network disks often cannot give.
+    with h5py.File(content := io.BytesIO(), "w") as file:
         encoder = bag.settings.encoder
         file.create_dataset("features", data=bag.features).attrs.update(
             encoder=encoder.name, encoder_fingerprint=encoder.fingerprint, precision=bag.precision
@@ -30,15 +31,21 @@ def write_bag(path: Path, bag: Bag) -> None:
             file.create_dataset("tile_names", data=bag.tile_names, dtype=h5py.string_dtype())
         if bag.tissue_fractions is not None:
             file["tissue_fractions"] = bag.tissue_fractions
+        if bag.blue_ratios is not None:
+            file["blue_ratios"] = bag.blue_ratios
         file.attrs.update(
             histograde_format=FORMAT_VERSION,
             settings=bag.settings.model_dump_json(),
             tissue_share=bag.tissue_share,
             damaged_tiles=bag.damaged_tiles,
+            blurred_tiles=bag.blurred_tiles,
+            filtered_tiles=bag.filtered_tiles,
         )
+    with atomic_file(path) as temporary:
+        temporary.write_bytes(content.getbuffer())
 
 
-def read_bag(path: Path) -> Bag:
+def read_bag(path: Path, mpp: float | None = None) -> Bag:
     with _opened(path) as file:
         coords = file["coords"]
         bag = Bag(
@@ -51,6 +58,9 @@ def read_bag(path: Path) -> Bag:
             settings=FeatureSettings.model_validate_json(file.attrs["settings"]),
             precision=file["features"].attrs["precision"],
             tissue_fractions=file["tissue_fractions"][()] if "tissue_fractions" in file else None,
+            blue_ratios=file["blue_ratios"][()] if "blue_ratios" in file else None,
+            blurred_tiles=int(file.attrs.get("blurred_tiles", 0)),
+            filtered_tiles=int(file.attrs.get("filtered_tiles", 0)),
             tile_names=tuple(file["tile_names"].asstr()[()]) if "tile_names" in file else (),
         )
     if bag.features.ndim != 2 or not len(bag.features) or bag.corners.shape != (len(bag.features), 2):

@@ -1,12 +1,13 @@
 """`histograde embed`: slides to feature files."""
 
+import filecmp
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
 from histograde.cohort.labels import ColumnNames
 from histograde.execution.errors import Problems
-from histograde.execution.files import PathLike, atomic_file, check_output, claim_output
+from histograde.execution.files import PARTIAL, PathLike, atomic_file, check_output, claim_output
 from histograde.execution.progress import log
 from histograde.execution.spreadsheet import write_csv
 from histograde.features.embedder import Failed
@@ -16,7 +17,17 @@ from histograde.slides.tiling import Tiling
 from histograde.workflows.embedding import new_embedder
 from histograde.workflows.inputs import Slides, gather_slides
 
-_COLUMNS = "slide_id", "status", "tiles", "reason", "tissue_share", "damaged_tiles", "mpp"
+_COLUMNS = (
+    "slide_id",
+    "status",
+    "tiles",
+    "reason",
+    "tissue_share",
+    "damaged_tiles",
+    "blurred_tiles",
+    "filtered_tiles",
+    "mpp",
+)
 
 
 @dataclass(frozen=True)
@@ -34,16 +45,21 @@ def embed(
     scale: PathLike | None = None,
     tile_um: float | None = None,
     min_tissue: float | None = None,
+    context_um: float | None = None,
+    filter: PathLike | None = None,
+    like: PathLike | None = None,
     mpp: float | None = None,
     table: PathLike | None = None,
     folders: str = "auto",
     precision: str = "auto",
     device: str = "auto",
+    cluster: str | None = None,
     slide_column: str | None = None,
 ) -> EmbedResult:
     """Write `out/<slide_id>.h5` for each slide, and `out/slides.csv` with a row for every one.
 
     `scale` only sets the tile size, to the one that `train` would use; without it or `tile_um`, that is 224 um.
+    `like` is a grader or feature folder whose settings to take, with its filter and int8 calibration.
     """
     folder, problems = Path(out), Problems()
     inputs = gather_slides(slides, table, problems, mpp=mpp, folders=folders, columns=ColumnNames(slide=slide_column))
@@ -58,8 +74,18 @@ def embed(
         default_tile_um=default_tile_um,
         device=device,
         precision=precision,
+        context_um=context_um,
+        filter=filter,
+        like=like,
+        cluster=cluster,
+        out=folder,
     )
     claim_output(folder, "embed")
+    (folder / "slides.csv").unlink(missing_ok=True)  # it stands for a finished run
+    for leftover in folder.glob(f".*{PARTIAL}"):
+        if leftover.is_file():
+            leftover.unlink(missing_ok=True)
+    embedder.kit.for_travel(bundle_encoder=False).save(folder)
     for warning in inputs.warnings:
         log.warning("%s", warning)
 
@@ -74,9 +100,14 @@ def embed(
             result.failed[slide_id] = outcome.reason
             rows[slide_id] = {"slide_id": slide_id, "status": "failed", "tiles": 0, "reason": outcome.reason}
             continue
-        with atomic_file(path) as temporary:
-            shutil.copyfile(outcome.path, temporary)
+        _copy(outcome.path, path)
         result.files[slide_id] = path
         rows[slide_id] = {"slide_id": slide_id, "status": "embedded", **outcome.bag.facts()}
     write_csv(result.table, _COLUMNS, (rows[source.slide_id] for source in inputs.sources))
     return result
+
+
+def _copy(source: Path, target: Path) -> None:
+    if not (target.exists() and filecmp.cmp(source, target, shallow=False)):
+        with atomic_file(target) as temporary:
+            shutil.copyfile(source, temporary)

@@ -47,6 +47,7 @@ def grade(
     folders: str = "auto",
     precision: str = "auto",
     device: str = "auto",
+    cluster: str | None = None,
     slide_column: str | None = None,
     patient_column: str | None = None,
 ) -> GradeResult:
@@ -63,7 +64,7 @@ def grade(
         loaded = load_grader(Path(grader))
     problems.refuse_if_any()
     embedder, scale = (
-        embedder_for(loaded.kit, encoder=encoder, device=device, precision=precision),
+        embedder_for(loaded.kit, encoder=encoder, device=device, precision=precision, cluster=cluster),
         loaded.settings.scale,
     )
     claim_output(folder, "grade")

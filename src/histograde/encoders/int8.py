@@ -1,0 +1,58 @@
+"""Quantise an encoder to int8, with the range of each layer measured on the user's own tiles."""
+
+import logging
+import sys
+import warnings
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import openvino as ov
+
+from histograde.encoders.graphs import GRAPH_FILE
+from histograde.encoders.openvino_runtime import ConversionError, OpenVinoRuntime, converted
+from histograde.encoders.spec import Encoder
+from histograde.execution.errors import HistogradeError
+from histograde.execution.progress import log
+from histograde.slides.base import Pixels
+
+_CHECKED_TILES = 32
+_MIN_COSINE = 0.95
+
+
+def check_installed() -> None:
+    if find_spec("nncf") is None:
+        raise HistogradeError("--precision int8 needs NNCF. Install histograde with its `int8` extra.")
+
+
+def quantise(encoder: Encoder, tiles: Sequence[Pixels], folder: Path) -> None:
+    """Write the graph to `folder`, unless it strays too far from the encoder on these very tiles."""
+    import nncf  # type: ignore[import-untyped, unused-ignore]
+
+    try:
+        exact = converted(encoder)
+    except ConversionError as error:
+        raise HistogradeError(f"{encoder.pin.name} cannot run in int8, since {error} Drop --precision.") from error
+    graph = ov.Core().read_model(exact / GRAPH_FILE)
+    attends = any(node.get_type_name() in ("ScaledDotProductAttention", "Softmax") for node in graph.get_ops())
+    nncf.set_log_level(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"), redirect_stdout(sys.stderr):
+        quantised = nncf.quantize(
+            graph,
+            nncf.Dataset([tile[None] for tile in tiles]),
+            subset_size=len(tiles),
+            model_type=nncf.ModelType.TRANSFORMER if attends else None,
+        )
+    ov.save_model(quantised, folder / GRAPH_FILE, compress_to_fp16=False)
+
+    checked = tiles[:: max(len(tiles) // _CHECKED_TILES, 1)]
+    runtimes = OpenVinoRuntime(exact, "fp32"), OpenVinoRuntime(folder, "int8")
+    before, after = (np.stack(list(runtime.encode(checked))) for runtime in runtimes)
+    cosine = np.mean((before * after).sum(axis=1) / np.linalg.norm(before, axis=1) / np.linalg.norm(after, axis=1))
+    if not cosine >= _MIN_COSINE:
+        raise HistogradeError(
+            f"In int8, {encoder.pin.name} gives other vectors (mean cosine {cosine:.2f}). Drop --precision."
+        )
+    log.info("In int8, its vectors have a mean cosine of %.3f to the exact ones.", cosine)
