@@ -126,7 +126,7 @@ def test_sicap(shared_data):
     assert Counter(row.grade for row in rows) == {0: 36, 1: 14, 2: 22, 3: 23, 4: 18, 5: 42}
 
 
-def test_zurich_class_numbers_are_not_taken_for_patterns(shared_data):
+def test_class_numbers_are_not_taken_for_patterns(shared_data):
     _, message = read_file(
         shared_data / "tables/zurich/ZT111_gleason_scores.csv", label="class_primary,class_secondary"
     )

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, get_args
 
+from histograde.cohort.datasets.catalogue import read_true_grades
 from histograde.cohort.grade_columns import grade_columns
-from histograde.cohort.labels import ColumnNames, Split, read_labels
+from histograde.cohort.labels import ColumnNames, Split
 from histograde.cohort.predictions import PredictionTable, read_predictions
 from histograde.cohort.table import Column, header_key, read_table
 from histograde.evaluation.bootstrap import DRAWS, check_draws
@@ -86,7 +87,7 @@ def _read_and_match(
         columns = replace(columns, slide=found.get("slide"))
     rows = []
     with problems.collecting():
-        rows = read_labels(labels, scale, problems, columns)
+        rows = read_true_grades(labels, scale, problems, columns, source.slide_ids)
     problems.refuse_if_any()
     return match_slides(source, rows, split)
 

@@ -1,27 +1,24 @@
-"""Match the slides on disk to a table."""
+"""From SLIDES and LABELS, as the commands take them, to the slides and what is known of each."""
 
 import os
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from histograde.cohort.annotations.annotation import Annotation
+from histograde.cohort.datasets.catalogue import layout_named, layout_of
+from histograde.cohort.datasets.joined import Member, is_joined, join, locate, own_tile_labels, read_members
+from histograde.cohort.datasets.layout import Layout, Request
 from histograde.cohort.labels import ColumnNames, SlideRow, label_rows, read_label_table, read_slide_table
-from histograde.cohort.patients import (
-    check_no_slide_column,
-    is_graded_once_a_patient,
-    join_slide_table,
-    slides_of_patients,
-)
-from histograde.cohort.table import Table
-from histograde.cohort.tile_labels import TileTable
-from histograde.execution.errors import Problems
+from histograde.cohort.matching import Inputs, match_found, match_patients, match_rows, some_of
+from histograde.cohort.patients import is_graded_once_a_patient, join_slide_table
+from histograde.execution.errors import HistogradeError, Problems
 from histograde.execution.files import PathLike
+from histograde.scales.builtin import GLEASON
 from histograde.scales.scale import Scale
-from histograde.slides.discovery import find_slides, source_at
-from histograde.slides.sources import SlideSource
+from histograde.slides.masks import attach_masks
 from histograde.slides.tiling import check_mpp
+
+__all__ = ["Inputs", "Slides", "gather_slides", "match_slides", "read_cohort", "some_of"]
 
 Slides = PathLike | Iterable[PathLike]
 
@@ -32,24 +29,30 @@ _PARTLY_GRADED = (
 
 
 @dataclass(frozen=True)
-class Inputs:
-    sources: list[SlideSource]
-    rows: dict[str, SlideRow]  # by slide id; empty with no table
-    warnings: list[str]
-    # The tile labels that a public data set brings, by slide id. An annotation is read when it is called.
-    annotations: dict[str, Callable[[], Annotation]] = field(default_factory=dict)
-    tile_tables: dict[str, TileTable] = field(default_factory=dict)
+class _Options:
+    columns: ColumnNames
+    mpp: float | None
+    folders: str
+    by_patient: bool = False
+    table: PathLike | None = None
+    reader: int | None = None
+    duplicates: Path | None = None
 
 
 def gather_slides(
-    slides: Slides, table: PathLike | None, problems: Problems, *, mpp: float | None, folders: str, columns: ColumnNames
+    slides: Slides,
+    table: PathLike | None,
+    problems: Problems,
+    *,
+    mpp: float | None,
+    folders: str,
+    columns: ColumnNames,
+    masks: PathLike | None = None,
 ) -> Inputs:
-    """The slides that `table` lists, or with no table all that are found."""
-    rows = None
-    if table is not None:
-        with problems.collecting():
-            rows = read_slide_table(table, problems, columns)
-    return match_slides(slides, rows, problems, mpp=mpp, folders=folders)
+    """The slides that `table` lists, or with no table all that are found. It may be whatever LABELS may."""
+    if table is None:
+        return match_slides(slides, None, problems, mpp=mpp, folders=folders, masks=masks)
+    return _read(slides, table, None, problems, _Options(columns, mpp, folders), masks)
 
 
 def read_cohort(
@@ -63,34 +66,27 @@ def read_cohort(
     folders: str,
     by_patient: bool = False,
     table: PathLike | None = None,
+    masks: PathLike | None = None,
 ) -> Inputs:
-    """The slides that `labels` lists, with their grades.
+    """The slides that `labels` lists, with their grades. It is a table, a layout's name, or a TOML file of several.
 
     `by_patient` says that a grade on any of a patient's rows is the patient's. `table` gives the slides of each
     patient, where `labels` lists patients and the slides' names and folders do not tell.
     """
-    rows, warnings = None, []
-    with problems.collecting():
-        graded = read_label_table(labels, scale, replace(columns, slide=None) if table else columns)
-        rows = label_rows(graded, scale, problems, columns.label, by_patient)
-        if table is not None:
-            rows = join_slide_table(graded, rows, table, columns, problems)
-        elif "slide" not in graded.found:
-            return _match_patients(slides, graded, rows, problems, mpp=mpp, folders=folders)
-        warnings = [_PARTLY_GRADED] if is_graded_once_a_patient(rows) else []
-    inputs = match_slides(slides, rows, problems, mpp=mpp, folders=folders)
-    return replace(inputs, warnings=[*warnings, *inputs.warnings])
+    return _read(slides, labels, scale, problems, _Options(columns, mpp, folders, by_patient, table), masks)
 
 
 def match_slides(
-    slides: Slides, rows: Sequence[SlideRow] | None, problems: Problems, *, mpp: float | None, folders: str
+    slides: Slides,
+    rows: Sequence[SlideRow] | None,
+    problems: Problems,
+    *,
+    mpp: float | None,
+    folders: str,
+    masks: PathLike | None = None,
 ) -> Inputs:
-    paths = _checked_paths(slides, mpp, problems)
-    by_id = {row.slide_id: row for row in rows or () if row.slide_id}
-    found = defaultdict(list)
-    for source in find_slides(paths, problems, folders=folders, expected_ids=by_id.keys(), has_mpp=mpp is not None):
-        found[source.slide_id].append(source)
-    return _match(paths, None if rows is None else by_id, found, problems, mpp)
+    inputs = match_rows(_checked_paths(slides, mpp, problems), rows, problems, mpp=mpp, folders=folders)
+    return replace(inputs, sources=attach_masks(inputs.sources, masks, problems))
 
 
 def _checked_paths(slides: Slides, mpp: float | None, problems: Problems) -> list[Path]:
@@ -103,72 +99,104 @@ def _checked_paths(slides: Slides, mpp: float | None, problems: Problems) -> lis
     return paths
 
 
-def _match_patients(
-    slides: Slides, table: Table, patients: Sequence[SlideRow], problems: Problems, *, mpp: float | None, folders: str
+def _read(
+    slides: Slides, labels: PathLike, scale: Scale | None, problems: Problems, options: _Options, masks: PathLike | None
 ) -> Inputs:
-    paths, ids = _checked_paths(slides, mpp, problems), {row.patient for row in patients}
-    on_disk = find_slides(paths, problems, folders=folders, expected_ids=ids, has_mpp=mpp is not None)
-    check_no_slide_column(table, on_disk, problems)
-    pairs = slides_of_patients(patients, on_disk, paths, problems)
-    if on_disk and not pairs:
-        problems.add(
-            f"{table.path.name} lists patients and no slides, and no slide or folder is named after one of them. "
-            "Add a column 'slide_id', or name it with --slide-column."
+    """With no `scale`, the grades are not wanted."""
+    paths, inputs = _checked_paths(slides, options.mpp, problems), None
+    with problems.collecting():
+        if is_joined(Path(labels)):
+            inputs = _read_joined(paths, Path(labels), scale, problems, options)
+        else:
+            inputs = _read_one(paths, labels, scale, problems, options)
+    if inputs is None:
+        # What is wrong with the slides is then told in the same message.
+        inputs = match_rows(paths, None, problems, mpp=options.mpp, folders=options.folders)
+    return replace(inputs, sources=attach_masks(inputs.sources, masks, problems))
+
+
+def _read_one(
+    paths: Sequence[Path], labels: PathLike, scale: Scale | None, problems: Problems, options: _Options
+) -> Inputs:
+    columns, mpp, folders = options.columns, options.mpp, options.folders
+    layout, own_table = layout_of(labels, scale or GLEASON, columns) or (None, None)
+    for name in ("reader", "duplicates"):
+        if getattr(options, name) and name not in (layout.options if layout else ()):
+            raise HistogradeError(f"'{name}' means nothing for {labels}. Remove it.")
+    if layout and not (options.by_patient or options.table):
+        request = Request(paths, scale or GLEASON, problems, own_table, columns, folders)
+        return _read_layout(layout, replace(request, reader=options.reader, duplicates=options.duplicates), mpp)
+    if layout and not own_table:
+        raise HistogradeError(f"{layout.name} says itself whose its grades are. Leave --by-patient and --table out.")
+    if scale is None:
+        return match_rows(paths, read_slide_table(labels, problems, columns), problems, mpp=mpp, folders=folders)
+    graded = read_label_table(labels, scale, replace(columns, slide=None) if options.table else columns)
+    rows = label_rows(graded, scale, problems, columns.label, options.by_patient)
+    if options.table is not None:
+        rows = join_slide_table(graded, rows, options.table, columns, problems)
+    elif "slide" not in graded.found:
+        return match_patients(paths, graded, rows, problems, mpp=mpp, folders=folders)
+    inputs = match_rows(paths, rows, problems, mpp=mpp, folders=folders)
+    return replace(inputs, warnings=[_PARTLY_GRADED] * is_graded_once_a_patient(rows) + inputs.warnings)
+
+
+def _read_layout(layout: Layout, request: Request, mpp: float | None) -> Inputs:
+    """A download is often partial, so the slides that are not there are counted and not refused."""
+    listed = layout.read(request)
+    ids = {source.slide_id for source in listed.found}
+    rows = [row for row in listed.rows if row.slide_id in ids or row.path]
+    if not rows:
+        raise HistogradeError(f"{request.where} holds no slide of {layout.name}. Give the folder that holds them.")
+    inputs, warnings = match_found(request.slides, rows, listed.found, request.problems, mpp), listed.warnings
+    if absent := [row.slide_id for row in listed.rows if row.slide_id not in inputs.rows]:
+        warnings.append(
+            f"{len(absent):,} of {layout.name}'s {len(listed.rows):,} slides are not on disk: {some_of(absent, 3)}."
         )
-    found = defaultdict(list)
-    for source in {source.path: source for source in (*on_disk, *(source for _, source in pairs))}.values():
-        found[source.slide_id].append(source)
-    inputs = _match(paths, {row.slide_id: row for row, _ in pairs}, found, problems, mpp)
-    if pairs and (absent := sorted(ids - {row.patient for row, _ in pairs})):
-        inputs.warnings.append(f"Patients with no slide on disk: {some_of(absent)}.")
-    return inputs
+    whole = Inputs(inputs.sources, inputs.rows, warnings + inputs.warnings, listed.annotations, listed.tile_tables)
+    return whole.only(inputs.rows)
 
 
-def _match(
-    paths: Sequence[Path],
-    rows: dict[str, SlideRow] | None,
-    found: Mapping[str, list[SlideSource]],
-    problems: Problems,
-    mpp: float | None,
+def _read_joined(
+    paths: Sequence[Path], file: Path, scale: Scale | None, problems: Problems, options: _Options
 ) -> Inputs:
-    by_id = rows or {}
-    sources = []
-    for slide_id in found if rows is None else by_id:
-        row = by_id.get(slide_id)
-        if row and row.mpp is not None:
-            with problems.collecting():
-                check_mpp(row.mpp, f"Row {row.row} gives")
-        candidates = _at_path(row, paths) if row and row.path else found.get(slide_id, [])
-        if len(candidates) == 1:
-            sources.append(replace(candidates[0], slide_id=slide_id, mpp=(row and row.mpp) or mpp))
-        elif candidates:
-            clash = " and ".join(str(source.path) for source in candidates)
-            cure = "Rename one, or give a table with a 'path' column."
-            problems.add(f"{clash} have the same id, '{slide_id}'. {cure}", "same id")
-        elif row and (found or row.path):
-            problems.add(f"Row {row.row}: {_absence(row, found)}", "not on disk")
-
-    taken = {source.path.resolve() for source in sources}
-    unlisted = [s.slide_id for each in found.values() for s in each if s.path.resolve() not in taken]
-    warnings = [f"Left out, since the table does not list them: {some_of(unlisted)}."] if unlisted and rows else []
-    return Inputs(sources, by_id, warnings)
+    if replace(options, folders="auto") != _Options(ColumnNames(), None, "auto"):
+        raise HistogradeError(
+            f"--mpp, --by-patient, --table and the column flags differ from one data set to the next. Set them in "
+            f"their section of {file.name}, as in mpp = 0.25."
+        )
+    parts = {}
+    for name, member in read_members(file).items():
+        own = Problems()
+        with own.collecting():
+            parts[name] = _read_member(name, member, file, paths, scale, own, options.folders)
+        try:
+            own.refuse_if_any()
+        except HistogradeError as error:
+            problems.add(f"[{name}] " + str(error).replace("\n", "\n  "))
+    return join(parts, problems)
 
 
-def some_of(names: Sequence[str], most: int = 5) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
-
-
-def _at_path(row: SlideRow, searched: Sequence[Path]) -> list[SlideSource]:
-    """A relative path starts from the table's folder or, failing that, from a folder of slides."""
-    assert row.path is not None
-    places = [row.path, *(folder / row.written_path for folder in searched)]
-    return [source_at(place) for place in places if place.exists()][:1]
-
-
-def _absence(row: SlideRow, found: Iterable[str]) -> str:
-    if row.path:
-        return f"{row.path} does not exist. Correct the path, or remove the row."
-    key = row.slide_id.casefold().lstrip("0")
-    if near := next((slide_id for slide_id in found if slide_id.casefold().lstrip("0") == key), None):
-        return f"slide '{row.slide_id}' is not on disk, but '{near}' is. Write the id as the file spells it."
-    return f"slide '{row.slide_id}' is not on disk. Add it, or remove the row."
+def _read_member(
+    name: str, member: Member, file: Path, paths: Sequence[Path], scale: Scale | None, problems: Problems, folders: str
+) -> Inputs:
+    bases, labels = [*paths, file.parent], member.labels or name
+    if member.labels is None and not layout_named(name):
+        raise HistogradeError('It has no labels. Add labels = "TABLE", or a layout\'s name.')
+    options = _Options(
+        member.columns,
+        member.mpp,
+        member.folders or folders,
+        member.by_patient,
+        locate(member.table, bases) if member.table else None,
+        member.reader,
+        locate(member.duplicates, bases) if member.duplicates else None,
+    )
+    slides = _checked_paths(locate(member.slides or name, bases), member.mpp, problems)
+    if not slides[0].exists():
+        raise HistogradeError(f'{slides[0]} does not exist. Give its folder with slides = "FOLDER".')
+    inputs = _read_one(slides, labels if layout_named(labels) else locate(labels, bases), scale, problems, options)
+    rows = {key: replace(row, split=member.split or row.split) for key, row in inputs.rows.items() if member.takes(row)}
+    if inputs.rows and not rows:
+        raise HistogradeError("No slide on disk fits `where`. Correct it.")
+    inputs = inputs.only(rows)
+    return inputs if scale is None else own_tile_labels(inputs, member, bases, scale, problems)

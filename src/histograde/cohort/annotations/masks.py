@@ -1,6 +1,7 @@
 """A label mask: a picture of the whole slide, at any size, whose values are classes."""
 
 import math
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -29,20 +30,8 @@ class LabelMask(Annotation):
     def shares(
         self, corners: Corners, side_level0: int, size_level0: tuple[int, int], origin: tuple[int, int] = (0, 0)
     ) -> Shares:
-        try:
-            raster = read_raster(self._path, _TILE_PX * size_level0[0] / side_level0)
-            classes = self._classes(raster)
-            _check_proportion(raster.size, size_level0)
-        except HistogradeError as error:
-            raise SlideError(f"{self._path.name}: {error}") from error
-        across, down = np.divide(raster.size, size_level0) / raster.step
-        shares = np.zeros((len(corners), len(self._legend.scale.tile_classes)))
-        for row, (x, y) in zip(shares, np.asarray(corners).tolist(), strict=True):
-            columns, widths = _span(x * across, side_level0 * across, raster.pixels.shape[1])
-            rows, heights = _span(y * down, side_level0 * down, raster.pixels.shape[0])
-            found = classes[np.searchsorted(raster.values, raster.pixels[rows, columns].ravel())]
-            row[:] = np.bincount(found - NO_CLASS, np.outer(heights, widths).ravel(), len(row) + 1)[1:]
-        return shares
+        count = len(self._legend.scale.tile_classes)
+        return mask_shares(self._path, self._classes, count, corners, side_level0, size_level0)
 
     def _classes(self, raster: Raster) -> NDArray[np.int64]:
         """The class of each of the raster's values."""
@@ -54,6 +43,42 @@ class LabelMask(Annotation):
                 + (patterns if self._legend.scale.scoring == "gleason" else "")
             )
         return np.array(list(classes.values()), np.int64)
+
+
+def mask_shares(
+    path: Path,
+    classify: Callable[[Raster], NDArray[np.int64]],
+    count: int,
+    corners: Corners,
+    side_level0: int,
+    size_level0: tuple[int, int],
+) -> Shares:
+    """Each tile's share of `count` classes, where `classify` gives the class of each of the mask's values."""
+    try:
+        raster = read_raster(path, _TILE_PX * size_level0[0] / side_level0)
+        classes = classify(raster).astype(np.int16)
+        _check_proportion(raster.size, size_level0)
+    except HistogradeError as error:
+        raise SlideError(f"{path.name}: {error}") from error
+    painted = np.full(raster.pixels.shape, NO_CLASS, np.int16)
+    for value, index in zip(raster.values, classes, strict=True):
+        painted[raster.pixels == value] = index
+    across, down = np.divide(raster.size, size_level0) / raster.step
+    return pixel_shares(painted, count, corners, side_level0, (across, down))
+
+
+def pixel_shares(
+    classes: NDArray[np.signedinteger], count: int, corners: Corners, side_level0: int, zoom: tuple[float, float]
+) -> Shares:
+    """The same from a picture of classes, which has `zoom` pixels across and down to each of level 0."""
+    (across, down), shares = zoom, np.zeros((len(corners), count))
+    for row, (x, y) in zip(shares, np.asarray(corners).tolist(), strict=True):
+        columns, widths = _span(x * across, side_level0 * across, classes.shape[1])
+        rows, heights = _span(y * down, side_level0 * down, classes.shape[0])
+        row[:] = np.bincount(classes[rows, columns].ravel() - NO_CLASS, np.outer(heights, widths).ravel(), count + 1)[
+            1:
+        ]
+    return shares
 
 
 def _check_proportion(size: tuple[int, int], size_level0: tuple[int, int]) -> None:

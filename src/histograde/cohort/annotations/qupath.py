@@ -12,6 +12,7 @@ from histograde.execution.errors import HistogradeError
 
 # Their classes come from a cell classifier, and would cut holes in the regions around them.
 _DETECTIONS = ("cell", "detection", "PathCellObject", "PathDetectionObject")
+_TILES = ("tile", "PathTileObject")
 _NO_AREA = ("Point", "MultiPoint", "LineString", "MultiLineString")
 
 
@@ -19,7 +20,13 @@ def read_geojson(path: Path) -> Drawing:
     drawing = Drawing(counts_from_bounds=True)
     try:
         document = json.loads(read_within_limits(path, b"[{"))
-        for feature in document if isinstance(document, list) else document.get("features", [document]):
+        features = document if isinstance(document, list) else document.get("features", [document])
+        regions = [feature for feature in features if _kind(feature) not in _TILES]
+        # `grade` exports both. Tiles would win over a region that a pathologist then corrects, being nested in it.
+        if len(regions) < len(features) and any(map(_is_classified_region, regions)):
+            drawing.skipped["tile objects beside the annotations"] = len(features) - len(regions)
+            features = regions
+        for feature in features:
             _add_feature(drawing, feature)
     except RecursionError as error:
         raise too_deep() from error
@@ -28,9 +35,20 @@ def read_geojson(path: Path) -> Drawing:
     return drawing
 
 
+def _kind(feature: dict[str, Any]) -> Any:
+    properties = feature.get("properties") or {}
+    return properties.get("objectType") or properties.get("object_type") or feature.get("id")
+
+
+def _is_classified_region(feature: dict[str, Any]) -> bool:
+    named = _class_name((feature.get("properties") or {}).get("classification"))
+    has_area = (feature.get("geometry") or {}).get("type") not in _NO_AREA
+    return bool(named) and has_area and _kind(feature) not in _DETECTIONS
+
+
 def _add_feature(drawing: Drawing, feature: dict[str, Any]) -> None:
     properties = feature.get("properties") or {}
-    if (properties.get("objectType") or properties.get("object_type") or feature.get("id")) in _DETECTIONS:
+    if _kind(feature) in _DETECTIONS:
         drawing.skipped["cells or other detections"] += 1
         return
     geometry = feature["geometry"] if feature["type"] == "Feature" else feature

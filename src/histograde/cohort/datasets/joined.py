@@ -1,0 +1,154 @@
+"""A TOML file that joins data sets: a section for each, under the name that reports give it."""
+
+import tomllib
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from histograde.cohort.annotations.annotation import Annotation
+from histograde.cohort.labels import ColumnNames, SlideRow, Split
+from histograde.cohort.matching import Inputs, some_of
+from histograde.cohort.table import header_key
+from histograde.cohort.tile_labels import read_tile_table
+from histograde.execution.errors import HistogradeError, Problems
+from histograde.scales.scale import Scale
+
+
+class Member(BaseModel):
+    """One data set. Its settings are named as the command line's arguments and flags are."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+
+    slides: str | None = None
+    labels: str | None = None
+    split: Split | None = None
+    """For all its slides, in place of their own."""
+    where: dict[str, str] = Field(default_factory=dict)
+    annotations: str | None = None
+    classes: dict[str, str] = Field(default_factory=dict)
+    tile_labels: str | bool = True
+    """A table of them, or false to go without those that a layout brings."""
+    reader: Annotated[int, Field(ge=1)] | None = None
+    duplicates: str | None = None
+    by_patient: bool = False
+    table: str | None = None
+    mpp: float | None = None
+    folders: str | None = None
+    label: str | None = None
+    slide_column: str | None = None
+    patient_column: str | None = None
+    split_column: str | None = None
+
+    @property
+    def columns(self) -> ColumnNames:
+        return ColumnNames(self.slide_column, self.label, self.patient_column, self.split_column)
+
+    def takes(self, row: SlideRow) -> bool:
+        if not self.where:
+            return True
+        # A layout's rows have a split, though no table of theirs has that column.
+        cells = {header_key(name): text for name, text in {**row.cells, "split": row.split}.items()}
+        if unknown := [name for name in self.where if header_key(name) not in cells]:
+            raise HistogradeError(f"`where` names the column '{unknown[0]}', which the table lacks. Correct it.")
+        return all(cells[header_key(name)].casefold() == text.casefold() for name, text in self.where.items())
+
+
+def is_joined(labels: Path) -> bool:
+    return labels.suffix.lower() == ".toml"
+
+
+def read_members(path: Path) -> dict[str, Member]:
+    try:
+        sections = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise HistogradeError(
+            f"Cannot read {path}: {error}. It must be TOML, in UTF-8. Put a path with backslashes in single quotes."
+        ) from error
+    if not sections or not all(isinstance(section, dict) for section in sections.values()):
+        raise HistogradeError(f"{path} must be a section for each data set, such as [panda], with its settings below.")
+    members = {}
+    for name, section in sections.items():
+        try:
+            members[name] = Member.model_validate(section)
+        except ValidationError as error:
+            fault = error.errors()[0]
+            unknown = f"there is no such setting. They are: {', '.join(Member.model_fields)}"
+            reason = unknown if fault["type"] == "extra_forbidden" else fault["msg"]
+            raise HistogradeError(f"{path.name}, [{name}], {fault['loc'][0]}: {reason}.") from error
+    return members
+
+
+def locate(written: str, bases: Sequence[Path]) -> Path:
+    """A relative path starts from the first of `bases` that has it."""
+    places = [base / Path(written.replace("\\", "/")).expanduser() for base in bases]
+    return next((place for place in places if place.exists()), places[0])
+
+
+def own_tile_labels(inputs: Inputs, member: Member, bases: Sequence[Path], scale: Scale, problems: Problems) -> Inputs:
+    """`inputs` with the tile labels that its section asks for."""
+    if member.tile_labels is not True or member.annotations:
+        inputs = replace(inputs, annotations={}, tile_tables={})
+    if isinstance(member.tile_labels, str):
+        tables = read_tile_table(locate(member.tile_labels, bases), scale, problems)
+        if tables and not tables.keys() & inputs.rows.keys():
+            problems.add(f"{member.tile_labels} labels tiles of none of the slides. Spell their ids alike.")
+        inputs = replace(inputs, tile_tables=tables)
+    if member.annotations:
+        # Only here, since most commands have no use for shapely.
+        from histograde.cohort.annotations.files import find_annotations, read_annotation
+
+        slides = [source.path for source in inputs.sources]
+        for slide_id, path in find_annotations(
+            locate(member.annotations, bases), inputs.rows, problems, slides
+        ).items():
+            inputs.annotations[slide_id] = partial(_given, read_annotation(path, scale, member.classes, problems))
+    return inputs.only(inputs.rows)
+
+
+def _given(annotation: Annotation) -> Annotation:
+    return annotation
+
+
+def join(parts: Mapping[str, Inputs], problems: Problems) -> Inputs:
+    """One cohort. Patients get their data set's name in front, and so do slide ids that several data sets use."""
+    uses = Counter(slide_id for part in parts.values() for slide_id in part.rows)
+    whole = Inputs([], {}, [])
+    for name, part in parts.items():
+        ids = {slide_id: f"{name}/{slide_id}" if uses[slide_id] > 1 else slide_id for slide_id in part.rows}
+        for old, row in part.rows.items():
+            patient = f"{name}/{row.patient_id}" if row.patient_id else None
+            whole.rows[ids[old]] = replace(row, slide_id=ids[old], patient_id=patient, dataset=name)
+        whole.sources.extend(
+            replace(each, slide_id=ids[each.slide_id]) for each in part.sources if each.slide_id in ids
+        )
+        whole.annotations.update({ids[old]: each for old, each in part.annotations.items()})
+        whole.tile_tables.update({ids[old]: each for old, each in part.tile_tables.items()})
+        whole.warnings.extend(f"[{name}] {warning}" for warning in part.warnings)
+    whole.warnings.extend(_check_apart(parts, problems))
+    return whole
+
+
+def _check_apart(parts: Mapping[str, Inputs], problems: Problems) -> list[str]:
+    """No slide may be in two data sets. A patient id may, with a warning, since labs number their patients alike."""
+    of_slide: dict[tuple[Path, str], str] = {}
+    of_patient: dict[str, str] = {}
+    shared = defaultdict(list)
+    for name, part in parts.items():
+        for source in part.sources:
+            # The slides of SICAPv2 share one folder.
+            key = source.path.resolve(), source.slide_id if source.path.is_dir() else ""
+            if (first := of_slide.setdefault(key, name)) != name:
+                problems.add(f"Slide '{source.slide_id}' is in [{first}] and in [{name}]. Keep it in one.", "two sets")
+        for patient in sorted({row.patient_id for row in part.rows.values() if row.patient_id}):
+            if (first := of_patient.setdefault(patient, name)) != name:
+                shared[first, name].append(patient)
+    return [
+        f"[{first}] and [{second}] both have patients called {some_of(patients)}, who are taken for different people. "
+        "If they are the same, list both sets in one table with a 'dataset' column, or every figure is too good."
+        for (first, second), patients in shared.items()
+    ]

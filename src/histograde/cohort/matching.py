@@ -1,0 +1,130 @@
+"""Match the slides on disk to the rows of a table."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from histograde.cohort.annotations.annotation import Annotation
+from histograde.cohort.labels import SlideRow
+from histograde.cohort.patients import check_no_slide_column, slides_of_patients
+from histograde.cohort.table import Table
+from histograde.cohort.tile_labels import TileTable
+from histograde.execution.errors import Problems
+from histograde.slides.discovery import find_slides, source_at
+from histograde.slides.sources import SlideSource
+from histograde.slides.tiling import check_mpp
+
+
+@dataclass(frozen=True)
+class Inputs:
+    sources: list[SlideSource]
+    rows: dict[str, SlideRow]  # by slide id; empty with no table
+    warnings: list[str]
+    # The tile labels that a public data set brings, by slide id. An annotation is read when it is called.
+    annotations: dict[str, Callable[[], Annotation]] = field(default_factory=dict)
+    tile_tables: dict[str, TileTable] = field(default_factory=dict)
+
+    def only(self, rows: dict[str, SlideRow]) -> "Inputs":
+        """The slides that `rows` has, with those rows."""
+        return Inputs(
+            [source for source in self.sources if source.slide_id in rows],
+            rows,
+            self.warnings,
+            {slide_id: each for slide_id, each in self.annotations.items() if slide_id in rows},
+            {slide_id: each for slide_id, each in self.tile_tables.items() if slide_id in rows},
+        )
+
+
+def match_rows(
+    paths: Sequence[Path], rows: Sequence[SlideRow] | None, problems: Problems, *, mpp: float | None, folders: str
+) -> Inputs:
+    """The slides under `paths` that `rows` list, or with no rows all of them."""
+    ids = {row.slide_id for row in rows or () if row.slide_id}
+    found = find_slides(paths, problems, folders=folders, expected_ids=ids, has_mpp=mpp is not None)
+    return match_found(paths, rows, found, problems, mpp)
+
+
+def match_patients(
+    paths: Sequence[Path],
+    table: Table,
+    patients: Sequence[SlideRow],
+    problems: Problems,
+    *,
+    mpp: float | None,
+    folders: str,
+) -> Inputs:
+    ids = {row.patient for row in patients}
+    on_disk = find_slides(paths, problems, folders=folders, expected_ids=ids, has_mpp=mpp is not None)
+    check_no_slide_column(table, on_disk, problems)
+    pairs = slides_of_patients(patients, on_disk, paths, problems)
+    if on_disk and not pairs:
+        problems.add(
+            f"{table.path.name} lists patients and no slides, and no slide or folder is named after one of them. "
+            "Add a column 'slide_id', or name it with --slide-column."
+        )
+    renamed = {source.path: source for _, source in pairs}
+    found = [renamed.get(source.path, source) for source in on_disk]
+    inputs = match_found(paths, [row for row, _ in pairs], found, problems, mpp)
+    if pairs and (absent := sorted(ids - {row.patient for row, _ in pairs})):
+        inputs.warnings.append(f"Patients with no slide on disk: {some_of(absent)}.")
+    return inputs
+
+
+def match_found(
+    paths: Sequence[Path],
+    rows: Sequence[SlideRow] | None,
+    on_disk: Sequence[SlideSource],
+    problems: Problems,
+    mpp: float | None,
+) -> Inputs:
+    by_id = {row.slide_id: row for row in rows or () if row.slide_id}
+    found = defaultdict(list)
+    for source in on_disk:
+        found[source.slide_id].append(source)
+    # For the hint about an id that a spreadsheet or a typist changed.
+    lookalikes = {_loosely(slide_id): slide_id for slide_id in found}
+
+    sources = []
+    for slide_id in found if rows is None else by_id:
+        row = by_id.get(slide_id)
+        if row and row.mpp is not None:
+            with problems.collecting():
+                check_mpp(row.mpp, f"Row {row.row} gives")
+        candidates = _at_path(row, paths) if row and row.path else found.get(slide_id, [])
+        if len(candidates) == 1:
+            sources.append(replace(candidates[0], slide_id=slide_id, mpp=(row and row.mpp) or mpp))
+        elif candidates:
+            clash = " and ".join(str(source.path) for source in candidates)
+            cure = "Rename one, or give a table with a 'path' column."
+            problems.add(f"{clash} have the same id, '{slide_id}'. {cure}", "same id")
+        elif row and (found or row.path):
+            problems.add(f"Row {row.row}: {_absence(row, lookalikes)}", "not on disk")
+
+    taken = {source.path.resolve() for source in sources}
+    unlisted = [s.slide_id for each in found.values() for s in each if s.path.resolve() not in taken]
+    warnings = [f"Left out, since the table does not list them: {some_of(unlisted)}."] if unlisted and rows else []
+    return Inputs(sources, by_id, warnings)
+
+
+def some_of(names: Sequence[str], most: int = 5) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def _at_path(row: SlideRow, searched: Sequence[Path]) -> list[SlideSource]:
+    """A relative path starts from the table's folder or, failing that, from a folder of slides."""
+    assert row.path is not None
+    places = [row.path, *(folder / row.written_path for folder in searched)]
+    return [source_at(place) for place in places if place.exists()][:1]
+
+
+def _loosely(slide_id: str) -> str:
+    return slide_id.casefold().lstrip("0").removesuffix(".0")
+
+
+def _absence(row: SlideRow, lookalikes: Mapping[str, str]) -> str:
+    if row.path:
+        return f"{row.path} does not exist. Correct the path, or remove the row."
+    if near := lookalikes.get(_loosely(row.slide_id)):
+        return f"slide '{row.slide_id}' is not on disk, but '{near}' is. Write the id as the file spells it."
+    return f"slide '{row.slide_id}' is not on disk. Add it, or remove the row."
