@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.stats import binom
+from scipy.special import betainc
 
 from histograde.confidence.calibration import tempered
 from histograde.confidence.goals import Goals
@@ -15,6 +15,8 @@ from histograde.evaluation.metrics import Floats, Integers
 DELTA = 0.1  # the chance that the patients set aside were a lucky draw
 SET_ASIDE_SHARE = 1 / 3
 _BARS = 40
+_SIZES = np.outer([10, 100, 1000], [1, 1.5, 2, 3, 4, 5, 6, 8]).ravel()
+_COMFORTABLE_P_VALUE = 0.02  # where DELTA itself is expected, the test fails as often as not
 
 
 def patients_needed(rate: float) -> int:
@@ -44,24 +46,27 @@ def certify_policy(
     bars = np.unique(np.quantile(policy.judge(seen[0], cancer_index).confidence, np.arange(_BARS) / _BARS))
     # Testing stops at the first failure, so the bars most likely to pass go first. The strictest would accept too few.
     expected = _p_values(policy, bars, *seen, cancer_index, goals, sample=len(truth) / len(seen[1]))
-    order = np.argsort(expected, kind="stable")
-    passed = np.logical_and.accumulate(_p_values(policy, bars, scores, truth, cancer_index, goals)[order] <= DELTA)
+    order = np.argsort(expected.sum(axis=0), kind="stable")
+    # A bar must pass every test, so the largest p-value is one for all of them together.
+    observed = _p_values(policy, bars, scores, truth, cancer_index, goals).max(axis=0)
+    passed = np.logical_and.accumulate(observed[order] <= DELTA)
     bar = float(bars[order[passed]].min()) if passed.any() else None
-    cancers = int((truth >= cancer_index).sum())
+    if bar is None:
+        likely = _likely_enough(policy, bars, *seen, cancer_index, goals, tried=len(truth))
+        statement = _refusal(len(truth), int((truth >= cancer_index).sum()), likely, goals)
+    else:
+        statement = _guarantee(len(truth), goals)
+    patients = [str(number) for number in range(len(truth))]
+    mass = fit_range_mass(tempered(scores.probabilities, policy.temperature), truth, patients, goals.coverage)
     return policy.model_copy(
-        update={
-            "confidence": bar,
-            "range_mass": fit_range_mass(tempered(scores.probabilities, policy.temperature), truth, goals.coverage),
-            "basis": "certified",
-            "statement": _refusal(len(truth), cancers, goals) if bar is None else _guarantee(len(truth), goals),
-        }
+        update={"confidence": bar, "range_mass": mass, "basis": "certified", "statement": statement}
     )
 
 
 def _p_values(
     policy: Policy, bars: Floats, scores: Scores, truth: Integers, cancer_index: int, goals: Goals, sample: float = 1.0
 ) -> Floats:
-    """For each bar, the chance of so few errors if a goal were in truth missed. `sample` scales the counts."""
+    """(goals, bars): the chance of so few errors if the goal were in truth missed. `sample` scales the counts."""
     verdicts = policy.model_copy(update={"confidence": 0.0}).judge(scores, cancer_index)
     accepted = verdicts.accepted & (verdicts.confidence >= bars[:, None])
     is_cancer = truth >= cancer_index
@@ -69,8 +74,21 @@ def _p_values(
     if goals.max_missed is not None:
         missed = accepted & is_cancer & (verdicts.grades < cancer_index)
         tests.append((missed.sum(axis=1), is_cancer.sum(), goals.max_missed))
-    # A bar must pass every test, so the largest p-value is one for all of them together.
-    return np.max([binom.cdf(np.rint(sample * bad), np.rint(sample * n), rate) for bad, n, rate in tests], axis=0)
+    # The binomial distribution function, in the form that takes the fractions of slides which scaling leaves.
+    return np.array(
+        [np.where(bad < n, betainc(sample * (n - bad), sample * bad + 1, 1 - rate), 1.0) for bad, n, rate in tests]
+    )
+
+
+def _likely_enough(
+    policy: Policy, bars: Floats, scores: Scores, truth: Integers, cancer_index: int, goals: Goals, tried: int
+) -> int | None:
+    """About how many patients, set aside, would pass if they erred as these slides do. None if no number would."""
+    for patients in _SIZES[tried < _SIZES]:
+        p_values = _p_values(policy, bars, scores, truth, cancer_index, goals, sample=patients / len(truth))
+        if p_values.max(axis=0).min() <= _COMFORTABLE_P_VALUE:
+            return int(patients)
+    return None
 
 
 def _guarantee(patients: int, goals: Goals) -> str:
@@ -84,21 +102,29 @@ def _guarantee(patients: int, goals: Goals) -> str:
     )
 
 
-def _refusal(patients: int, cancers: int, goals: Goals) -> str:
-    needed = patients_needed(goals.max_error)
-    if patients < needed:
-        cause = (
-            f"{100 * goals.max_error:g}% error needs at least {needed} patients set aside, all accepted and right, "
-            f"which is {math.ceil(needed / SET_ASIDE_SHARE)} in all; {patients} were set aside"
+def _refusal(patients: int, cancers: int, likely: int | None, goals: Goals) -> str:
+    causes = []
+    if patients < (needed := patients_needed(goals.max_error)):
+        causes.append(
+            f"{100 * goals.max_error:g}% error needs at least {needed:,} patients set aside, all accepted and right, "
+            f"which is {_in_all(needed)} in all, and {patients:,} were set aside"
         )
-    elif goals.max_missed is not None and cancers < (needed := patients_needed(goals.max_missed)):
-        cause = (
-            f"{100 * goals.max_missed:g}% missed cancers needs at least {needed} patients with cancer set aside, which "
-            f"is {math.ceil(needed / SET_ASIDE_SHARE)} in all; {cancers} were set aside"
+    if goals.max_missed is not None and cancers < (needed := patients_needed(goals.max_missed)):
+        causes.append(
+            f"{100 * goals.max_missed:g}% missed cancers needs at least {needed:,} patients with cancer set aside, "
+            f"which is {_in_all(needed)} in all, and {cancers:,} were set aside"
         )
-    else:
-        cause = (
-            f"among the {patients} patients set aside, too few slides were sure, or too many of those were wrong; "
-            f"even with no error, {patients_needed(goals.max_error)} must be accepted"
-        )
-    return f"Nothing is certified, so every slide goes to review: {cause}. Add patients, or allow more error."
+    cause = "; ".join(causes) or (
+        f"among the {patients:,} patients set aside, too few slides were sure, or too many of those were wrong"
+    )
+    cure = (
+        "At the error rates of the other slides, more patients alone would not do: allow more error."
+        if likely is None
+        else f"At the error rates of the other slides it would take about {_in_all(likely)} patients in all. "
+        "Add patients, or allow more error."
+    )
+    return f"Nothing is certified, so every slide goes to review: {cause}. {cure}"
+
+
+def _in_all(set_aside: int) -> str:
+    return f"{round(set_aside / SET_ASIDE_SHARE):,}"

@@ -4,10 +4,11 @@ After Lu, Angelopoulos and Pomerantz 2022. A range starts at the likeliest grade
 for as long as its probability is at most a set mass.
 """
 
-import math
+from collections.abc import Sequence
 
 import numpy as np
 
+from histograde.confidence.conformal import conformal_limit
 from histograde.evaluation.metrics import Floats, Integers
 
 
@@ -26,11 +27,10 @@ def joining_masses(probabilities: Floats) -> Floats:
     return masses
 
 
-def fit_range_mass(probabilities: Floats, truth: Integers, coverage: float) -> float:
-    """The least mass that gives `coverage`, from independent slides. With too few it is 1: every grade."""
-    needed = np.sort(joining_masses(probabilities)[np.arange(len(truth)), truth])
-    rank = math.ceil((len(truth) + 1) * coverage - 1e-9)
-    return float(needed[rank - 1]) if rank <= len(truth) else 1.0
+def fit_range_mass(probabilities: Floats, truth: Integers, patients: Sequence[str], coverage: float) -> float:
+    """The least mass that gives `coverage`. With too few patients it is 1: every grade."""
+    needed = joining_masses(probabilities)[np.arange(len(truth)), truth]
+    return min(conformal_limit(needed, patients, coverage), 1.0)
 
 
 def grade_ranges(probabilities: Floats, mass: float) -> tuple[Integers, Integers]:

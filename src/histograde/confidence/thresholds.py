@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from histograde.confidence.calibration import fit_temperature
+from histograde.confidence.conformal import conformal_limit, patient_weights
 from histograde.confidence.goals import DEFAULT_MAX_MISSED, Goals
 from histograde.confidence.policy import Policy, Scores, Verdicts
 from histograde.confidence.ranges import fit_range_mass
@@ -33,8 +34,9 @@ def estimate_policy(
     policy = Policy(
         temperature=fit_temperature(scores.probabilities, truth) if goals.calibrate else 1.0,
         focus=usual_focus if focus is None else focus,
-        novelty=float(np.quantile(scores.novelty, 1 - UNFAMILIAR_SHARE, method="higher")),
-        novelty_reference=_quantiles(scores.novelty),
+        # With too few patients for that share, more false alarms are better than no check.
+        novelty=min(conformal_limit(scores.novelty, patients, 1 - UNFAMILIAR_SHARE), float(scores.novelty.max())),
+        novelty_reference=_quantiles(scores.novelty, patients),
         reference_patients=len(set(patients)),
         coverage=goals.coverage,
     )
@@ -42,7 +44,9 @@ def estimate_policy(
     missed = verdicts.eligible & is_cancer & (verdicts.grades < cancer_index)
     # A certificate needs room between what is seen and what is promised.
     max_missed = (goals.max_missed or DEFAULT_MAX_MISSED) / (2 if goals.certify else 1)
-    further = bar_for_misses(verdicts.confidence[missed], math.floor(max_missed * is_cancer.sum()))
+    # Less one, imagined missed: a bar that is fitted to these misses will let slightly more of the next ones by.
+    allowed = max(math.floor(max_missed * (is_cancer.sum() + 1) + 1e-9) - 1, 0)
+    further = bar_for_misses(verdicts.confidence[missed], allowed)
     policy = policy.model_copy(update={"confidence": 0.0, "confidence_not_cancer": further})
 
     candidates = policy.judge(scores, cancer_index).accepted
@@ -50,7 +54,7 @@ def estimate_policy(
         bar = bar_for_error(verdicts.confidence[candidates], (verdicts.grades != truth)[candidates], goals.max_error)
     else:
         bar = bar_for_auc(verdicts, truth, candidates, goals.target_auc)
-    mass = fit_range_mass(verdicts.probabilities, truth, goals.coverage)
+    mass = fit_range_mass(verdicts.probabilities, truth, patients, goals.coverage)
     policy = policy.model_copy(update={"confidence": bar, "range_mass": mass})
     return policy.model_copy(update={"statement": _statement(policy.judge(scores, cancer_index), truth, goals)})
 
@@ -68,12 +72,12 @@ def focus_limit(focus: Floats, is_cancer: Flags) -> float | None:
 
 def bar_for_error(confidence: Floats, wrong: Flags, max_error: float) -> float | None:
     """The lowest bar at which the slides that reach it, and one more imagined wrong, are within `max_error`."""
-    order = np.argsort(-confidence, kind="stable")
-    rates = (np.cumsum(wrong[order]) + 1) / (np.arange(len(order)) + 2)
-    last_of_equals = np.diff(confidence[order], append=-1.0) < 0
+    lowered, level_of = np.unique(-confidence, return_inverse=True)
+    slides, errors = np.bincount(level_of), np.bincount(level_of, wrong)
+    rates = (np.cumsum(errors) + 1) / (np.cumsum(slides) + 1)
     # Past the last right slide lie only wrong ones, which are not worth accepting just because there is room.
-    passing = np.flatnonzero((rates <= max_error) & last_of_equals & ~wrong[order])
-    return float(confidence[order[passing[-1]]]) if len(passing) else None
+    passing = np.flatnonzero((rates <= max_error) & (errors < slides))
+    return float(-lowered[passing[-1]]) if len(passing) else None
 
 
 def bar_for_misses(confidence: Floats, allowed: int) -> float | None:
@@ -93,9 +97,13 @@ def bar_for_auc(verdicts: Verdicts, truth: Integers, candidates: Flags, target: 
     return None
 
 
-def _quantiles(values: Floats) -> tuple[float, ...]:
+def _quantiles(values: Floats, patients: Sequence[str]) -> tuple[float, ...]:
+    """Each patient counts once, as in the batches that are compared with these."""
     count = min(len(values), _REFERENCE_QUANTILES)
-    return tuple(np.quantile(values, (np.arange(count) + 0.5) / count).round(4).tolist())
+    shares = (np.arange(count) + 0.5) / count
+    return tuple(
+        np.quantile(values, shares, weights=patient_weights(patients), method="inverted_cdf").round(4).tolist()
+    )
 
 
 def _statement(verdicts: Verdicts, truth: Integers, goals: Goals) -> str:
