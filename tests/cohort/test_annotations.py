@@ -226,3 +226,31 @@ def test_finding(tmp_path):
     find_annotations(tmp_path, ["y"], problems)
     with pytest.raises(HistogradeError, match=r"(?s)2 problems.*'e' has several.*no annotation"):
         problems.refuse_if_any()
+
+
+def test_tile_objects_give_way_to_a_region_that_was_corrected(written):
+    tile = feature("GP3", [ring(0, 100)], objectType="tile")
+    assert labels(written([tile, feature(None, [ring(0, 200)])])) == [1, -1, -1, -1]
+    corrected = written([tile, feature("GP4", [ring(0, 200)], objectType="annotation")])
+    assert (labels(corrected), "tile objects" in corrected.notes[0]) == ([2, 2, -1, -1], True)
+
+
+@pytest.mark.parametrize(
+    ("name", "classes", "note"),
+    [
+        ("TCGA-EJ-5518-01Z-00-DX1.xml", "CaP=GP4", "mended"),
+        ("asap-polygon.xml", "Annotation 0=GP4", ""),
+        ("histoqc_geojson_example.json", "Tumor=GP4,Invborder=ignore", ""),
+        ("qupath-brush.json", "brush=GP4", ""),
+        ("qupath-ellipse.json", "ellipse=GP4", ""),
+        ("qupath05.geojson", "UT=GP4,I=GP4", ""),
+        ("histoqc_holed.geojson", "", "no class"),
+        ("asap-dot.xml", "", "points or lines"),
+        ("qupath-line.json", "", "points or lines"),
+    ],
+)
+def test_real_files(shared_data, name, classes, note):
+    annotation, side = read(shared_data / "annotations" / name, classes), 500_000
+    (shares,) = annotation.shares(np.array([(0, 0)]), side, (side, side))
+    assert np.flatnonzero(shares).tolist() == ([2] if classes else [])
+    assert note in " ".join(annotation.notes)

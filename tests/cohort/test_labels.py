@@ -1,10 +1,13 @@
 from collections import Counter
+from datetime import date
 
 import pytest
+from openpyxl import Workbook
 
 from histograde.cohort.labels import ColumnNames, read_labels, read_slide_table
 from histograde.execution.errors import HistogradeError, Problems
 from histograde.scales.builtin import DYSPLASIA, GLEASON
+from histograde.scales.load import load_scale
 
 
 def read_file(path, scale=GLEASON, **names):
@@ -136,3 +139,24 @@ def test_class_numbers_are_not_taken_for_patterns(shared_data):
 def test_dysplasia_cohort(shared_data):
     rows, message = read_file(shared_data / "dysplasia/labels.csv", DYSPLASIA)
     assert (message, len({row.patient for row in rows}), {row.grade for row in rows}) == ("", 235, {0, 1, 2, 3})
+
+
+def test_a_missing_value_is_no_grade_unless_the_scale_has_it(read):
+    rows, message = read("slide,isup,gleason\nNA,NA,#N/A\nb,2,NaN\n")
+    assert ([(row.slide_id, row.grade) for row in rows], message) == ([("NA", None), ("b", 2)], "")
+    assert read("slide,grade\na,NA\n", load_scale(None, "NA,A"))[0][0].grade == 0
+
+
+def test_a_workbook_with_a_title_and_a_grade_that_became_a_date(tmp_path):
+    book = Workbook()
+    for row in (["Biopsies, 2024"], [], ["Slide ID ", "GRADE"], [17, " 3 + 4 = 7"], [], ["b", date(2024, 4, 3)]):
+        book.active.append(row)
+    book.save(tmp_path / "t.xlsx")
+    rows, message = read_file(tmp_path / "t.xlsx")
+    assert [(row.slide_id, row.grade) for row in rows] == [("17", 2), ("b", None)]
+    assert "row 6: '2024-04-03' looks like a date" in message
+
+
+def test_clams_table(read):
+    (row,), message = read("case_id,slide_id,label\npatient_0,slide_0,LGD\n", DYSPLASIA)
+    assert (row.patient, row.slide_id, row.grade, message) == ("patient_0", "slide_0", 1, "")

@@ -1,8 +1,11 @@
+import zipfile
 from datetime import datetime
+from pathlib import Path
 
 import pytest
 from openpyxl import Workbook
 
+from histograde.cohort import sheets
 from histograde.cohort.columns import PATIENT, SLIDE, named
 from histograde.cohort.table import read_number, read_table
 from histograde.execution.errors import HistogradeError
@@ -101,9 +104,37 @@ def test_a_missing_file_is_refused(tmp_path):
         read_table(tmp_path / "none.csv")
 
 
-def test_too_many_rows(read):
-    with pytest.raises(HistogradeError, match="more than 1,000,000 rows"):
-        read(b"slide\n" + b"a\n" * 1_001_000)
+@pytest.mark.parametrize("kind", ["csv", "xlsx"])
+def test_too_many_rows_are_refused_without_being_held(tmp_path, monkeypatch, kind):
+    monkeypatch.setattr(sheets, "MAX_ROWS", 3)
+    monkeypatch.setattr(Path, "read_bytes", lambda path: pytest.fail("the file was read whole"))
+    book = Workbook()
+    for name in ["slide", *"abcd"]:
+        book.active.append([name])
+    book.save(tmp_path / "t.xlsx")
+    (tmp_path / "t.csv").write_text("slide\ra\rb\rc\rd\r")
+    with pytest.raises(HistogradeError, match="more than 3 rows"):
+        read_table(tmp_path / f"t.{kind}", [SLIDE])
+
+
+def test_empty_rows_do_not_count_towards_the_limit(read, monkeypatch):
+    monkeypatch.setattr(sheets, "MAX_ROWS", 3)
+    assert read("slide,grade\na,1\n,\n\nb,1\nc,1\n,\n,\n")
+
+
+def test_a_workbooks_entities_are_not_expanded(tmp_path):
+    book = Workbook()
+    book.active.append(["slide"])
+    book.active.append(["ENTITY"])
+    book.save(tmp_path / "plain.xlsx")
+    with zipfile.ZipFile(tmp_path / "plain.xlsx") as plain, zipfile.ZipFile(tmp_path / "t.xlsx", "w") as changed:
+        for name in plain.namelist():
+            content = plain.read(name)
+            if b"ENTITY" in content:
+                content = b'<!DOCTYPE x [<!ENTITY e "a">]>' + content.replace(b"ENTITY", b"&e;")
+            changed.writestr(name, content)
+    with pytest.raises(HistogradeError, match="damaged"):
+        read_table(tmp_path / "t.xlsx", [SLIDE])
 
 
 def test_numbers():

@@ -70,3 +70,14 @@ def test_class_folders(tmp_path):
     assert {index: [path.stem for path in paths] for index, paths in files.items()} == {0: ["c"], 1: ["b", "a"]}
     with pytest.raises(HistogradeError, match=r"(?s)SCC holds no images.*other is not named"):
         problems.refuse_if_any()
+
+
+def test_corners_as_numpy_and_spreadsheets_write_them(tmp_path):
+    (tmp_path / "t.csv").write_text("slide,x,y,grade\na,0.000e+00,1.2E+04,3\na,1\xa0024,512.000000,4\n", "utf-8")
+    assert read_tile_table(tmp_path / "t.csv", GLEASON, Problems())["a"].placed == {(0, 12000): 1, (1024, 512): 2}
+
+
+def test_a_table_with_no_class_at_all_is_refused(tmp_path):
+    (tmp_path / "t.csv").write_text("slide,x,y,grade\na,0,0,\n")
+    with pytest.raises(HistogradeError, match="is empty"):
+        read_tile_table(tmp_path / "t.csv", GLEASON, Problems())

@@ -25,6 +25,8 @@ def retyped(draw, text):
     [
         *((text, 0, (0, 0)) for text in ["benign", "Negative", "0+0", "0", "ISUP 0"]),
         *((text, 2, (3, 4)) for text in ["GG2", "gg-2", "ISUP 2", "2", "2.0", "2,0", "7a", "Grade group II"]),
+        *((text, 2, (3, 4)) for text in ["3+4", "3 + 4 = 7", "7 (3+4).", "3+4.", "GrG2"]),
+        ("Benign.", 0, (0, 0)),
         ("Gleason 7, GG3", 3, (4, 3)),
         ("6", 1, (3, 3)),
         ("8", 4, None),
@@ -72,11 +74,19 @@ def test_usual_scores_are_in_their_groups():
 def test_dysplasia_spellings():
     texts = ["no dysplasia", "mild", "LGD", "Low-Grade", "moderate", "severe", "CIS", "carcinoma in situ", "SCC"]
     assert [DYSPLASIA.read(text).grade for text in texts] == [0, 1, 1, 1, 2, 2, 2, 2, 3]
+    texts = ["Dysplasia, mild.", "dysplasia (severe)", "severe dysplasia / CIS", "Adenocarcinoma"]
+    assert [DYSPLASIA.read(text).grade for text in texts] == [1, 2, 2, 3]
 
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [("Mild to moderate", "either"), ("SIN 1", "either"), ("2", r"\[spellings\]"), ("no cancer", "not a grade")],
+    [
+        ("Mild to moderate", "either"),
+        ("dysplasia, mild to moderate", "either"),
+        ("SIN 1", "either"),
+        ("2", r"\[spellings\]"),
+        ("no cancer", "not a grade"),
+    ],
 )
 def test_dysplasia_refusals(text, cause):
     with pytest.raises(HistogradeError, match=cause):

@@ -9,7 +9,7 @@ from histograde.workflows.inputs import read_cohort
 @pytest.fixture
 def read(tmp_path):
     def read_text(files, text, columns=None, **options):
-        for name in files.split():
+        for name in filter(None, files.split(" ")):
             path = tmp_path / "slides" / name
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(b"slide")
@@ -142,3 +142,8 @@ def test_the_tables_resolution_reaches_the_slide_and_a_wrong_one_is_refused(read
     assert [source.mpp for source in read("a.svs b.svs", "slide,grade,mpp\na,0,0.5\nb,0,\n").sources] == [0.5, None]
     with pytest.raises(HistogradeError, match="Row 2 gives 40 um/px"):
         read("", "slide,grade,mpp\na,0,40\nb,0,\n")
+
+
+def test_no_break_spaces_and_accents_spelled_either_way(read):
+    inputs = read("a\u202f1.svs e\u0301/b.svs", "slide,grade,path\na\xa01,0,\nb,0,\xe9/b.svs\n")
+    assert [source.path.name for source in inputs.sources] == ["a\u202f1.svs", "b.svs"]

@@ -14,6 +14,9 @@ from histograde.scales.spelling import spelling_key
 # A column, or the two that hold the primary and the secondary pattern.
 Source = tuple[str, ...]
 
+# As R, pandas, databases and spreadsheets write a missing value.
+MISSING_VALUES = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null"})
+
 _PAIR = (usual.PRIMARY.role, usual.SECONDARY.role)
 _ROWS_TO_EXPECT_LOW_GROUPS = 20
 
@@ -53,10 +56,12 @@ class GradeReader:
         """The row's grade, or None if its grade cells are empty."""
         cells = tuple(tuple(row.cells[name] for name in source) for source in self._sources)
         if cells not in self._known:
-            self._known[cells] = self._agreed(
-                {source: texts for source, texts in zip(self._sources, cells, strict=True) if any(texts)}
-            )
+            stated = zip(self._sources, cells, strict=True)
+            self._known[cells] = self._agreed({source: texts for source, texts in stated if self._says_any(texts)})
         return self._known[cells]
+
+    def _says_any(self, texts: Sequence[str]) -> bool:
+        return any(text and (text.casefold() not in MISSING_VALUES or self._scale.is_spelling(text)) for text in texts)
 
     def _meaning(self, table: Table, source: Source) -> str:
         """The column's name as the scale should hear it: one that holds sums holds scores, whatever it is called."""

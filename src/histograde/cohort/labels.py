@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Literal
 
 from histograde.cohort import columns as usual
-from histograde.cohort.grade_columns import Disagreement, GradeReader, grade_columns, grade_sources
+from histograde.cohort.grade_columns import MISSING_VALUES, Disagreement, GradeReader, grade_columns, grade_sources
 from histograde.cohort.table import Column, MissingColumn, Row, Table, header_key, read_number, read_table
 from histograde.execution.errors import HistogradeError, Problems
 from histograde.execution.files import PathLike
@@ -28,7 +28,6 @@ _SPLITS: dict[str, Split] = {
     "testing": "test",
 }
 _MPP_UNIT = re.compile(r"\s*[uµμ]m(\s*/\s*(px|pixel))?$", re.IGNORECASE)
-_NO_NUMBER = ("", "na", "n/a", "nan")  # As R and pandas write a missing value.
 
 
 @dataclass(frozen=True)
@@ -277,7 +276,7 @@ class _RowReader:
 
     def _mpp(self, row: Row) -> float | None:
         text = self._table.cell(row, "mpp")
-        if text.casefold() in _NO_NUMBER:
+        if text.casefold() in MISSING_VALUES:
             return None
         mpp = read_number(_MPP_UNIT.sub("", text))
         if mpp is None or mpp <= 0:

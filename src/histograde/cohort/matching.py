@@ -1,5 +1,6 @@
 """Match the slides on disk to the rows of a table."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,7 +9,7 @@ from pathlib import Path
 from histograde.cohort.annotations.annotation import Annotation
 from histograde.cohort.labels import SlideRow
 from histograde.cohort.patients import check_no_slide_column, slides_of_patients
-from histograde.cohort.table import Table
+from histograde.cohort.table import Table, plain_spaces
 from histograde.cohort.tile_labels import TileTable
 from histograde.execution.errors import Problems
 from histograde.slides.discovery import find_slides, source_at
@@ -81,7 +82,7 @@ def match_found(
     by_id = {row.slide_id: row for row in rows or () if row.slide_id}
     found = defaultdict(list)
     for source in on_disk:
-        found[source.slide_id].append(source)
+        found[plain_spaces(source.slide_id) if by_id else source.slide_id].append(source)
     # For the hint about an id that a spreadsheet or a typist changed.
     lookalikes = {_loosely(slide_id): slide_id for slide_id in found}
 
@@ -91,7 +92,9 @@ def match_found(
         if row and row.mpp is not None:
             with problems.collecting():
                 check_mpp(row.mpp, f"Row {row.row} gives")
-        candidates = _at_path(row, paths) if row and row.path else found.get(slide_id, [])
+        candidates = (
+            _at_path(row, paths) if row and row.path else found.get(plain_spaces(slide_id) if row else slide_id, [])
+        )
         if len(candidates) == 1:
             sources.append(replace(candidates[0], slide_id=slide_id, mpp=(row and row.mpp) or mpp))
         elif candidates:
@@ -115,7 +118,9 @@ def _at_path(row: SlideRow, searched: Sequence[Path]) -> list[SlideSource]:
     """A relative path starts from the table's folder or, failing that, from a folder of slides."""
     assert row.path is not None
     places = [row.path, *(folder / row.written_path for folder in searched)]
-    return [source_at(place) for place in places if place.exists()][:1]
+    # macOS spells accents apart in file names, and a table made elsewhere does not.
+    respelled = (Path(unicodedata.normalize(form, str(place))) for place in places for form in ("NFC", "NFD"))
+    return next(([source_at(place)] for place in (*places, *respelled) if place.exists()), [])
 
 
 def _loosely(slide_id: str) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 
 from histograde.cohort import columns as usual
 from histograde.cohort.readings import CONFIDENCE, MISSING, read_confidence, read_grades, read_numbers
-from histograde.cohort.table import Column, Table, read_table
+from histograde.cohort.table import Column, Table, header_key, read_table
 from histograde.execution.errors import HistogradeError, Problems
 from histograde.execution.files import PathLike
 from histograde.execution.progress import log
@@ -62,7 +62,7 @@ def read_predictions(
         grades = np.where(np.isnan(probabilities).all(1), MISSING, probabilities.argmax(1))
     else:
         raise table.missing(PREDICTED)
-    grades[[table.cell(row, STATUS.role).casefold() in _FAILED for row in table.rows]] = MISSING
+    grades[[header_key(table.cell(row, STATUS.role)) in _FAILED for row in table.rows]] = MISSING
     graded = grades != MISSING
     if probabilities is not None:
         _check_probabilities(table, probabilities, graded, problems)
@@ -135,7 +135,7 @@ def _confidence(table: Table, graded: np.ndarray) -> np.ndarray | None:
 def _accepted(table: Table, graded: np.ndarray) -> np.ndarray | None:
     if DECISION.role not in table.found:
         return None
-    decisions = np.array([table.cell(row, DECISION.role).casefold() for row in table.rows])
+    decisions = np.array([header_key(table.cell(row, DECISION.role)) for row in table.rows])
     if len(odd := np.flatnonzero(graded & ~np.isin(decisions, ("accept", "review")))):
         place = table.place(table.rows[odd[0]])
         log.warning("%s: the decision is neither accept nor review, so that column is not used.", place)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from histograde.cohort import columns as usual
-from histograde.cohort.grade_columns import GradeReader
+from histograde.cohort.grade_columns import MISSING_VALUES, GradeReader
 from histograde.cohort.table import Column, Table, header_key, read_number, read_table
 from histograde.execution.errors import HistogradeError, Problems
 from histograde.execution.files import PathLike
@@ -16,8 +16,7 @@ from histograde.slides.names import slide_id_of
 
 MISSING = -1
 CONFIDENCE = Column("confidence", ("confidence", "confidence_score", "model_confidence"), "--confidence")
-# As R, pandas, databases and spreadsheets write a missing value.
-_BLANKS = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", "-"})
+_BLANKS = MISSING_VALUES | {"-"}
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,14 @@ import io
 import re
 import warnings
 import zipfile
+import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from datetime import date
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from charset_normalizer import from_bytes
 
@@ -23,7 +24,9 @@ HEADER_ROWS = 100  # How far down the header may be.
 
 _DELIMITERS = ",;\t|"
 _ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
-_FILLED_LINE = re.compile(r"\w[^\r\n]*")
+_FILLED = re.compile(r"\w")
+_FILLED_ROW_END = b"</c></row>"
+_EXCEL_ROWS = 2**20
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,9 @@ class Sheet:
 def read_sheets(path: Path) -> list[Sheet]:
     try:
         _check_size(path, path.stat().st_size)
+        # A pipe can be read only once.
+        if path.is_file() and _filled_rows(path) > MAX_ROWS + 1:
+            raise too_many_rows(path)
         data = path.read_bytes()
     except OSError as error:
         raise HistogradeError(f"Cannot open the table {path} ({error.strerror}). Check the path.") from error
@@ -61,12 +67,28 @@ def _check_size(path: Path, size: int) -> None:
         )
 
 
+def _filled_rows(path: Path) -> int:
+    """Near enough to refuse by, and counted without holding the file. It stops just past the limit."""
+    if not zipfile.is_zipfile(path):
+        with path.open(encoding="latin-1") as lines:
+            return sum(1 for _ in islice(filter(_FILLED.search, lines), MAX_ROWS + 2))
+    try:
+        with zipfile.ZipFile(path) as book:
+            _check_size(path, sum(member.file_size for member in book.infolist()))
+            return max((_rows_in(book.open(name)) for name in book.namelist() if "worksheets/" in name), default=0)
+    except (EOFError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
+        raise _damaged(path) from error
+
+
+def _rows_in(sheet: IO[bytes]) -> int:
+    with sheet:
+        return sum(chunk.count(_FILLED_ROW_END) for chunk in iter(partial(sheet.read, 2**20), b""))
+
+
 def _text_sheets(path: Path, data: bytes) -> list[Sheet]:
     decoded = from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0).best()
     if decoded is None or "\0" in (text := str(decoded)):
         raise HistogradeError(f"{path} is not a table that can be read. Save it as .xlsx, or as CSV in UTF-8.")
-    if any(islice(_FILLED_LINE.finditer(text), MAX_ROWS + HEADER_ROWS, None)):
-        raise too_many_rows(path)
     start = text[: csv.field_size_limit()]
     return [
         Sheet(
@@ -96,11 +118,8 @@ def _workbook_sheets(path: Path, data: bytes) -> list[Sheet]:
     from openpyxl import load_workbook
 
     try:
-        _check_size(path, sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(data)).infolist()))
         with warnings.catch_warnings(action="ignore"):  # About styles and other features that hold no values.
             workbook = load_workbook(io.BytesIO(data), read_only=True, data_only=True)
-    except HistogradeError:
-        raise
     except Exception as error:
         raise _damaged(path) from error
     return [
@@ -113,10 +132,14 @@ def _workbook_sheets(path: Path, data: bytes) -> list[Sheet]:
 def _workbook_rows(path: Path, sheet: Any) -> Iterator[list[str]]:
     sheet.reset_dimensions()  # Some programs record too small a size, which would cut rows off.
     try:
-        for row in sheet.iter_rows():
+        rows = sheet.iter_rows()
+        for row in islice(rows, _EXCEL_ROWS):
             yield [_shown(cell) for cell in row]
+        has_more = next(rows, None) is not None
     except Exception as error:
         raise _damaged(path) from error
+    if has_more:
+        raise too_many_rows(path)
 
 
 def _damaged(path: Path) -> HistogradeError:

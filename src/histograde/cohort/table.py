@@ -105,8 +105,13 @@ def header_key(name: str) -> str:
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
+def plain_spaces(text: str) -> str:
+    """Without the no-break spaces of text that was copied from a page."""
+    return text.replace("\xa0", " ").replace("\u202f", " ")
+
+
 def _clean(cell: str) -> str:
-    return from_text(cell.strip().strip(_INVISIBLE)).strip()
+    return from_text(plain_spaces(cell).strip().strip(_INVISIBLE)).strip()
 
 
 def _best_header(path: Path, sheets: list[Sheet], columns: Sequence[Column]) -> _Header:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from histograde.cohort import columns as usual
 from histograde.cohort.annotations.annotation import NO_CLASS, Annotation, Shares
 from histograde.cohort.labels import SlideRow
-from histograde.cohort.table import Column, Row, Table, read_table
+from histograde.cohort.table import Column, Row, Table, read_number, read_table
 from histograde.execution.errors import HistogradeError, Problems
 from histograde.execution.files import PathLike
 from histograde.scales.gleason import PATTERNS, scores_in_group
@@ -36,8 +36,8 @@ _SLIDE = replace(usual.SLIDE, flag="")
 _CLASS = Column("grade", ("tile_grade", "tile_label", "grade", "label", "class", "pattern"), required=True)
 _TILE = Column("tile", ("tile", "tile_name", "tile_file", "patch", "patch_name", "tile_id", "patch_id"))
 _X, _Y = (Column(axis, (axis, f"{axis}_level0", f"tile_{axis}", f"coord_{axis}")) for axis in "xy")
-# Not "1,000" or "1.000", which is one or a thousand.
-_PIXEL = re.compile(r"(\d{1,7})(?:[.,]0{1,2})?")
+_ONE_OR_A_THOUSAND = re.compile(r"[1-9]\d{0,2}[.,]000")
+_MAX_PIXEL = 10**7
 
 
 @dataclass
@@ -94,6 +94,8 @@ def read_tile_table(path: PathLike, scale: Scale, problems: Problems) -> dict[st
             f"{table.path.name} does not say which tile a row is. Add a column 'tile', with its file name, or columns "
             "'x' and 'y', with its top left corner in level-0 pixels."
         )
+    if not any(table.cell(row, "grade") for row in table.rows):
+        raise HistogradeError(f"Column '{table.found['grade']}' of {table.path.name} is empty. Give each tile's class.")
     slides: dict[str, TileTable] = {}
     for row in table.rows:
         try:
@@ -158,12 +160,17 @@ def _corner(table: Table, row: Row) -> tuple[int, int] | None:
     texts = table.cell(row, "x"), table.cell(row, "y")
     if not any(texts):
         return None
-    x, y = (_PIXEL.fullmatch(text) for text in texts)
-    if not (x and y):
+    x, y = map(_pixel, texts)
+    if x is None or y is None:
         raise HistogradeError(
             f"x '{texts[0]}' and y '{texts[1]}' are not a corner. Write whole level-0 pixels, with no separators."
         )
-    return int(x[1]), int(y[1])
+    return x, y
+
+
+def _pixel(text: str) -> int | None:
+    number = None if _ONE_OR_A_THOUSAND.fullmatch(text) else read_number(text.replace(" ", ""))
+    return int(number) if number is not None and number.is_integer() and 0 <= number < _MAX_PIXEL else None
 
 
 def _images_under(folder: Path) -> list[Path]:

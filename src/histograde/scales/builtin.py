@@ -8,7 +8,7 @@ GLEASON = Scale(
     spellings={
         "benign": (
             *("negative", "neg", "normal", "negative for malignancy", "no tumour", "no tumor"),
-            *("NC", "no cancer", "non-cancer", "non-cancerous"),
+            *("NC", "no cancer", "non-cancer", "non-cancerous", "benign prostatic tissue"),
         )
     },
     cancer_from="GG1",
@@ -20,7 +20,8 @@ GLEASON = Scale(
 
 
 def _dysplasia(*degrees: str) -> tuple[str, ...]:
-    return tuple(spelling for degree in degrees for spelling in (degree, f"{degree} dysplasia"))
+    forms = ("{}", "{} dysplasia", "dysplasia, {}", "dysplasia ({})")
+    return tuple(form.format(degree) for degree in degrees for form in forms)
 
 
 DYSPLASIA = Scale(
@@ -46,11 +47,13 @@ DYSPLASIA = Scale(
             *_dysplasia("moderate to severe", "moderate-severe", "moderate/severe"),
             *("HG", "HGD", "HSIL", "high grade SIL", "atypical hyperplasia"),
             *("CIS", "in situ", "carcinoma in situ", "in situ carcinoma", "squamous cell carcinoma in situ"),
+            *("Ca in situ", "severe dysplasia/CIS", "severe dysplasia/carcinoma in situ"),
             *("LIN 2", "LIN 3", "LIN 2-3", "LIN II", "LIN III", "SIN 2", "SIN II"),
             *("CIN 2", "CIN 3", "CIN 2-3", "CIN II", "CIN III"),
         ),
         "carcinoma": (
             *("invasive", "invasive carcinoma", "microinvasive", "microinvasive carcinoma", "cancer"),
+            *("adenocarcinoma", "invasive adenocarcinoma"),
             *("SCC", "invasive SCC", "squamous carcinoma", "squamous cell carcinoma"),
             *("invasive squamous carcinoma", "invasive squamous cell carcinoma"),
         ),

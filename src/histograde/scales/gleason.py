@@ -23,7 +23,7 @@ _ROMAN = {"i": "1", "ii": "2", "iii": "3", "iv": "4", "v": "5"}
 _PART = re.compile(
     r"""[ =:,;()\[\]]* (?:
         (?: (?:isup|who) [ /-]* (?:who)? [ ]? (?:grade[ -]?group|grade|group|gg|g)?
-          | (?:gleason[ ]?)? (?:grade[ -]?group|group|ggg?)
+          | (?:gleason[ ]?)? (?:grade[ -]?group|group|grgp?|ggg?)
         ) [ :=-]* (?P<group>\d|iv|v|i{1,3})
       | (?:gleason[ -]?(?:score|sum|grade)?|gs|score)? [ :=]*
         (?: (?P<primary>\d) [ ]?\+[ ]? (?P<secondary>\d) | (?P<sum>7[ ]?[ab]|10|\d) )

@@ -75,6 +75,10 @@ class Scale(BaseModel):
             raise self._refusal(text, "pattern", self.tile_classes)
         return gleason.PATTERNS.index(pattern)
 
+    def is_spelling(self, text: str) -> bool:
+        """Whether `text` is a grade's name or one of its listed spellings."""
+        return self._spelled(text) is not None
+
     def _spelled(self, text: str) -> int | None:
         return _index_by_spelling(self.grades, tuple(self.spellings.items())).get(spelling_key(text))
 

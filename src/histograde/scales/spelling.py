@@ -6,6 +6,7 @@ import unicodedata
 _DASHES = str.maketrans(dict.fromkeys("\u2010\u2011\u2012\u2013\u2014\u2212", "-"))
 # Signs and gaps between digits carry meaning: "1-2" is not "12", nor "HER2-" "HER2".
 _SPACING = re.compile(r"(?<=[^\W\d])-(?=\w)|(?<=\w)-(?=[^\W\d])|(?<!\d) | (?!\d)")
+_FULL_STOP = re.compile(r"(?<=[\w)])\.$")
 _WHOLE_NUMBER = re.compile(r"0*(\d+)(?:[.,]0{1,2})?")
 _MONTH = r"(?:jan|feb|m[aä]r|mrz|apr|avr|abr|ma[iy]|jun|jul|aug|sep|o[ck]t|nov|de[cz])[a-z]*\.?"
 _DATE = re.compile(
@@ -17,9 +18,9 @@ _DATE = re.compile(
 
 
 def plain(text: str) -> str:
-    """`text` in lower case, with single spaces and one kind of dash."""
+    """`text` in lower case, with single spaces, one kind of dash, and no full stop at its end."""
     folded = unicodedata.normalize("NFKC", text).casefold().translate(_DASHES)
-    return " ".join(folded.replace("_", " ").split())
+    return _FULL_STOP.sub("", " ".join(folded.replace("_", " ").split()))
 
 
 def spelling_key(text: str) -> str:
