@@ -1,0 +1,1 @@
+"""The browser app in which pathologists review a graded run."""

@@ -1,0 +1,81 @@
+"""The web application: its routes joined, and what holds for every answer."""
+
+import secrets
+from pathlib import Path
+from typing import Any
+
+from flask import Flask, Response, g, render_template, request, url_for
+from jinja2 import StrictUndefined
+from werkzeug.exceptions import HTTPException
+
+from histograde.execution.errors import HistogradeError
+from histograde.reports.heatmap import grade_colours
+from histograde.reviewing import blind_pages, consensus_pages, coordinator_pages, picture_routes, triage_pages
+from histograde.reviewing.access import Desk, admit
+from histograde.reviewing.shelf import Shelf
+from histograde.reviewing.study import MAX_NOTE, Study
+from histograde.reviewing.worklist import Worklist
+
+MAX_REQUEST_BYTES = 64 * 1024
+_KEEP_PICTURES_S = 3600
+_SCRIPTS = sorted((Path(__file__).parent / "static").glob("*.js"))
+_POLICY = (
+    "default-src 'self'; script-src 'self' 'nonce-{}'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; "
+    "base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
+)
+
+
+def create_app(study: Study, shelf: Shelf) -> Flask:
+    app = Flask(__name__)
+    app.config["MAX_CONTENT_LENGTH"] = MAX_REQUEST_BYTES
+    app.extensions["histograde"] = Desk(study, shelf, Worklist(study))
+    app.jinja_options = {"undefined": StrictUndefined, "trim_blocks": True, "lstrip_blocks": True}
+    colours = ("#{:02x}{:02x}{:02x}".format(*colour) for colour in grade_colours(len(study.scale.grades)))
+    app.jinja_env.globals |= {"colours": dict(zip(study.scale.grades, colours, strict=True)), "max_note": MAX_NOTE}
+    app.jinja_env.globals["script_addresses"] = _script_addresses
+    app.jinja_env.filters["thousands"] = "{:,}".format
+    for routes in (triage_pages, blind_pages, consensus_pages, coordinator_pages, picture_routes):
+        app.register_blueprint(routes.blueprint)
+    started = secrets.token_hex(4)
+
+    @app.url_defaults
+    def sign(endpoint: str, values: dict[str, Any]) -> None:
+        # Not a cookie, which a browser would share among all its tabs, and with every other port of this host.
+        values.setdefault("token", g.person.token)
+        if _is_cached(endpoint):
+            values["v"] = started
+
+    app.before_request(_make_nonce)
+    app.before_request(admit)
+    app.after_request(_add_headers)
+    app.register_error_handler(HTTPException, lambda error: _refusal(error.description, error.code))
+    app.register_error_handler(HistogradeError, lambda error: _refusal(str(error), 409))
+    return app
+
+
+def _script_addresses() -> dict[str, str]:
+    return {path.stem: url_for("static", filename=path.name) for path in _SCRIPTS}
+
+
+def _is_cached(endpoint: str | None) -> bool:
+    return endpoint == "static" or (endpoint or "").startswith("pictures.")
+
+
+def _make_nonce() -> None:
+    g.nonce = secrets.token_hex(16)
+
+
+def _add_headers(response: Response) -> Response:
+    is_kept = response.status_code in (200, 304) and _is_cached(request.endpoint)
+    response.headers["Cache-Control"] = f"private, max-age={_KEEP_PICTURES_S}" if is_kept else "no-store"
+    response.headers["Content-Security-Policy"] = _POLICY.format(g.nonce)
+    response.headers["Referrer-Policy"] = "no-referrer"
+    response.headers["X-Content-Type-Options"] = "nosniff"
+    return response
+
+
+def _refusal(message: str, status: int) -> Response:
+    """A page for a person who followed a link, and bare text for a script to show."""
+    if request.accept_mimetypes.best == "text/html":
+        return Response(render_template("refusal.html", message=message), status)
+    return Response(message, status, mimetype="text/plain")

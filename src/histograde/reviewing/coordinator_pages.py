@@ -1,0 +1,93 @@
+"""Running a review: people's links, the export, and slides that have moved."""
+
+import shlex
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+from flask import Blueprint, Response, abort, render_template, request
+
+from histograde.reviewing.access import desk, open_to, person
+from histograde.reviewing.export import READINGS_FILE, REVIEWED_FILE, readings_table, reviewed_table
+from histograde.reviewing.store import Role
+from histograde.reviewing.study import MAX_NAME
+from histograde.scales.builtin import BUILT_IN
+
+blueprint = Blueprint("coordinator", __name__)
+
+_INVITED: dict[str, Role] = {"reader": "reader", "reviewer": "reviewer"}
+
+
+@blueprint.get("/people")
+@open_to("coordinator")
+def people() -> str:
+    study = desk().study
+    read = Counter(
+        name for standing in study.standings().values() for name in {reading.name for reading in standing.readings}
+    )
+    return render_template(
+        "people.html", people=study.store.people(), read=read, total=len(study.slides), max_name=MAX_NAME
+    )
+
+
+@blueprint.post("/people")
+@open_to("coordinator")
+def invite() -> dict[str, str]:
+    invited = desk().study.invite(request.form["name"], _INVITED.get(request.form["role"]) or abort(400))
+    return {"message": f"{invited.name} has a link."}
+
+
+@blueprint.post("/people/withdraw")
+@open_to("coordinator")
+def withdraw() -> dict[str, str]:
+    store = desk().study.store
+    others = {each.name: each for each in store.people() if each != person()}
+    store.withdraw_link(others.get(request.form["name"]) or abort(400, "Only another person's link can be withdrawn."))
+    return {"message": "The link is withdrawn."}
+
+
+@blueprint.get("/export")
+@open_to("coordinator")
+def export() -> str:
+    study = desk().study
+    table, scale = reviewed_table(study), study.scale
+    flags = ["--scale", scale.name if BUILT_IN.get(scale.name) == scale else "SCALE.toml"]
+    readers = [column for column in table.raters if column.startswith("reader_")] or table.raters
+    raters = ["--raters", ",".join([*readers, "model_grade"]), "--model", "model_grade"]
+    commands = {
+        "Train the next grader on it": ["train", "SLIDES", REVIEWED_FILE, *flags, "--out", "next-grader"],
+        "Judge this grader by it": ["evaluate", REVIEWED_FILE, REVIEWED_FILE, *flags, "--out", "evaluation"],
+    }
+    if readers:
+        commands["Measure agreement"] = ["agreement", REVIEWED_FILE, *raters, *flags, "--out", "agreement"]
+    return render_template(
+        "export.html",
+        sources=Counter(row["source"] for row in table.rows),
+        rows=len(table.rows),
+        total=len(study.slides),
+        commands={purpose: shlex.join(["histograde", *words]) for purpose, words in commands.items()},
+    )
+
+
+@blueprint.get(f"/export/<any('{REVIEWED_FILE}', '{READINGS_FILE}'):name>")
+@open_to("coordinator")
+def download(name: str) -> Response:
+    table = (reviewed_table if name == REVIEWED_FILE else readings_table)(desk().study)
+    with tempfile.TemporaryDirectory() as folder:
+        table.write(path := Path(folder) / name)
+        headers = {"Content-Disposition": f"attachment; filename={name}"}
+        return Response(path.read_bytes(), mimetype="text/csv", headers=headers)
+
+
+@blueprint.post("/slides/<int:number>/folder")
+@open_to("coordinator")
+def find(number: int) -> dict[str, str]:
+    # A file manager's "copy as path" adds quotation marks.
+    if not (typed := request.form["folder"].strip().strip("\"'")) or "\0" in typed:
+        abort(400, "Give the folder that now holds the slides.")
+    shelf = desk().shelf
+    found, lost = shelf.look_in(Path.home() / typed[2:] if typed.startswith("~/") else Path(typed))
+    if shelf.is_lost(number):
+        others = f" {found:,} other slides were found there." if found else ""
+        abort(409, f"{typed} does not hold the scan that was graded, under its old name.{others}")
+    return {"message": f"Slides found: {found:,}." + (f" Still missing: {lost:,}." if lost else "")}

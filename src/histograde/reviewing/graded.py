@@ -1,0 +1,76 @@
+"""What `grade` said of each slide, read back from its folder."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from histograde.cohort.predictions import read_predictions
+from histograde.cohort.readings import MISSING
+from histograde.cohort.table import header_key, read_number
+from histograde.execution.errors import Problems
+from histograde.reports.record import Place, Run
+
+GRADES_FILE = "grades.csv"
+
+
+@dataclass(frozen=True)
+class Graded:
+    slide_id: str
+    place: Place
+    patient_id: str | None
+    grade: str | None  # None when the slide failed
+    confidence: float | None
+    probabilities: tuple[float, ...]
+    accepted: bool
+    cells: Mapping[str, str]  # its row, by `header_key`
+
+    def text(self, column: str) -> str:
+        return self.cells.get(header_key(column), "")
+
+    def number(self, column: str) -> float | None:
+        return read_number(self.text(column))
+
+
+def read_graded(folder: Path, run: Run) -> list[Graded]:
+    """In the table's order, which is that of need, and with the accepted slides last even if it was sorted since."""
+    problems = Problems()
+    read = read_predictions(folder / GRADES_FILE, run.scale, problems, predicted="grade")
+    keys, slides = [header_key(name) for name in read.table.header], []
+    for index, (row, slide_id) in enumerate(zip(read.table.rows, read.slide_ids, strict=True)):
+        # Reading a table strips an extension, which an id such as that of a.svs.tiff still ends with.
+        slide_id = written if (written := read.table.cell(row, "slide")) in run.slides else slide_id
+        if slide_id not in run.slides:
+            problems.add(
+                f"{read.table.place(row)}: slide '{slide_id}' was not in this run. If a spreadsheet changed its id, "
+                "write it as it was, or run `grade` again.",
+                "not in the run",
+            )
+            continue
+        graded = read.grades[index] != MISSING
+        slides.append(
+            Graded(
+                slide_id=slide_id,
+                place=run.slides[slide_id],
+                patient_id=read.table.cell(row, "patient") or None,
+                grade=run.scale.grades[read.grades[index]] if graded else None,
+                confidence=float(read.confidence[index]) if graded and read.confidence is not None else None,
+                probabilities=tuple(read.probabilities[index].tolist())
+                if graded and read.probabilities is not None
+                else (),
+                accepted=bool(graded and read.accepted is not None and read.accepted[index]),
+                cells=dict(zip(keys, row.cells.values(), strict=True)),
+            )
+        )
+    if not problems and (absent := run.slides.keys() - {slide.slide_id for slide in slides}):
+        problems.add(
+            f"{GRADES_FILE} lacks {len(absent):,} of the run's slides, such as '{min(absent)}'. "
+            "Put its rows back, or run `grade` again."
+        )
+    problems.refuse_if_any()
+    return sorted(slides, key=lambda slide: slide.accepted)
+
+
+def natural_key(text: str) -> str:
+    """Sorts S2 before S10."""
+    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), text.casefold())

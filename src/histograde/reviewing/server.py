@@ -1,0 +1,82 @@
+"""Serve a review on this machine's loopback address, from a thread."""
+
+import logging
+import socket
+import threading
+import time
+from contextlib import AbstractContextManager
+from typing import Any, cast
+
+import waitress
+from waitress import wasyncore
+from waitress.server import BaseWSGIServer
+
+from histograde.execution.errors import HistogradeError
+from histograde.reviewing.app import MAX_REQUEST_BYTES, create_app
+from histograde.reviewing.shelf import Shelf
+from histograde.reviewing.store import Person
+from histograde.reviewing.study import Study
+
+HOST = "127.0.0.1"
+USUAL_PORT = 8642
+_THREADS = 8
+
+
+class ReviewServer(AbstractContextManager["ReviewServer"]):
+    """A review that is being served, until `close` or the end of a `with` block."""
+
+    url: str
+    """The coordinator's address, token included."""
+
+    def __init__(self, study: Study, shelf: Shelf, coordinator: Person, port: int | None) -> None:
+        self._study, self._channels = study, dict[int, Any]()
+        listener = _listen(port)
+        self._port = listener.getsockname()[1]
+        self.url = self._link(coordinator)
+        # A viewer asks for many tiles at once, so a queue is no news.
+        logging.getLogger("waitress.queue").setLevel(logging.ERROR)
+        server = waitress.create_server(
+            create_app(study, shelf),
+            self._channels,
+            sockets=[listener],
+            threads=_THREADS,
+            max_request_body_size=MAX_REQUEST_BYTES,
+            ident="histograde",
+        )
+        self._server = cast(BaseWSGIServer, server)
+        self._thread = threading.Thread(target=self._server.run, name="histograde-review", daemon=True)
+        self._thread.start()
+
+    @property
+    def links(self) -> dict[str, str]:
+        """The addresses of the blind readers and the reviewers, by name."""
+        people = self._study.store.people()
+        return {each.name: self._link(each) for each in people if each.token and each.role != "coordinator"}
+
+    def wait(self) -> None:
+        # In steps, since Ctrl-C does not break an endless wait on Windows.
+        while self._thread.is_alive():
+            time.sleep(0.5)
+
+    def close(self) -> None:
+        if self._thread.is_alive():
+            self._server.task_dispatcher.shutdown()
+            self._server.trigger.pull_trigger(lambda: wasyncore.close_all(self._channels))
+            self._thread.join()
+        self._study.store.close()
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def _link(self, person: Person) -> str:
+        return f"http://{HOST}:{self._port}/?token={person.token}"
+
+
+def _listen(port: int | None) -> socket.socket:
+    """With no port named, the usual one if it is free, so that yesterday's links still work."""
+    try:
+        return socket.create_server((HOST, USUAL_PORT if port is None else port))
+    except (OSError, OverflowError) as error:
+        if port is None:
+            return _listen(0)
+        raise HistogradeError(f"Port {port} is in use or not allowed. Give another with --port.") from error

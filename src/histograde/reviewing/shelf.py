@@ -1,0 +1,86 @@
+"""Where the run's slides are now, and the few of them that are open."""
+
+from collections import defaultdict
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+
+from histograde.execution.errors import Problems, SlideError
+from histograde.reports.record import TileRecord, fingerprint, read_tiles
+from histograde.reviewing.pyramid import Pyramid
+from histograde.reviewing.study import Study
+from histograde.slides.discovery import find_slides, source_at
+from histograde.slides.sources import SlideSource
+
+_OPEN_SLIDES = 6
+
+
+class Moved(SlideError):
+    """The slide's pixels are somewhere else."""
+
+
+class Shelf:
+    def __init__(self, study: Study) -> None:
+        self._study, self._moves = study, study.store.moves()
+        self.pyramid = lru_cache(_OPEN_SLIDES)(self._open)
+        self.evidence = lru_cache(_OPEN_SLIDES)(self._read_evidence)
+
+    def source(self, number: int) -> SlideSource:
+        """The very scan that was graded, since any other would have this one's evidence painted on it."""
+        slide = self._study.slides[number]
+        place, moved = slide.place, self._moves.get(number)
+        candidates = [] if place.kind == "features" else [SlideSource(slide.slide_id, place.path, place.kind)]
+        present = [each for each in candidates + ([source_at(moved)] if moved else []) if each.path.exists()]
+        for source in present:
+            if place.fingerprint in (None, fingerprint(source)):
+                return replace(source, slide_id=slide.slide_id, mpp=place.mpp)
+        if present:
+            raise Moved(f"{present[-1].path} is no longer the scan that was graded. Grade it again, or find that scan.")
+        if place.kind == "features" and not moved:
+            raise Moved("This slide was graded from a feature file, so the run does not know where its scan is.")
+        raise Moved(f"This slide is no longer at {moved or place.path}.")
+
+    def look_in(self, folder: Path) -> tuple[int, int]:
+        """Search `folder` for every slide that is lost. Returns how many were found, and how many are still lost."""
+        lost = [number for number in self._study.slides if self.is_lost(number)]
+        names = {number: source_at(self._study.slides[number].place.path).slide_id for number in lost}
+        ids = {*names.values(), *(self._study.slides[number].slide_id for number in lost)}
+        problems, by_name = Problems(), defaultdict(list)
+        kinds = {self._study.slides[number].place.kind for number in lost}
+        rule = "images" if kinds == {"file"} else "tiles" if kinds == {"tiles"} else "auto"
+        for source in find_slides([folder], problems, folders=rule, expected_ids=ids):
+            if source.kind != "features":
+                by_name[source.slide_id].append(source)
+        problems.refuse_if_any()
+        found = {}
+        for number in lost:
+            slide = self._study.slides[number]
+            named = [source for name in {names[number], slide.slide_id} for source in by_name[name]]
+            matches = [source for source in named if slide.place.fingerprint in (None, fingerprint(source))]
+            # With no fingerprint to go by, two files of one name leave the choice open.
+            if len(matches) == 1 or (matches and slide.place.fingerprint):
+                found[number] = matches[0].path.absolute()
+        self._study.store.add_moves(found)
+        self._moves |= found
+        self.pyramid.cache_clear()
+        return len(found), len(lost) - len(found)
+
+    def is_lost(self, number: int) -> bool:
+        try:
+            self.source(number)
+        except Moved:
+            return True
+        return False
+
+    def _open(self, number: int) -> Pyramid:
+        try:
+            return Pyramid(self.source(number).open())
+        except OSError as error:
+            raise SlideError(f"It cannot be read ({error.strerror}).") from error
+
+    def _read_evidence(self, number: int) -> TileRecord | None:
+        slide = self._study.slides[number]
+        try:
+            return read_tiles(self._study.folder, slide.slide_id) if slide.grade else None
+        except OSError:
+            return None

@@ -1,0 +1,80 @@
+// Choosing a grade, writing a note, and saving them.
+
+import { leave, onKeys, send } from "page";
+
+// An Enter that was meant for the last slide must not confirm this one unseen.
+const LOOK_MS = 400;
+
+/** `shown` settles once there is something to look at. */
+export function takeAnswer(form, shown) {
+  const save = form.querySelector("#save");
+  if (!save) return;
+  const { note } = form.elements;
+  const { model, verb, name } = form.dataset;
+  const content = () => String(new URLSearchParams(new FormData(form)));
+  let saved = content();
+  let isWaiting = true;
+
+  const checked = () => form.querySelector("input:checked");
+  function update() {
+    const grade = checked()?.closest(".choice").dataset.grade;
+    const label = checked()?.getAttribute("aria-label");
+    const action = !model ? verb : grade === model ? "Confirm" : "Change to";
+    save.firstChild.textContent = !label ? "Choose a grade" : grade ? `${action} ${label}` : `Save: ${label}`;
+    save.classList.toggle("change", Boolean(model && label && grade !== model));
+    save.disabled = isWaiting || !label;
+  }
+
+  /** The row's first score, or if one is chosen, its next. */
+  function choose(row, step) {
+    const options = [...row.querySelectorAll("input")];
+    const current = options.indexOf(checked());
+    options[current < 0 ? 0 : (current + step) % options.length].checked = true;
+    update();
+  }
+
+  async function submit() {
+    if (save.disabled) return;
+    const label = checked().getAttribute("aria-label");
+    isWaiting = true;
+    update();
+    const answer = await send(form);
+    if (answer) {
+      saved = content();
+      leave(answer.next, `${name}: ${label}. Saved.`, "final" in form.dataset ? null : location.href);
+    } else {
+      isWaiting = false;
+      update();
+    }
+  }
+
+  for (const row of form.querySelectorAll(".choice")) {
+    row.addEventListener("click", (event) => event.target.closest("label") || choose(row, 0));
+    onKeys({ [row.dataset.key]: (event) => event.repeat || choose(row, 1) });
+  }
+  form.addEventListener("change", update);
+  form.addEventListener("submit", (event) => {
+    event.preventDefault();
+    submit();
+  });
+  note.addEventListener("keydown", (event) => {
+    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+    event.preventDefault();
+    note.blur();
+    submit();
+  });
+  onKeys({
+    n: () => {
+      note.focus();
+      note.setSelectionRange(note.value.length, note.value.length);
+    },
+    enter: (event) => !event.target.matches("a, button, summary") && (event.repeat || submit()),
+  });
+  addEventListener("beforeunload", (event) => content() !== saved && event.preventDefault());
+
+  update();
+  Promise.all([shown, new Promise((resolve) => setTimeout(resolve, LOOK_MS))]).then(() => {
+    isWaiting = false;
+    update();
+  });
+}

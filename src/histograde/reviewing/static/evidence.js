@@ -1,0 +1,96 @@
+// The model's maps, their controls and legend, and the top tiles. A stage does the painting.
+
+import { $, $$, element, onKeys } from "page";
+
+const DEFAULTS = { on: true, layer: "", opacity: 50 };
+// Even a value of 0 is faintly painted, which tells a tile that was graded from one that was not.
+const FAINTEST = 0.2;
+
+const css = (colour) => `rgb(${colour})`;
+const percent = (share) => `${Math.round(100 * share)}%`;
+
+/** Each map gives a tile's colour, its strength from 0 to 1, and a few words. */
+function mapsOf(evidence, firstName) {
+  const { classes, colours, ramp, calls, strengths, probabilities, attention } = evidence;
+  const swatch = (colour) => element("i", { className: "swatch", style: `background: ${css(colour)}` });
+  const ofValues = (name, values, low, high) => ({
+    name,
+    legend: [low, element("i", { className: "ramp", style: `background: linear-gradient(90deg, ${ramp.map(css)})` }), high],
+    paint: values.map((value) => ({
+      colour: css(ramp[Math.round(value * (ramp.length - 1))]),
+      strength: FAINTEST + (1 - FAINTEST) * value,
+      text: `${name} ${percent(value)}`,
+    })),
+  });
+  const ofProbability = (name, of) => ofValues(name, probabilities.map(of), "0%", "100%");
+  return [
+    {
+      name: firstName,
+      legend: classes.map((name, index) => element("span", {}, swatch(colours[index]), name)),
+      paint: calls.map((call, tile) => ({
+        colour: css(colours[call]),
+        strength: strengths[tile],
+        text: `${classes[call]} ${percent(probabilities[tile][call])}`,
+      })),
+    },
+    ...(classes.length > 2 ? [ofProbability(`not ${classes[0]}`, (row) => 1 - row[0])] : []),
+    ...classes.map((name, index) => ofProbability(name, (row) => row[index])),
+    ...(attention ? [ofValues("attention", attention, "none", "most on this slide")] : []),
+  ];
+}
+
+function linkTopTiles(evidence, stage) {
+  const buttons = $$(".telling button");
+  let current = null;
+  function goTo(rank) {
+    current = (rank + buttons.length) % buttons.length;
+    buttons.forEach((button, index) => button.classList.toggle("current", index === current));
+    stage.goTo(evidence.corners[evidence.telling[current]], evidence.side);
+  }
+  buttons.forEach((button, rank) => button.addEventListener("click", () => goTo(rank)));
+  onKeys({ t: (event) => goTo(event.shiftKey ? (current ?? 0) - 1 : (current ?? -1) + 1) });
+}
+
+export async function showEvidence(stage) {
+  const panel = $("#maps");
+  const evidence = await (await fetch(panel.dataset.url)).json();
+  const maps = mapsOf(evidence, panel.dataset.all);
+  const [on, layer, opacity] = [$("#map-on"), $("#map-layer"), $("#map-opacity")];
+  const kept = { ...DEFAULTS, ...JSON.parse(localStorage.getItem("map")) };
+  const startsOff = "off" in panel.dataset;
+
+  function update() {
+    const map = maps[layer.selectedIndex];
+    $("#legend").replaceChildren(...map.legend);
+    stage.paint(on.checked ? { ...evidence, paint: map.paint, opacity: opacity.value / 100 } : null);
+    localStorage.setItem("map", JSON.stringify({ on: startsOff ? kept.on : on.checked, layer: map.name, opacity: opacity.value }));
+  }
+  /** To choose a map or its opacity is to ask to see it. */
+  function show(change) {
+    change?.();
+    on.checked = true;
+    update();
+  }
+
+  layer.append(...maps.map((map) => new Option(map.name, map.name, false, map.name === kept.layer)));
+  on.checked = kept.on && !startsOff;
+  opacity.value = kept.opacity;
+  on.addEventListener("change", update);
+  opacity.addEventListener("input", () => show());
+  layer.addEventListener("change", () => show(() => layer.blur()));
+  onKeys({
+    h: () => on.click(),
+    m: (event) => show(() => (layer.selectedIndex = (layer.selectedIndex + (event.shiftKey ? maps.length - 1 : 1)) % maps.length)),
+    "[": () => show(() => opacity.stepDown(2)),
+    "]": () => show(() => opacity.stepUp(2)),
+  });
+  stage.onHover = (tile) => {
+    const row = on.checked && evidence.probabilities[tile];
+    const shares = row && evidence.classes.map((name, index) => [row[index], name]).sort((a, b) => b[0] - a[0]);
+    const text = shares ? shares.filter(([share]) => share >= 0.05).map(([share, name]) => `${name} ${percent(share)}`) : [];
+    Object.assign($("#readout"), { textContent: `This tile: ${text.join(" · ")}`, hidden: !shares });
+  };
+  linkTopTiles(evidence, stage);
+  update();
+  panel.hidden = false;
+}

@@ -1,0 +1,59 @@
+// The screens that list slides or people.
+
+import { $, $$, follow, onKeys } from "page";
+
+const SEARCH_DELAY_MS = 150;
+
+function moveFocus(step) {
+  const rows = $$("[data-row]");
+  const current = rows.indexOf(document.activeElement.closest("[data-row]"));
+  rows[Math.min(Math.max(current + step, 0), rows.length - 1)]?.querySelector("a").focus();
+}
+
+/** Show the results as the user types, and leave the cursor where it is. */
+function narrowAsTyped(form) {
+  let latest, timer;
+  async function refresh() {
+    const address = (latest = new URL(location.href));
+    address.hash = "";
+    address.searchParams.delete("page");
+    for (const [name, value] of new FormData(form)) address.searchParams.set(name, value);
+    const response = await fetch(address).catch(() => null);
+    if (!response?.ok) return location.assign(address);
+    const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
+    if (address !== latest) return;
+    for (const id of ["views", "results"]) document.getElementById(id).replaceWith(fresh.getElementById(id));
+    history.replaceState(null, "", address);
+  }
+  form.addEventListener("input", () => {
+    clearTimeout(timer);
+    timer = setTimeout(refresh, SEARCH_DELAY_MS);
+  });
+  form.addEventListener("submit", async (event) => {
+    event.preventDefault();
+    clearTimeout(timer);
+    await refresh();
+    moveFocus(0);
+  });
+  onKeys({ "/": () => form.elements.search.select() });
+}
+
+document.addEventListener("click", async ({ target }) => {
+  if (target.matches("[data-copy]")) {
+    target.previousElementSibling.select();
+    await navigator.clipboard.writeText(target.previousElementSibling.value);
+    target.textContent = "Copied";
+  } else if (!target.closest("a") && getSelection().isCollapsed) {
+    follow(target.closest("[data-row]")?.querySelector("a"));
+  }
+});
+
+onKeys({
+  j: () => moveFocus(1),
+  k: () => moveFocus(-1),
+  arrowright: () => follow($("a[rel=next]")),
+  arrowleft: () => follow($("a[rel=prev]")),
+  enter: (event) => event.target === document.body && !event.repeat && follow($(".heading a.primary")),
+});
+if ($("#narrow")) narrowAsTyped($("#narrow"));
+document.getElementById(location.hash.slice(1))?.querySelector("a").focus();

@@ -1,0 +1,89 @@
+// Paints a map over the slide, from the tiles' own level-0 boxes.
+
+// As a tile grows from the first of these sizes on screen to the second, its paint gives way to a frame: cells are
+// judged by their stain.
+const FILLED_PX = 110;
+const FRAMED_PX = 260;
+const FRAME_PX = 4;
+const NUMBER_PX = 18;
+const INK = "#141820";
+
+export class Overlay {
+  map = null;
+  marked = null; // the top tile that was last gone to
+
+  constructor(canvas, slide) {
+    this.canvas = canvas;
+    this.slide = slide;
+    this.surround = getComputedStyle(canvas).getPropertyValue("--surround");
+  }
+
+  tileAt(x, y) {
+    const side = this.map?.side;
+    return this.map?.corners.findIndex(([left, top]) => x >= left && x < left + side && y >= top && y < top + side) ?? -1;
+  }
+
+  draw(view) {
+    const ratio = devicePixelRatio;
+    const [width, height] = [Math.round(view.width * ratio), Math.round(view.height * ratio)];
+    if (this.canvas.width !== width || this.canvas.height !== height) Object.assign(this.canvas, { width, height });
+    const context = this.canvas.getContext("2d");
+    // On whole device pixels, so that neighbours neither overlap nor leave a gap.
+    const box = (x, y, across, down = across) => {
+      const [left, top] = [Math.round((view.x + x * view.scale) * ratio), Math.round((view.y + y * view.scale) * ratio)];
+      const right = Math.round((view.x + (x + across) * view.scale) * ratio);
+      const bottom = Math.round((view.y + (y + down) * view.scale) * ratio);
+      return [left, top, Math.max(right - left, 1), Math.max(bottom - top, 1)];
+    };
+
+    context.globalAlpha = 1;
+    context.fillStyle = this.surround;
+    context.fillRect(0, 0, width, height);
+    context.clearRect(...box(0, 0, this.slide.width, this.slide.height));
+    if (this.map) {
+      this.paintTiles(context, box, view.scale * this.map.side);
+      this.numberTopTiles(context, box);
+    }
+    if (this.marked) {
+      const [left, top, across, down] = box(this.marked.x, this.marked.y, this.marked.side);
+      Object.assign(context, { globalAlpha: 1, strokeStyle: INK, lineWidth: 2 * ratio });
+      context.strokeRect(left - ratio, top - ratio, across + 2 * ratio, down + 2 * ratio);
+    }
+  }
+
+  paintTiles(context, box, shownPx) {
+    const { corners, side, paint, opacity } = this.map;
+    const framed = Math.min(Math.max((shownPx - FILLED_PX) / (FRAMED_PX - FILLED_PX), 0), 1);
+    const line = (context.lineWidth = Math.round(Math.min(shownPx / 60, FRAME_PX) * devicePixelRatio));
+    let current;
+    corners.forEach(([x, y], tile) => {
+      const [left, top, across, down] = box(x, y, side);
+      if (left > this.canvas.width || top > this.canvas.height || left + across < 0 || top + down < 0) return;
+      const { colour, strength } = paint[tile];
+      if (colour !== current) context.fillStyle = context.strokeStyle = current = colour;
+      context.globalAlpha = opacity * strength * (1 - framed);
+      context.fillRect(left, top, across, down);
+      if (!line) return;
+      context.globalAlpha = Math.min(2 * opacity, 1) * strength;
+      context.strokeRect(left + line / 2, top + line / 2, across - line, down - line);
+    });
+  }
+
+  numberTopTiles(context, box) {
+    const { corners, side, telling } = this.map;
+    const size = NUMBER_PX * devicePixelRatio;
+    Object.assign(context, { globalAlpha: 1, strokeStyle: INK, lineWidth: devicePixelRatio });
+    Object.assign(context, { font: `600 ${0.65 * size}px system-ui, sans-serif`, textAlign: "center", textBaseline: "middle" });
+    for (const [rank, tile] of [...telling.entries()].reverse()) {
+      const [left, top, across, down] = box(...corners[tile], side);
+      // A number as big as its tile would hide it, and goes beside it.
+      const x = across > 2 * size ? left : left + across;
+      const y = across > 2 * size ? top : top - size;
+      context.strokeRect(left + 0.5, top + 0.5, across - 1, down - 1);
+      context.fillStyle = INK;
+      context.fillRect(x, y, size, size);
+      context.fillStyle = "#fff";
+      context.fillText(rank + 1, x + size / 2, y + 0.55 * size);
+    }
+  }
+}

@@ -1,0 +1,41 @@
+// The slide screen: joins the stage, the evidence and the answer, and gives them their keys.
+
+import { $, follow, onKeys } from "page";
+import { takeAnswer } from "answer";
+import { showEvidence } from "evidence";
+import { Gallery } from "gallery";
+import { DeepZoom } from "zoom";
+
+function warn(text) {
+  Object.assign($("#trouble"), { textContent: text, hidden: false });
+}
+
+const stage = $("#zoom") ? new DeepZoom($("#zoom"), warn) : $("#gallery") ? new Gallery($("#gallery")) : null;
+takeAnswer($("#answer"), stage?.ready);
+if ($("#maps")) showEvidence(stage).catch(() => warn("The map could not be loaded. Reload the page."));
+
+$("#show-keys").addEventListener("click", () => $("#keys").showModal());
+// A control that was clicked would keep the focus, and take Enter and the arrows for itself.
+document.addEventListener("click", (event) => {
+  if (event.detail && !$("dialog[open]")) document.activeElement.closest("button, summary, #maps input, .choice input")?.blur();
+});
+
+onKeys({
+  j: () => follow($("#next")),
+  k: () => follow($("#previous")),
+  l: () => follow($("#to-list")),
+  "?": () => $("#keys").showModal(),
+});
+if (stage) {
+  const pan = (x, y) => (event) => !event.target.matches("input") && stage.pan(x, y, event.shiftKey);
+  onKeys({
+    arrowleft: pan(-1, 0),
+    arrowright: pan(1, 0),
+    arrowup: pan(0, -1),
+    arrowdown: pan(0, 1),
+    "+": () => stage.zoomBy(1),
+    "=": () => stage.zoomBy(1),
+    "-": () => stage.zoomBy(-1),
+    f: () => stage.fit(),
+  });
+}

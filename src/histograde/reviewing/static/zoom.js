@@ -1,0 +1,192 @@
+// The stage for a whole slide, on Leaflet. A place is (x, y) in level-0 pixels, and a scale is CSS pixels to one of those.
+
+import { $, $$, element } from "page";
+import { Minimap } from "minimap";
+import { Overlay } from "overlay";
+
+// Leaflet enlarges a picture by up to the root of 2 before it takes the next level. Shown at 3/4, it stays sharp.
+const SHOWN_SIZE = 0.75;
+// By convention a 10x objective shows one micrometre to a pixel.
+const POWER_AT_1_UM = 10;
+const POWERS = [2, 5, 10, 20, 40];
+const MAX_SCALE = 2;
+const GLIDE_MS = 60;
+const WHEEL_PX_TO_DOUBLE = 200;
+const RULER_PX = 140;
+
+const place = (x, y) => L.latLng(y, x);
+
+export class DeepZoom {
+  constructor(container, warn) {
+    const slide = (this.slide = JSON.parse(container.dataset.slide));
+    const tileSize = Math.round((slide.tile * SHOWN_SIZE) / devicePixelRatio);
+    this.unit = tileSize / slide.tile; // the scale at zoom 0
+    this.bounds = L.latLngBounds(place(0, 0), place(slide.width, slide.height));
+    const map = (this.map = L.map(container, {
+      crs: L.extend({}, L.CRS.Simple, { transformation: new L.Transformation(this.unit, 0, this.unit, 0) }),
+      zoomSnap: 0,
+      minZoom: -Infinity,
+      attributionControl: false,
+      zoomControl: false,
+      keyboard: false,
+      scrollWheelZoom: false,
+      doubleClickZoom: false,
+      // Leaflet would animate in CSS, where the overlay could not follow it frame by frame.
+      zoomAnimation: false,
+      bounceAtZoomLimits: false,
+    }));
+    this.limitZoom();
+    map.setView(this.bounds.getCenter(), this.fitZoom());
+
+    const layer = (options) =>
+      L.tileLayer(slide.url, { tileSize, bounds: this.bounds, level: ({ z }) => -z, minZoom: -Infinity, minNativeZoom: -slide.top, ...options }).addTo(map);
+    // The coarsest level stays beneath the others, so that a jump never lands on white.
+    const backdrop = layer({ maxNativeZoom: -slide.top });
+    const detail = layer({ maxNativeZoom: 0, updateWhenIdle: false, updateInterval: 80, keepBuffer: 4 });
+    detail.on("tileerror", () => warn("Part of the slide could not be loaded, and may look blurred. Reload the page."));
+    this.ready = new Promise((resolve) => backdrop.once("load", resolve));
+
+    this.overlay = new Overlay($("#overlay"), slide);
+    this.minimap = new Minimap($("#minimap"), slide, (x, y) => this.jumpTo(x, y));
+    this.addPowers();
+    this.listen(container);
+    this.redraw();
+  }
+
+  listen(container) {
+    const { map } = this;
+    container.addEventListener("wheel", (event) => {
+      event.preventDefault();
+      // A pinch on a trackpad comes as small turns of the wheel with Ctrl.
+      const pixels = event.deltaY * (event.deltaMode ? 33 : event.ctrlKey && Math.abs(event.deltaY) < 50 ? 4 : 1);
+      this.zoomBy(-pixels / WHEEL_PX_TO_DOUBLE, map.mouseEventToContainerPoint(event));
+    }, { passive: false });
+    map.on("dblclick", (event) => this.zoomBy(event.originalEvent.shiftKey ? -1 : 1, event.containerPoint));
+    map.on("dragstart", () => this.endGlide());
+    map.on("move", () => this.redraw());
+    map.on("moveend", () => this.minimap.markSeen(this.view()));
+    map.on("resize", () => this.limitZoom());
+    map.on("mousemove", ({ latlng }) => this.onHover?.(this.overlay.tileAt(latlng.lng, latlng.lat)));
+    map.on("mouseout", () => this.onHover?.(-1));
+  }
+
+  /** Where the slide's corner is on the stage, the scale, and the stage's size. */
+  view() {
+    const { x, y } = this.map.latLngToContainerPoint(place(0, 0));
+    const size = this.map.getSize();
+    return { x, y, scale: this.unit * 2 ** this.map.getZoom(), width: size.x, height: size.y };
+  }
+
+  redraw() {
+    const view = this.view();
+    this.overlay.draw(view);
+    this.minimap.draw(view);
+    this.showScale(view.scale);
+  }
+
+  paint(map) {
+    this.overlay.map = map;
+    this.redraw();
+  }
+
+  zoomAt(scale) {
+    return Math.log2(scale / this.unit);
+  }
+
+  fitZoom() {
+    const { x, y } = this.map.getSize();
+    return this.zoomAt(Math.min((x - 32) / this.slide.width, (y - 112) / this.slide.height, MAX_SCALE));
+  }
+
+  limitZoom() {
+    Object.assign(this.map.options, { minZoom: this.fitZoom() - 0.5, maxZoom: this.zoomAt(MAX_SCALE) });
+  }
+
+  fit() {
+    this.flyTo(this.bounds.getCenter(), this.fitZoom());
+  }
+
+  /** Show a tile with some of its neighbours. */
+  goTo([x, y], side) {
+    const size = this.map.getSize();
+    this.overlay.marked = { x, y, side };
+    this.flyTo(place(x + side / 2, y + side / 2), this.zoomAt(Math.min(Math.min(size.x, size.y) / side / 1.8, MAX_SCALE)));
+  }
+
+  flyTo(centre, zoom) {
+    this.endGlide();
+    this.map.flyTo(centre, zoom, { duration: 0.45 });
+  }
+
+  jumpTo(x, y) {
+    this.endGlide();
+    this.map.panBy(this.map.latLngToContainerPoint(place(x, y)).subtract(this.map.getSize().divideBy(2)), { animate: false });
+  }
+
+  pan(x, y, byField) {
+    const { map } = this;
+    const step = map.getSize().multiplyBy(byField ? 0.9 : 0.25);
+    const wanted = map.containerPointToLatLng(map.getSize().divideBy(2).add([x * step.x, y * step.y]));
+    const clamp = (value, most) => Math.min(Math.max(value, 0), most);
+    this.endGlide();
+    map.panTo(place(clamp(wanted.lng, this.slide.width), clamp(wanted.lat, this.slide.height)), { animate: true, duration: 0.2 });
+  }
+
+  zoomBy(doublings, about) {
+    this.glideTo((this.glide?.zoom ?? this.map.getZoom()) + doublings, about);
+  }
+
+  /** Leaflet's own zoom goes in steps, and drops the input that comes during one. This moves the map as its pinch does. */
+  glideTo(zoom, about = this.map.getSize().divideBy(2)) {
+    const { map } = this;
+    const running = this.glide;
+    const anchor = running?.about.equals(about) ? running.anchor : map.containerPointToLatLng(about);
+    this.glide = { zoom: Math.min(Math.max(zoom, map.getMinZoom()), map.getMaxZoom()), about, anchor, frame: running?.frame };
+    if (running) return;
+    map._stop();
+    map._moveStart(true, false);
+    let last = performance.now();
+    const step = () => {
+      const { zoom, about, anchor } = this.glide;
+      const now = performance.now();
+      const left = (zoom - map.getZoom()) * Math.exp((last - now) / GLIDE_MS);
+      const next = Math.abs(left) < 0.005 ? zoom : zoom - left;
+      const centre = map.project(anchor, next).subtract(about).add(map.getSize().divideBy(2));
+      last = now;
+      map._move(map.unproject(centre, next), next, { pinch: true, round: false });
+      if (next === zoom) this.endGlide();
+      else this.glide.frame = requestAnimationFrame(step);
+    };
+    this.glide.frame = requestAnimationFrame(step);
+  }
+
+  endGlide() {
+    if (!this.glide) return;
+    cancelAnimationFrame(this.glide.frame);
+    this.glide = null;
+    this.map.fire("zoom")._moveEnd(true);
+  }
+
+  addPowers() {
+    const { mpp } = this.slide;
+    const scaleOf = (power) => (power * mpp) / POWER_AT_1_UM;
+    $("#powers button").addEventListener("click", () => this.fit());
+    for (const power of mpp ? POWERS.filter((each) => scaleOf(each) <= MAX_SCALE * 1.02) : []) {
+      const button = element("button", { type: "button", value: power }, `${power}×`);
+      button.addEventListener("click", () => this.glideTo(this.zoomAt(scaleOf(power))));
+      $("#powers output").before(button);
+    }
+  }
+
+  showScale(scale) {
+    const { mpp } = this.slide;
+    const power = mpp && (POWER_AT_1_UM * scale) / mpp;
+    $("#powers output").value = mpp ? `${power.toFixed(power < 9.95 ? 1 : 0)}×` : `${Math.round(100 * scale)}%`;
+    for (const button of $$("#powers button[value]")) button.ariaPressed = Math.abs(power / button.value - 1) < 0.025;
+    const perPixel = (mpp ?? 1) / scale;
+    const decade = 10 ** Math.floor(Math.log10(RULER_PX * perPixel));
+    const length = decade * [5, 2, 1].find((each) => each * decade <= RULER_PX * perPixel);
+    $("#ruler span").textContent = !mpp ? `${length} px` : length < 1000 ? `${length} µm` : `${length / 1000} mm`;
+    $("#ruler i").style.width = `${length / perPixel}px`;
+  }
+}

@@ -1,0 +1,190 @@
+"""The review database. Rows are only ever added, each with who and when, and are on disk before a call returns."""
+
+import random
+import secrets
+import sqlite3
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import astuple, dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from histograde.execution.errors import HistogradeError
+
+FORMAT_VERSION = 1
+DATABASE_FILE = "review.sqlite"
+_WAIT_FOR_LOCK_S = 30
+
+Role = Literal["coordinator", "reviewer", "reader"]
+Kind = Literal["review", "blind", "consensus"]
+
+_TABLES = {
+    "grades": "position INTEGER PRIMARY KEY, name TEXT NOT NULL",
+    # Numbered at random, so that a number tells a blind reader nothing.
+    "slides": "number INTEGER PRIMARY KEY, slide_id TEXT NOT NULL, fingerprint TEXT",
+    # A name's last row stands. One with no token withdraws the link.
+    "links": "id INTEGER PRIMARY KEY, name TEXT NOT NULL, role TEXT NOT NULL, token TEXT, at TEXT NOT NULL",
+    "readings": """id INTEGER PRIMARY KEY, slide INTEGER NOT NULL REFERENCES slides, kind TEXT NOT NULL,
+        name TEXT NOT NULL, grade TEXT, gleason_score TEXT, note TEXT NOT NULL, model_grade TEXT, at TEXT NOT NULL""",
+    "moves": "id INTEGER PRIMARY KEY, slide INTEGER NOT NULL REFERENCES slides, path TEXT NOT NULL, at TEXT NOT NULL",
+    "label_tables": "id INTEGER PRIMARY KEY, json TEXT NOT NULL, at TEXT NOT NULL",
+}
+
+
+@dataclass(frozen=True)
+class Person:
+    name: str
+    role: Role
+    token: str | None  # None once the link is withdrawn
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    slide: int
+    kind: Kind
+    name: str
+    grade: str | None  # None: it cannot be graded
+    gleason_score: str | None
+    note: str
+    model_grade: str | None  # what the model called the slide at the time
+    at: str
+
+
+class AlreadyRead(HistogradeError):
+    """A blind reading is final."""
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+class Store:
+    def __init__(self, path: Path, grades: Sequence[str]) -> None:
+        self.path, self._lock = path, threading.RLock()
+        try:
+            if not path.exists():
+                path.touch(mode=0o600)  # it holds the tokens
+            # The default journal, since a write-ahead log does not work on the network drives that labs use.
+            self._connection = sqlite3.connect(path, _WAIT_FOR_LOCK_S, isolation_level=None, check_same_thread=False)
+        except (OSError, sqlite3.Error) as error:
+            raise self._unusable(error) from error
+        try:
+            self._query("PRAGMA synchronous = EXTRA")
+            self._query("PRAGMA foreign_keys = ON")
+            self._create_or_check(grades)
+        except HistogradeError:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        with self._lock:
+            self._connection.close()
+
+    def number_slides(self, fingerprints: Mapping[str, str | None]) -> dict[str, int]:
+        """A slide keeps its number from run to run. Another scan under an old id gets a new one."""
+        with self._transaction():
+            known = defaultdict(dict[str | None, int])
+            for number, slide_id, fingerprint in self._query("SELECT number, slide_id, fingerprint FROM slides"):
+                known[slide_id][fingerprint] = number
+            numbers = {}
+            for slide_id in random.SystemRandom().sample(list(fingerprints), len(fingerprints)):
+                fingerprint, scans = fingerprints[slide_id], known[slide_id]
+                number = scans.get(fingerprint, scans.get(None)) if fingerprint else max(scans.values(), default=None)
+                numbers[slide_id] = number or self._add("slides", slide_id, fingerprint)
+            return numbers
+
+    def slide_ids(self) -> dict[int, str]:
+        return dict(self._query("SELECT number, slide_id FROM slides"))
+
+    def people(self) -> list[Person]:
+        rows = self._query("SELECT name, role, token FROM links ORDER BY id")
+        return list({row[0]: Person(*row) for row in rows}.values())
+
+    def add_link(self, name: str, role: Role) -> Person:
+        person = Person(name, role, secrets.token_hex(20))
+        self._add("links", *astuple(person), now())
+        return person
+
+    def withdraw_link(self, person: Person) -> None:
+        self._add("links", person.name, person.role, None, now())
+
+    def readings(self, skip: int = 0) -> list[Reading]:
+        """In the order that they were saved, less the first `skip`."""
+        return [Reading(*row[1:]) for row in self._query("SELECT * FROM readings WHERE id > ? ORDER BY id", skip)]
+
+    def add_reading(self, reading: Reading) -> None:
+        with self._transaction():
+            earlier = "SELECT 1 FROM readings WHERE kind = 'blind' AND slide = ? AND name = ?"
+            if self._query(earlier, reading.slide, reading.name):
+                raise AlreadyRead("You have already graded this slide, and a blind grade is final.")
+            self._add("readings", *astuple(reading))
+
+    def moves(self) -> dict[int, Path]:
+        return {slide: Path(path) for slide, path in self._query("SELECT slide, path FROM moves ORDER BY id")}
+
+    def add_moves(self, paths: Mapping[int, Path]) -> None:
+        with self._transaction():
+            for slide, path in paths.items():
+                self._add("moves", slide, str(path), now())
+
+    def label_table(self) -> str | None:
+        return next((row[0] for row in self._query("SELECT json FROM label_tables ORDER BY id DESC LIMIT 1")), None)
+
+    def add_label_table(self, json: str) -> None:
+        if json != self.label_table():
+            self._add("label_tables", json, now())
+
+    def _create_or_check(self, grades: Sequence[str]) -> None:
+        with self._transaction():
+            ((version,),) = self._query("PRAGMA user_version")
+            if version > FORMAT_VERSION:
+                raise HistogradeError(f"{self.path} was written by a newer histograde. Upgrade this one.")
+            if not version:
+                self._create(grades)
+            stored = [name for (name,) in self._query("SELECT name FROM grades ORDER BY position")]
+        if stored != list(grades):
+            raise HistogradeError(
+                f"{self.path} is a review on another scale ({', '.join(stored)}). Move it away to start a new review."
+            )
+
+    def _create(self, grades: Sequence[str]) -> None:
+        for table, columns in _TABLES.items():
+            self._query(f"CREATE TABLE {table} ({columns})")
+            for change in ("update", "delete"):
+                refusal = "BEGIN SELECT RAISE(ABORT, 'Rows are only ever added.'); END"
+                self._query(f"CREATE TRIGGER no_{change}_{table} BEFORE {change.upper()} ON {table} {refusal}")
+        self._query("CREATE UNIQUE INDEX one_blind_reading ON readings (slide, name) WHERE kind = 'blind'")
+        self._query(f"PRAGMA user_version = {FORMAT_VERSION}")
+        for grade in grades:
+            self._add("grades", grade)
+
+    def _add(self, table: str, *values: object) -> int:
+        with self._lock:
+            self._query(f"INSERT INTO {table} VALUES (NULL{', ?' * len(values)})", *values)
+            return self._query("SELECT last_insert_rowid()")[0][0]
+
+    def _query(self, statement: str, *values: object) -> list[Any]:
+        try:
+            with self._lock:
+                return self._connection.execute(statement, values).fetchall()
+        except sqlite3.Error as error:
+            raise self._unusable(error) from error
+
+    @contextmanager
+    def _transaction(self) -> Iterator[None]:
+        with self._lock:
+            self._query("BEGIN IMMEDIATE")
+            try:
+                yield
+                self._query("COMMIT")
+            finally:
+                self._connection.rollback()
+
+    def _unusable(self, error: Exception) -> HistogradeError:
+        return HistogradeError(
+            f"The review database cannot be used ({error}). Check that {DATABASE_FILE} is whole, that you may write to "
+            "it and to its folder, and that the disk is not full."
+        )

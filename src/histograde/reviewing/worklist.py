@@ -1,0 +1,122 @@
+"""Which slides a list shows, in what order, and which of them comes next."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+from histograde.reviewing.graded import Graded, natural_key
+from histograde.reviewing.standing import Standing
+from histograde.reviewing.study import Study
+
+PAGE_ROWS = 50
+
+VIEWS: dict[str, tuple[str, Callable[[Graded, Standing], bool]]] = {
+    "all": ("All", lambda slide, standing: True),
+    "todo": ("To review", lambda slide, standing: not slide.accepted and standing.state == "open"),
+    "accepted": ("Accepted", lambda slide, standing: slide.accepted),
+    "failed": ("Failed", lambda slide, standing: slide.grade is None),
+    "done": ("Reviewed", lambda slide, standing: bool(standing.deciding)),
+    "changed": ("Changed", lambda slide, standing: bool(standing.deciding) and standing.grade != slide.grade),
+    "disputed": ("Disputed", lambda slide, standing: standing.state == "disputed"),
+}
+
+
+@dataclass(frozen=True)
+class Query:
+    """As it stands in a page's address, where a default is left out."""
+
+    view: str = "all"
+    grade: str = ""
+    search: str = ""
+    sort: str = "need"  # a leading minus reverses it
+
+    @classmethod
+    def of(cls, arguments: Mapping[str, str]) -> Self:
+        return cls(**{field.name: arguments[field.name] for field in fields(cls) if arguments.get(field.name)})
+
+    def arguments(self, **changes: str) -> dict[str, Any]:
+        values = vars(self) | changes
+        return {field.name: values[field.name] for field in fields(self) if values[field.name] != field.default}
+
+
+@dataclass(frozen=True)
+class Page:
+    numbers: Sequence[int]
+    index: int  # from 1
+    count: int
+    total: int
+
+    @classmethod
+    def of(cls, numbers: Sequence[int], index: int) -> Self:
+        count = max(-(-len(numbers) // PAGE_ROWS), 1)
+        index = min(max(index, 1), count)
+        return cls(numbers[(index - 1) * PAGE_ROWS : index * PAGE_ROWS], index, count, len(numbers))
+
+
+@dataclass(frozen=True)
+class Queue:
+    """One slide's place in a list, which it may itself have dropped out of."""
+
+    before: list[int]
+    after: list[int]
+
+    @classmethod
+    def around(cls, number: int, order: Sequence[int], listed: Callable[[int], bool]) -> Self:
+        position = order.index(number)
+        return cls([*filter(listed, order[:position])], [*filter(listed, order[position + 1 :])])
+
+    @property
+    def page(self) -> int:
+        return len(self.before) // PAGE_ROWS + 1
+
+    def next(self, is_left_to_do: Callable[[int], bool]) -> int | None:
+        """Past the end it starts again, with the slides that were skipped."""
+        return next(filter(is_left_to_do, self.after + self.before), None)
+
+
+class Worklist:
+    def __init__(self, study: Study) -> None:
+        self._study = study
+        patients = {number: study.patient(number) or "" for number in study.slides}
+        self._id_keys = {number: natural_key(slide.slide_id) for number, slide in study.slides.items()}
+        self._patient_keys = {number: natural_key(patient) for number, patient in patients.items()}
+        self._texts = {
+            number: f"{slide.slide_id}\n{patients[number]}\n{slide.text('reason')}".casefold()
+            for number, slide in study.slides.items()
+        }
+        self.has_patients = any(patients.values())
+
+    def order(self, query: Query) -> list[int]:
+        """Every slide. Ties stay in the order of need."""
+        slides, standings = self._study.slides, self._study.standings()
+        ranks = {None: -1} | {grade: index for index, grade in enumerate(self._study.scale.grades)}
+        keys: dict[str, Callable[[int], Any]] = {
+            "slide": self._id_keys.__getitem__,
+            "patient": self._patient_keys.__getitem__,
+            "grade": lambda number: ranks[slides[number].grade],
+            "confidence": lambda number: (slides[number].grade is not None, slides[number].confidence or 0),
+            "review": lambda number: (standings[number].state != "open", ranks[standings[number].grade]),
+        }
+        key = keys.get(query.sort.removeprefix("-"))
+        return sorted(slides, key=key, reverse=query.sort.startswith("-")) if key else list(slides)
+
+    def filter(self, query: Query) -> Callable[[int], bool]:
+        slides, standings = self._study.slides, self._study.standings()
+        in_view, words = VIEWS.get(query.view, VIEWS["all"])[1], query.search.casefold().split()
+
+        def is_listed(number: int) -> bool:
+            slide, standing = slides[number], standings[number]
+            if not in_view(slide, standing) or query.grade not in ("", slide.grade):
+                return False
+            if not words:
+                return True
+            notes = (reading.note.casefold() for reading in standing.opinions + standing.deciding)
+            text = "\n".join([self._texts[number], *notes])
+            return all(word in text or word == f"#{number}" for word in words)
+
+        return is_listed
+
+    def counts(self, numbers: Iterable[int]) -> dict[str, int]:
+        standings = self._study.standings()
+        pairs = [(self._study.slides[number], standings[number]) for number in numbers]
+        return {view: sum(in_view(*pair) for pair in pairs) for view, (_, in_view) in VIEWS.items()}

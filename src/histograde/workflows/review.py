@@ -1,0 +1,111 @@
+"""`histograde review`: a graded run, in the browser."""
+
+import getpass
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+from histograde.cohort.labels import ColumnNames, read_labels
+from histograde.execution.errors import HistogradeError, Problems
+from histograde.execution.files import PathLike
+from histograde.execution.progress import log
+from histograde.reviewing.export import reviewed_table
+from histograde.reviewing.graded import GRADES_FILE
+from histograde.reviewing.labels import labels_to_json
+from histograde.reviewing.server import ReviewServer
+from histograde.reviewing.shelf import Shelf
+from histograde.reviewing.study import Study
+
+
+def review(
+    folder: PathLike,
+    *,
+    name: str | None = None,
+    readers: str | Sequence[str] = (),
+    reviewers: str | Sequence[str] = (),
+    labels: PathLike | None = None,
+    slides: PathLike | None = None,
+    port: int | None = None,
+    label: str | None = None,
+    slide_column: str | None = None,
+    patient_column: str | None = None,
+    split_column: str | None = None,
+) -> ReviewServer:
+    """Start to serve the folder that `grade` wrote, and return at once. Readings go to `review.sqlite` in it.
+
+    `name` is the coordinator's, by default the login name. `readers` get links for blind reading, and `reviewers` links
+    that show the model. `labels` is the slides' original label table, and `slides` the folder that they have moved to.
+    All four are remembered.
+    """
+    with ExitStack() as on_refusal:
+        study = on_refusal.enter_context(Study(Path(folder)))
+        shelf = Shelf(study)
+        if labels is not None:
+            _keep_labels(study, Path(labels), ColumnNames(slide_column, label, patient_column, split_column))
+        if slides is not None:
+            log.info("Slides found in %s: %d. Still missing: %d.", slides, *shelf.look_in(Path(slides)))
+        coordinator = study.invite(getpass.getuser() if name is None else name, "coordinator")
+        for reader in _names(readers):
+            study.invite(reader, "reader")
+        for reviewer in _names(reviewers):
+            study.invite(reviewer, "reviewer")
+        _warn_of_dropped_slides(study)
+        server = ReviewServer(study, shelf, coordinator, port)
+        on_refusal.pop_all()
+    return server
+
+
+def export_review(
+    folder: PathLike,
+    *,
+    out: PathLike,
+    labels: PathLike | None = None,
+    label: str | None = None,
+    slide_column: str | None = None,
+    patient_column: str | None = None,
+    split_column: str | None = None,
+) -> Path:
+    """Write the review so far as the CSV file `out`, which `train`, `evaluate` and `agreement` take as it is."""
+    path = Path(out)
+    with Study(Path(folder)) as study:
+        inputs = [study.folder / GRADES_FILE, *([Path(labels)] if labels is not None else [])]
+        if path.suffix.lower() != ".csv" or path.resolve() in map(Path.resolve, inputs):
+            raise HistogradeError(f"The export cannot be {path}. Give --export a CSV file of its own: reviewed.csv.")
+        if labels is not None:
+            _keep_labels(study, Path(labels), ColumnNames(slide_column, label, patient_column, split_column))
+        _warn_of_dropped_slides(study)
+        if not (table := reviewed_table(study)).rows:
+            raise HistogradeError(f"No slide of {folder} has been read yet. Review some first, without --export.")
+        table.write(path)
+    return path
+
+
+def _names(names: str | Sequence[str]) -> list[str]:
+    return [name for name in (names.split(",") if isinstance(names, str) else names) if name.strip()]
+
+
+def _keep_labels(study: Study, path: Path, columns: ColumnNames) -> None:
+    if path.resolve() == (study.folder / GRADES_FILE).resolve():
+        raise HistogradeError(f"{path} holds the model's grades. Give --labels the table of original diagnoses.")
+    problems = Problems()
+    rows = read_labels(path, study.scale, problems, columns)
+    problems.refuse_if_any()
+    unlisted = study.run.slides.keys() - {row.slide_id for row in rows}
+    if len(unlisted) == len(study.slides):
+        raise HistogradeError(
+            f"{path.name} lists none of this run's slides, such as '{min(unlisted)}'. Check that it is the right "
+            "table, or name its column of slide ids with --slide-column."
+        )
+    if unlisted:
+        log.warning("%s does not list %d of the slides, such as '%s'.", path.name, len(unlisted), min(unlisted))
+    study.keep_labels(labels_to_json(rows, study.scale))
+
+
+def _warn_of_dropped_slides(study: Study) -> None:
+    if dropped := {reading.slide for reading in study.store.readings()} - study.slides.keys():
+        log.warning(
+            "%d slides that were read, such as '%s', are no longer in this run, or are now other scans. "
+            "Their readings are kept, and are exported only in readings.csv.",
+            len(dropped),
+            study.store.slide_ids()[min(dropped)],
+        )
