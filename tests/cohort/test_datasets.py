@@ -241,13 +241,19 @@ def test_sicaps_patches_are_put_back_together(tmp_path):
 
 @pytest.mark.parametrize(
     ("suffix", "greys", "expected"),
-    [(".png", (3, 4), [1, 2, 2, -1, -1]), (".jpg", (50, 100), [1, 2, 2, -1, -1]), ("", (0, 0), [1, -1, 2, 1, -1])],
+    [(".png", (3, 4), [1, 2, 2, -1, -1]), (".jpg", (50, 100), [1, 2, 2, -1, -1])],
 )
 def test_sicaps_mask_codings(tmp_path, suffix, greys, expected):
     make_sicap(tmp_path, suffix, greys)
     inputs = read(tmp_path / "images", tmp_path / "wsi_labels.xlsx")
     assert sicap_classes(inputs, "A") == expected
     assert sicap_classes(inputs, "B")[0] == 0
+
+
+def test_sicap_has_no_tile_labels_without_its_masks(tmp_path):
+    make_sicap(tmp_path, suffix="")
+    inputs = read(tmp_path, "sicapv2")
+    assert (inputs.annotations, "no tile labels" in inputs.warnings[0]) == ({}, True)
 
 
 def test_sicap_masks_in_an_unknown_coding_are_refused(tmp_path):
@@ -259,6 +265,9 @@ def test_sicap_masks_in_an_unknown_coding_are_refused(tmp_path):
 def test_real_sicap(shared_data):
     root = shared_data / "tables/sicapv2"
     rows = true_grades(root / "wsi_labels.xlsx")
+    (source,) = (each for each in read(root, "sicapv2").sources if each.slide_id == "17B0011996")
+    with source.open() as slide:
+        assert (slide.size_level0, source.lay_tiles(slide, Tiling(tile_um=187.5)).side_level0) == ((3072, 1792), 188)
     assert Counter(row.split for row in rows) == {"train": 95, "val": 29, "test": 31}
     assert len({(row.patient, row.split) for row in rows}) == len({row.patient for row in rows}) == 95
 

@@ -92,21 +92,18 @@ class PatchLabels(Annotation):
     def __init__(self, patches: Sequence[Path], graded: Mapping[str, int], masks: Mapping[str, Path]) -> None:
         corners, side = _corners(patches) // _MASK_STEP, SIDE // _MASK_STEP
         self._classes = np.full(corners.max(axis=0)[::-1] + side, NO_CLASS, np.int8)
-        disputed = np.zeros(self._classes.shape, bool)
         checked = contradicted = 0
         for patch, (x, y) in zip(patches, corners.tolist(), strict=True):
-            if (index := graded.get(patch.stem)) is None:
-                continue
-            classes = np.full((side, side), index, np.int8)
-            if index and patch.stem in masks:
+            index, window = graded.get(patch.stem), self._classes[y : y + side, x : x + side]
+            if index == 0:
+                window[:] = 0
+            # A cancer patch is often mostly stroma, so its class says little of a tile without the mask.
+            elif index and patch.stem in masks:
                 classes, checked = _mask_classes(masks[patch.stem]), checked + 1
-                if index not in classes:
+                if index in classes:
+                    np.copyto(window, classes, where=classes != NO_CLASS)
+                else:
                     contradicted += 1
-                    continue
-            window, marked = np.s_[y : y + side, x : x + side], classes != NO_CLASS
-            disputed[window] |= marked & (self._classes[window] != NO_CLASS) & (self._classes[window] != classes)
-            self._classes[window][marked] = classes[marked]
-        self._classes[disputed] = NO_CLASS
         # Two codings of the masks are about, and this is how a third would show.
         if 2 * contradicted > checked:
             raise SlideError("Most of its masks lack the pattern that the tables give. Use the masks as downloaded.")
@@ -156,7 +153,8 @@ def _read(request: Request) -> Listing:
             patches[match[1]].append(patch)
     masks = {mask.stem: mask for mask in sorted(path.parent.glob("masks/*.*")) if mask.suffix in (".png", ".jpg")}
     if patches and graded and not masks:
-        warnings.append("SICAPv2's masks are not there, so a graded patch gives its class to all the tiles in it.")
+        graded = {}
+        warnings.append(f"There are no masks in {path.parent / 'masks'}, so SICAPv2 has no tile labels.")
     found: list[SlideSource] = [
         StitchedSource(slide_id, files[0].parent, "file", pieces=tuple(files)) for slide_id, files in patches.items()
     ]
