@@ -24,6 +24,7 @@ def embed(
     ] = None,
     mpp: options.MppOption = None,
     table: options.TableOption = None,
+    masks: options.MasksOption = None,
     folders: options.FoldersOption = "auto",
     precision: options.PrecisionOption = "auto",
     device: options.DeviceOption = "auto",

@@ -11,6 +11,7 @@ def grade(
     out: options.OutOption,
     mpp: options.MppOption = None,
     table: options.TableOption = None,
+    masks: options.MasksOption = None,
     encoder: options.EncoderPlaceOption = None,
     folders: options.FoldersOption = "auto",
     precision: options.PrecisionOption = "auto",

@@ -1,6 +1,8 @@
 """Run an encoder through PyTorch: on a GPU, or on a CPU when OpenVINO cannot."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from itertools import cycle, islice
 
 import numpy as np
@@ -11,44 +13,86 @@ from torch import Tensor
 from histograde.encoders.networks import load_network
 from histograde.encoders.spec import Encoder
 from histograde.execution.errors import HistogradeError
+from histograde.execution.progress import log
 from histograde.slides.base import Pixels
 
 _TYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _BATCH_TILES = {"cuda": 256, "mps": 64, "cpu": 16}
+_BATCHES_IN_FLIGHT = 2
+_NO_MEMORY = "The GPU has too little free memory for this encoder. Free some, or use --device cpu."
+
+
+@dataclass(frozen=True)
+class _Launched:
+    vectors: Tensor  # on the host, and filled once `done` has passed
+    done: torch.cuda.Event | None
+
+    def result(self) -> NDArray[np.float32]:
+        if self.done is not None:
+            self.done.synchronize()
+        return self.vectors.numpy().copy()  # which gives the pinned memory back
 
 
 class TorchRuntime:
-    """Fills one pinned batch of bytes while the device works on the other."""
+    """On CUDA, one batch of bytes is filled while the last is on its way up and the one before is computed."""
 
     def __init__(self, encoder: Encoder, device: str, precision: str) -> None:
         self._device, self._type = torch.device(device), _TYPES[precision]
-        self._network = load_network(encoder).to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self._chunk = _BATCH_TILES[self._device.type]
-        shape = self._chunk, encoder.pin.recipe.input_px, encoder.pin.recipe.input_px, 3
-        self._on_cuda = self._device.type == "cuda"
-        self._buffers = [torch.zeros(shape, dtype=torch.uint8, pin_memory=self._on_cuda) for _ in range(2)]
+        try:
+            self._network = load_network(encoder).to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        except torch.OutOfMemoryError as error:
+            raise HistogradeError(_NO_MEMORY) from error
+        self.batch_tiles = _BATCH_TILES[self._device.type]
+        shape = self.batch_tiles, encoder.pin.recipe.input_px, encoder.pin.recipe.input_px, 3
+        self._upload = torch.cuda.Stream(self._device) if self._device.type == "cuda" else None
+        pinned = self._upload is not None
+        self._buffers = [
+            torch.zeros(shape, dtype=torch.uint8, pin_memory=pinned) for _ in range(_BATCHES_IN_FLIGHT + 1)
+        ]
 
     def encode(self, tiles: Iterable[Pixels]) -> Iterator[NDArray[np.float32]]:
-        stream, in_flight = iter(tiles), None
+        stream, in_flight = iter(tiles), deque[_Launched]()
         for buffer in cycle(self._buffers):
-            slots, count = buffer.numpy(), 0
+            slots, count = buffer.numpy()[: self.batch_tiles], 0
             for count, tile in enumerate(islice(stream, len(slots)), start=1):
                 slots[count - 1] = tile
-            finished = in_flight.cpu().numpy() if in_flight is not None else ()
-            if count:
-                # CUDA picks kernels by shape, so with whole batches a tile's vector does not depend on its company.
-                in_flight = self._forward(buffer if self._on_cuda else buffer[:count])[:count]
-            yield from finished
             if not count:
-                return
+                break
+            in_flight.append(self._launch(buffer, count))
+            if len(in_flight) > _BATCHES_IN_FLIGHT:
+                yield from in_flight.popleft().result()
+        for launched in in_flight:
+            yield from launched.result()
+
+    def _launch(self, buffer: Tensor, count: int) -> _Launched:
+        while True:
+            size = self.batch_tiles
+            # CUDA picks kernels by shape, so with whole batches a tile's vector does not depend on its company.
+            batches = [buffer[start : start + size] for start in range(0, count, size)]
+            try:
+                if self._upload is None:
+                    return _Launched(torch.cat([self._forward(b) for b in buffer[:count].split(size)]).cpu(), None)
+                vectors = torch.cat([self._forward(batch) for batch in batches])[:count].to("cpu", non_blocking=True)
+                return _Launched(
+                    vectors, torch.cuda.current_stream(self._device).record_event(torch.cuda.Event(blocking=True))
+                )
+            except RuntimeError as error:
+                # MPS, and CUDA's libraries, say so only in words.
+                if not isinstance(error, torch.OutOfMemoryError) and "out of memory" not in str(error):
+                    raise
+                if size == 1:
+                    raise HistogradeError(_NO_MEMORY) from error
+            self.batch_tiles = size // 2
+            log.info("The GPU ran out of memory. Going on with batches of %d tiles.", self.batch_tiles)
 
     def _forward(self, batch: Tensor) -> Tensor:
-        batch = batch.to(self._device, non_blocking=self._on_cuda)
-        while True:
-            try:
-                with torch.inference_mode(), torch.autocast(self._device.type, self._type, self._type != torch.float32):
-                    return torch.cat([self._network(chunk).float() for chunk in batch.split(self._chunk)])
-            except torch.OutOfMemoryError as error:
-                if self._chunk == 1:
-                    raise HistogradeError("The GPU has too little free memory. Use --device cpu.") from error
-                self._chunk //= 2
+        if self._upload is None:
+            there = batch.to(self._device)
+        else:
+            with torch.cuda.stream(self._upload):
+                there = batch.to(self._device, non_blocking=True)
+            computing = torch.cuda.current_stream(self._device)
+            computing.wait_stream(self._upload)
+            there.record_stream(computing)
+        with torch.inference_mode(), torch.autocast(self._device.type, self._type, self._type != torch.float32):
+            return self._network(there).float()

@@ -50,7 +50,7 @@ class Bag:
     features: NDArray[np.float32]  # (tiles, width)
     corners: Corners
     side_level0: int
-    mpp: float | None  # None for ready-cut tiles, whose corners are places on their contact sheet
+    mpp: float | None  # None where it is not known, as for ready-cut tiles, whose corners are on a contact sheet
     tissue_share: float  # how much of the tissue that was found lies in these tiles
     damaged_tiles: int  # how many more could not be read
     settings: FeatureSettings
@@ -60,9 +60,17 @@ class Bag:
     blue_ratios: NDArray[np.float32] | None = None  # with glass and pen as 0; None for another tool's features
     filtered_tiles: int = 0  # how many more the filter set aside
     blurred_tiles: int = 0  # how many more were left out as out of focus
+    has_places: bool = True  # False where another tool's file does not give level-0 pixels
+
+    @property
+    def on_slide(self) -> bool:
+        """Whether the corners are true places on the slide, and not just good for drawing the tiles."""
+        return self.has_places and not self.tile_names
 
     def facts(self) -> dict[str, object]:
         """What a slide's row in a table says of its bag."""
+        if self.settings.made_by:
+            return {"tiles": len(self.features), "mpp": self.mpp and round(self.mpp, 4)}
         return {
             "tiles": len(self.features),
             "tissue_share": round(self.tissue_share, 3),

@@ -85,7 +85,7 @@ class Embedder:
         timing = Timing()
         with progress("Embedding", len(missing)) as advance:
             if self.spread and (self.spread.cluster or len(missing) > 1):
-                place = "the workers"
+                place = "workers, their times summed"
                 yield from self._embed_on_workers(missing, self.spread, timing, advance)
             else:
                 place = self.hardware.device
@@ -93,8 +93,9 @@ class Embedder:
         self.timing.add(timing)
         if timing.tiles:
             log.info(
-                "Embedded %s tiles on %s in %s: %.1f s waiting for the model, %.1f s for reading.",
-                *(f"{timing.tiles:,}", place, self._precision, timing.model_seconds, timing.reading_seconds),
+                "Embedded %s tiles on %s (%s) in %.1f s: %.1f s waiting for the model, %.1f s for reading.",
+                *(f"{timing.tiles:,}", place, self._precision, timing.seconds),
+                *(timing.model_seconds, timing.reading_seconds),
             )
 
     def forget(self, sources: Iterable[SlideSource]) -> None:

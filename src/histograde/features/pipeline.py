@@ -33,11 +33,13 @@ class Timing:
     """Reading and the model run side by side. Whichever the run waited for longer is what to speed up."""
 
     tiles: int = 0
+    seconds: float = 0.0  # from when the encoder was ready; with several workers, the sum of theirs
     model_seconds: float = 0.0
     reading_seconds: float = 0.0
 
     def add(self, other: "Timing") -> None:
         self.tiles += other.tiles
+        self.seconds += other.seconds
         self.model_seconds += other.model_seconds
         self.reading_seconds += other.reading_seconds
 
@@ -86,6 +88,7 @@ class Pipeline:
             reads = stack.enter_context(drawn_ahead(self._reads(sources, readers, self._filter), 1))
             stack.push(lambda kind, *_: readers.close() if kind else None)
             vectors = self.runtime.encode(self._tiles(reads, jobs, timing, advance))
+            began = time.perf_counter() - timing.seconds
             while True:
                 started, reading_before = time.perf_counter(), timing.reading_seconds
                 vector = next(vectors, None)
@@ -96,6 +99,7 @@ class Pipeline:
                     timing.tiles += len(jobs[0].sent)
                     yield self._finish(jobs.popleft())
                 if vector is None:
+                    timing.seconds = time.perf_counter() - began
                     return
 
     @cached_property

@@ -5,6 +5,7 @@ import os
 import uuid
 from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -44,6 +45,10 @@ class Readers:
     def visit(self, source: SlideSource) -> "RemoteSlide":
         return RemoteSlide(self, Visit(source, uuid.uuid4().hex))
 
+    def guarded(self, source: SlideSource) -> SlideSource:
+        """The same source, for code that opens slides itself. Ready-cut tiles stay what they are: small images."""
+        return _Guarded(**vars(source), readers=self, plain=source) if source.kind == "file" else source
+
     def lay(self, visit: Visit, tiling: Tiling) -> tuple[TileLayout, tuple[str, ...]]:
         return self.call(reading.lay, visit, tiling, whole=True)
 
@@ -55,19 +60,20 @@ class Readers:
         """A call that may have to decode the `whole` file, as when it has no pyramid, is given time to match."""
         patience = self._patience + whole * visit.source.path.stat().st_size / _SLOWEST_BYTES_A_SECOND
         with self._workers.lend() as worker:
-            try:
-                return worker.call(function, visit, *arguments, patience=patience)
-            except WorkerLost:
-                pass  # Another slide may have harmed that process. Only a new one tells whose fault it is.
-            try:
-                return worker.call(function, visit, *arguments, patience=patience)
-            except WorkerLost as lost:
-                if lost.hung:
-                    raise SlideError(
-                        f"Reading it hung for {patience:.0f} s, twice. Copy it again, or if the disk is just slow, "
-                        f"set {PATIENCE_VARIABLE} to more seconds."
-                    ) from lost
-                raise SlideError("It crashed the slide reader, twice. Copy it again, or export it as SVS.") from lost
+            # Twice, since another slide may have harmed the first process. Only a new one tells whose fault it is.
+            for _ in range(2):
+                try:
+                    if not worker.is_running:
+                        worker.call(reading.load)  # off the slide's clock
+                    return worker.call(function, visit, *arguments, patience=patience)
+                except WorkerLost as lost:
+                    hung = lost.hung
+        if hung:
+            raise SlideError(
+                f"Reading it hung for {patience:.0f} s, twice. Copy it again, or if the disk is just slow, set "
+                f"{PATIENCE_VARIABLE} to more seconds."
+            )
+        raise SlideError("It crashed the slide reader, twice. Copy it again, or export it as SVS.")
 
     def close(self) -> None:
         self._workers.close()
@@ -79,9 +85,17 @@ class RemoteSlide(Slide):
     def __init__(self, readers: Readers, visit: Visit) -> None:
         self._readers, self.visit = readers, visit
 
-    @cached_property
+    @property
     def size_level0(self) -> tuple[int, int]:  # type: ignore[override]
-        return self._readers.call(reading.size_of, self.visit)
+        return self._extent[0]
+
+    @property
+    def scanned_level0(self) -> tuple[int, int, int, int]:
+        return self._extent[1]
+
+    @cached_property
+    def _extent(self) -> tuple[tuple[int, int], tuple[int, int, int, int]]:
+        return self._readers.call(reading.extent_of, self.visit)
 
     def tile_reader(self, corners: Corners, side_level0: int, side_px: int) -> TileReader:
         return lambda position: next(self.read_tiles(corners[position : position + 1], side_level0, side_px))
@@ -93,6 +107,15 @@ class RemoteSlide(Slide):
         with ThreadPoolExecutor(count := self._readers.reading, thread_name_prefix="histograde-read") as pool:
             for block in ordered_map(pool, read, range(0, len(corners), _BLOCK_TILES), count):
                 yield from (tile if fine else None for tile, fine in zip(block.tiles, block.readable, strict=True))
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Guarded(SlideSource):
+    readers: Readers
+    plain: SlideSource
+
+    def open(self) -> Slide:
+        return self.readers.visit(self.plain)
 
 
 def blocks_of(corners: Corners, side_level0: int) -> list[NDArray[np.intp]]:

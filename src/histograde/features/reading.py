@@ -35,8 +35,13 @@ class Block:
     blue_ratios: NDArray[np.float32]
 
 
-def size_of(visit: Visit) -> tuple[int, int]:
-    return _opened(visit).size_level0
+def load() -> None:
+    """To be called, it must be imported, and with it the slide libraries."""
+
+
+def extent_of(visit: Visit) -> tuple[tuple[int, int], tuple[int, int, int, int]]:
+    slide = _opened(visit)
+    return slide.size_level0, slide.scanned_level0
 
 
 def lay(visit: Visit, tiling: Tiling) -> tuple[TileLayout, tuple[str, ...]]:

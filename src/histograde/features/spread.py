@@ -20,6 +20,8 @@ from histograde.features.readers import Readers
 from histograde.features.store import read_bag, write_bag
 from histograde.slides.sources import SlideSource
 
+LOST = "It killed each worker that tried it. Give the workers more memory."
+
 _MAX_SLIDES_A_TASK = 8
 _MIN_TASKS = 64
 _SHARED_DISK_SECONDS = 60  # how long a network disk may take to show one machine's file to another
@@ -76,10 +78,7 @@ def fill_on_workers(
             if result is None and len(task) > 1:
                 again += [[order] for order in task]
                 continue
-            reasons, spent = result or (
-                ["It killed each worker that tried it. Give the workers more memory."],
-                Timing(),
-            )
+            reasons, spent = result or ([LOST], Timing())
             timing.add(spent)
             for order, reason in zip(task, reasons, strict=True):
                 if reason is None:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from histograde.execution.errors import SlideError
 from histograde.execution.files import atomic_file
 from histograde.features.bag import Bag, FeatureSettings
+from histograde.features.foreign import Foreign, from_hdf5, from_torch
 
 FORMAT_VERSION = 1
 
@@ -27,6 +28,8 @@ def write_bag(path: Path, bag: Bag) -> None:
         coords.attrs.update(patch_size_level0=bag.side_level0, patch_size=encoder.recipe.input_px)
         if bag.mpp is not None:
             coords.attrs["mpp"] = bag.mpp
+        if not bag.has_places:
+            coords.attrs["level0"] = False
         if bag.tile_names:
             file.create_dataset("tile_names", data=bag.tile_names, dtype=h5py.string_dtype())
         if bag.tissue_fractions is not None:
@@ -46,23 +49,9 @@ def write_bag(path: Path, bag: Bag) -> None:
 
 
 def read_bag(path: Path, mpp: float | None = None) -> Bag:
+    """Ours or another tool's. `mpp` is for the latter, which state none."""
     with _opened(path) as file:
-        coords = file["coords"]
-        bag = Bag(
-            features=file["features"][()].astype(np.float32, copy=False),
-            corners=coords[()],
-            side_level0=int(coords.attrs["patch_size_level0"]),
-            mpp=float(coords.attrs["mpp"]) if "mpp" in coords.attrs else None,
-            tissue_share=float(file.attrs["tissue_share"]),
-            damaged_tiles=int(file.attrs["damaged_tiles"]),
-            settings=FeatureSettings.model_validate_json(file.attrs["settings"]),
-            precision=file["features"].attrs["precision"],
-            tissue_fractions=file["tissue_fractions"][()] if "tissue_fractions" in file else None,
-            blue_ratios=file["blue_ratios"][()] if "blue_ratios" in file else None,
-            blurred_tiles=int(file.attrs.get("blurred_tiles", 0)),
-            filtered_tiles=int(file.attrs.get("filtered_tiles", 0)),
-            tile_names=tuple(file["tile_names"].asstr()[()]) if "tile_names" in file else (),
-        )
+        bag = file.bag(mpp) if isinstance(file, Foreign) else _own_bag(file)
     if bag.features.ndim != 2 or not len(bag.features) or bag.corners.shape != (len(bag.features), 2):
         raise SlideError("The feature file has no tiles, or its features and coords do not match. Embed it again.")
     if not np.isfinite(bag.features).all():
@@ -73,22 +62,46 @@ def read_bag(path: Path, mpp: float | None = None) -> Bag:
 def read_features(path: Path) -> NDArray[np.float32]:
     """The vectors alone, of a file that `read_bag` has passed."""
     with _opened(path) as file:
-        return file["features"][()].astype(np.float32, copy=False)
+        return file.features() if isinstance(file, Foreign) else file["features"][()].astype(np.float32, copy=False)
 
 
 def read_settings(path: Path) -> FeatureSettings:
     with _opened(path) as file:
+        if isinstance(file, Foreign):
+            return file.settings
         return FeatureSettings.model_validate_json(file.attrs["settings"])
 
 
+def _own_bag(file: h5py.File) -> Bag:
+    coords = file["coords"]
+    return Bag(
+        features=file["features"][()].astype(np.float32, copy=False),
+        corners=coords[()],
+        side_level0=int(coords.attrs["patch_size_level0"]),
+        mpp=float(coords.attrs["mpp"]) if "mpp" in coords.attrs else None,
+        tissue_share=float(file.attrs["tissue_share"]),
+        damaged_tiles=int(file.attrs["damaged_tiles"]),
+        settings=FeatureSettings.model_validate_json(file.attrs["settings"]),
+        precision=file["features"].attrs["precision"],
+        tissue_fractions=file["tissue_fractions"][()] if "tissue_fractions" in file else None,
+        blue_ratios=file["blue_ratios"][()] if "blue_ratios" in file else None,
+        blurred_tiles=int(file.attrs.get("blurred_tiles", 0)),
+        filtered_tiles=int(file.attrs.get("filtered_tiles", 0)),
+        tile_names=tuple(file["tile_names"].asstr()[()]) if "tile_names" in file else (),
+        has_places=bool(coords.attrs.get("level0", True)),
+    )
+
+
 @contextmanager
-def _opened(path: Path) -> Iterator[h5py.File]:
+def _opened(path: Path) -> Iterator[h5py.File | Foreign]:
     try:
+        if path.suffix.lower() == ".pt":
+            yield from_torch(path)
+            return
         with h5py.File(path, "r", locking=False) as file:
-            if "histograde_format" not in file.attrs:
-                raise SlideError("The feature file was not written by histograde. Make it with `histograde embed`.")
-            if file.attrs["histograde_format"] > FORMAT_VERSION:
+            version = file.attrs.get("histograde_format")
+            if version is not None and version > FORMAT_VERSION:
                 raise SlideError("The feature file was written by a newer histograde. Upgrade this one.")
-            yield file
-    except (OSError, KeyError, ValueError, RuntimeError) as error:
+            yield from_hdf5(file) if version is None else file
+    except (OSError, KeyError, ValueError, TypeError, RuntimeError) as error:
         raise SlideError("The feature file is damaged or cut short. Embed the slide again.") from error

@@ -11,6 +11,8 @@ from histograde.execution.files import PARTIAL, PathLike, atomic_file, check_out
 from histograde.execution.progress import log
 from histograde.execution.spreadsheet import write_csv
 from histograde.features.embedder import Failed
+from histograde.features.pipeline import Timing
+from histograde.features.store import write_bag
 from histograde.scales.load import load_scale
 from histograde.slides.names import file_stem
 from histograde.slides.tiling import Tiling
@@ -35,6 +37,7 @@ class EmbedResult:
     table: Path  # slides.csv
     files: dict[str, Path]  # each embedded slide's feature file, by id
     failed: dict[str, str]  # each other slide's reason, by id
+    timing: Timing  # of the tiles that were not in the cache
 
 
 def embed(
@@ -50,6 +53,7 @@ def embed(
     like: PathLike | None = None,
     mpp: float | None = None,
     table: PathLike | None = None,
+    masks: PathLike | None = None,
     folders: str = "auto",
     precision: str = "auto",
     device: str = "auto",
@@ -62,7 +66,8 @@ def embed(
     `like` is a grader or feature folder whose settings to take, with its filter and int8 calibration.
     """
     folder, problems = Path(out), Problems()
-    inputs = gather_slides(slides, table, problems, mpp=mpp, folders=folders, columns=ColumnNames(slide=slide_column))
+    columns = ColumnNames(slide=slide_column)
+    inputs = gather_slides(slides, table, problems, mpp=mpp, folders=folders, columns=columns, masks=masks)
     problems.refuse_if_any()
     check_output(folder, "embed")
     default_tile_um = (Tiling() if scale is None else load_scale(scale)).tile_um
@@ -90,7 +95,7 @@ def embed(
         log.warning("%s", warning)
 
     rows: dict[str, dict[str, object]] = {}
-    result = EmbedResult(folder / "slides.csv", {}, {})
+    result = EmbedResult(folder / "slides.csv", {}, {}, embedder.timing)
     for outcome in embedder.embed(inputs.sources):
         slide_id = outcome.source.slide_id
         path = folder / f"{file_stem(slide_id)}.h5"
@@ -100,7 +105,10 @@ def embed(
             result.failed[slide_id] = outcome.reason
             rows[slide_id] = {"slide_id": slide_id, "status": "failed", "tiles": 0, "reason": outcome.reason}
             continue
-        _copy(outcome.path, path)
+        if outcome.bag.settings.made_by:
+            write_bag(path, outcome.bag)
+        else:
+            _copy(outcome.path, path)
         result.files[slide_id] = path
         rows[slide_id] = {"slide_id": slide_id, "status": "embedded", **outcome.bag.facts()}
     write_csv(result.table, _COLUMNS, (rows[source.slide_id] for source in inputs.sources))

@@ -53,7 +53,6 @@ def new_embedder(
             "--min-tissue": min_tissue not in (None, settings.tiling.min_tissue),
             "--context-um": context_um not in (None, settings.context_um),
             "--filter": fingerprint not in (None, settings.filter),
-            "--encoder": encoder is not None and settings.made_by is not None,
         }
         if flags := " and ".join(flag for flag, wrong in differs.items() if wrong):
             raise HistogradeError(f"The features are to be of {settings}. Drop {flags}, or embed the slides again.")
@@ -80,6 +79,12 @@ def embedder_for(
     kit: Kit, *, encoder: PathLike | None, device: str, precision: str, cluster: str | None = None
 ) -> Embedder:
     """For a grader's kit. `encoder` says where its encoder is, on a machine that cannot download it."""
+    if kit.settings.made_by:
+        if encoder is not None:
+            raise HistogradeError(
+                f"The features must be of {kit.settings}, which only that tool makes. Drop --encoder."
+            )
+        return Embedder(kit, choose_hardware(device))
     if kit.settings.int8:
         if precision.lower() not in ("auto", "int8") or device.lower() not in ("auto", "cpu"):
             raise HistogradeError(
@@ -137,5 +142,5 @@ def _stored_kit(files: Iterable[Path]) -> Kit | None:
                 )
     if first is None:
         return None
-    # Links may gather the files of several feature folders.
-    return Kit.load(first[1], first[0].resolve().parent)
+    folder = first[0].resolve().parent  # links may gather the files of several feature folders
+    return Kit(first[1]) if first[1].made_by else Kit.load(first[1], folder)

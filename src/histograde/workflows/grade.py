@@ -1,6 +1,8 @@
 """`histograde grade`: a grader and new slides to grades, decisions and pictures."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
@@ -10,13 +12,19 @@ import numpy as np
 from histograde.cohort.labels import ColumnNames
 from histograde.confidence.novelty import has_drifted
 from histograde.confidence.policy import Policy
-from histograde.execution.errors import Problems, SlideError
+from histograde.execution.errors import HistogradeError, Problems, SlideError
+from histograde.execution.executor import run_all
 from histograde.execution.files import PathLike, check_output, claim_output
-from histograde.execution.progress import log
+from histograde.execution.parallel import ordered_map
+from histograde.execution.progress import log, progress
 from histograde.execution.spreadsheet import write_csv
 from histograde.features.embedder import Embedded, Failed
+from histograde.features.readers import Readers
+from histograde.features.spread import LOST, Order, located
+from histograde.features.store import read_bag
 from histograde.grader.grader import Grader
 from histograde.grader.measurements import measurement_columns
+from histograde.grader.settings import GraderSettings
 from histograde.grader.storage import load_grader
 from histograde.grader.worklist import Case, Entry, by_need, cases_of, core_rows, slide_columns
 from histograde.reports.grading import write_grading_page
@@ -43,6 +51,7 @@ def grade(
     out: PathLike,
     mpp: float | None = None,
     table: PathLike | None = None,
+    masks: PathLike | None = None,
     encoder: PathLike | None = None,
     folders: str = "auto",
     precision: str = "auto",
@@ -57,7 +66,7 @@ def grade(
     """
     folder, problems = Path(out), Problems()
     columns = ColumnNames(slide=slide_column, patient=patient_column)
-    inputs = gather_slides(slides, table, problems, mpp=mpp, folders=folders, columns=columns)
+    inputs = gather_slides(slides, table, problems, mpp=mpp, folders=folders, columns=columns, masks=masks)
     with problems.collecting():
         check_output(folder, "grade")
     with problems.collecting():
@@ -73,8 +82,14 @@ def grade(
     clear_slide_files(folder)
 
     patients = {slide_id: row.patient_id for slide_id, row in inputs.rows.items()}
-    outcomes = embedder.embed(inputs.sources)
-    entries = by_need(_entry(loaded, outcome, patients.get(outcome.source.slide_id), folder) for outcome in outcomes)
+    judge = _Judge(loaded, Path(grader).absolute(), folder.absolute(), patients)
+    with closing(embedder.embed(inputs.sources)) as outcomes, closing(judge):
+        if cluster is not None:
+            entries = by_need(_judge_on_cluster(judge, outcomes, cluster))
+        else:
+            # The encoder goes on with the next slide while this one's pictures are drawn.
+            with ThreadPoolExecutor(1, thread_name_prefix="histograde-judge") as thread:
+                entries = by_need(ordered_map(thread, judge.entry, outcomes, ahead=2))
     cases = cases_of(entries, scale)
     warnings = [*inputs.warnings, *_untaught_warnings(loaded), *_drift_warnings(entries, loaded.settings.thresholds)]
     for warning in warnings:
@@ -93,16 +108,58 @@ def grade(
     return GradeResult(folder / "grades.csv", report, rows, list(map(asdict, cases)), failed, warnings)
 
 
-def _entry(grader: Grader, outcome: Embedded | Failed, patient: str | None, folder: Path) -> Entry:
-    slide_id = outcome.source.slide_id
-    if isinstance(outcome, Failed):
-        return Entry(slide_id, patient, None, outcome.reason)
-    try:
-        call, evidence = grader.call(outcome.bag)
-    except SlideError as error:
-        return Entry(slide_id, patient, None, str(error))
-    write_slide_files(folder, outcome.source, outcome.bag, call, evidence, grader.settings)
-    return Entry(slide_id, patient, call, call.reason, outcome.bag.facts())
+class _Judge:
+    """From a slide's bag to its entry and its files. A worker loads the grader from its folder."""
+
+    def __init__(self, grader: Grader, place: Path, out: Path, patients: Mapping[str, str | None]) -> None:
+        self._grader, self._place, self._out, self._patients = grader, place, out, patients
+        self._readers = Readers(feeding_gpu=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restored_judge, (self._place, self._grader.settings, self._out, self._patients)
+
+    def __call__(self, order: Order) -> Entry:
+        return self.entry(Embedded(order.source, order.path, read_bag(order.path, order.source.mpp)))
+
+    def entry(self, outcome: Embedded | Failed) -> Entry:
+        slide_id, grader = outcome.source.slide_id, self._grader
+        patient = self._patients.get(slide_id)
+        if isinstance(outcome, Failed):
+            return Entry(slide_id, patient, None, outcome.reason)
+        try:
+            call, evidence = grader.call(outcome.bag)
+        except SlideError as error:
+            return Entry(slide_id, patient, None, str(error))
+        source = self._readers.guarded(outcome.source)
+        write_slide_files(self._out, source, outcome.bag, call, evidence, grader.settings)
+        return Entry(slide_id, patient, call, call.reason, outcome.bag.facts())
+
+    def close(self) -> None:
+        self._readers.close()
+
+
+def _restored_judge(place: Path, settings: GraderSettings, out: Path, patients: Mapping[str, str | None]) -> _Judge:
+    if not (place.is_dir() and out.is_dir()):
+        raise HistogradeError(f"The workers cannot see {place} and {out}. Put both on a disk that they share.")
+    if (grader := load_grader(place)).settings.model_dump_json() != settings.model_dump_json():
+        raise HistogradeError(f"The grader {place} changed during the run. Run the same command again.")
+    return _Judge(grader, place, out, patients)
+
+
+def _judge_on_cluster(judge: _Judge, outcomes: Iterable[Embedded | Failed], cluster: str) -> Iterator[Entry]:
+    orders = []
+    for outcome in outcomes:
+        if isinstance(outcome, Failed):
+            yield judge.entry(outcome)
+        else:
+            orders.append(Order(located(outcome.source), outcome.path.absolute()))
+    with progress("Grading", len(orders)) as advance:
+        finished = run_all(
+            judge, orders, cluster=cluster, if_lost=lambda order: judge.entry(Failed(order.source, LOST))
+        )
+        for _, entry in finished:
+            advance(1)
+            yield entry
 
 
 def _untaught_warnings(grader: Grader) -> list[str]:

@@ -1,0 +1,83 @@
+"""`embed` on the CPU against LazySlide and plain PyTorch loops: one slide to ResNet-50 features of 187.5 um tiles.
+
+    python benchmarks/embed.py SLIDE [--peer-env FOLDER] [--skip lazyslide,int8,...] [--repeats 3]
+
+Every figure is a whole process, with the models downloaded and converted and no features cached. LazySlide is installed
+from PyPI into `--peer-env`, once. The slow rows run once; ours are the median of `--repeats`.
+"""
+
+import argparse
+import subprocess
+import sys
+import venv
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from embed_timing import TILE_UM, Run, histograde, timed, workspace
+
+from histograde.encoders.runtime import choose_hardware
+from histograde.execution.parallel import usable_cores
+
+OURS = {
+    "default": ("--encoder", "resnet50"),
+    "int8": ("--encoder", "resnet50", "--precision", "int8"),
+    "dinov2": ("--encoder", "dinov2-small"),
+}
+LABELS = {
+    "lazyslide": "LazySlide, as shipped",
+    "plain": "OpenSlide + fp32 torch",
+    "tuned": "the same, tuned: bf16, channels-last",
+    "default": "histograde",
+    "int8": "histograde, int8",
+    "dinov2": "histograde, DINOv2-small",
+}
+
+
+def peer_python(folder: Path) -> Path:
+    python = folder / ("Scripts" if sys.platform == "win32" else "bin") / "python"
+    if not folder.is_dir():
+        venv.create(folder, with_pip=True)
+    # The import also compiles its modules, which must not be timed.
+    warm_up = [python, "-c", "import lazyslide, timm; timm.create_model('resnet50', pretrained=True)"]
+    if subprocess.run(warm_up, capture_output=True).returncode:
+        subprocess.run([python, "-m", "pip", "install", "--quiet", "lazyslide"], check=True)
+        subprocess.run(warm_up, check=True)
+    return python
+
+
+def theirs(way: str, python: object, slide: Path, scratch: Path) -> Run:
+    run = timed([python, Path(__file__).with_name("embed_others.py"), way, slide, TILE_UM, scratch / "features.npy"])
+    return replace(run, tiles=len(np.load(scratch / "features.npy")))
+
+
+def ours(options: tuple[str, ...], slide: Path, scratch: Path, repeats: int) -> Run:
+    arguments = slide, "--tile-um", TILE_UM, "--device", "cpu", *options
+    _warm_up, *runs = (histograde("embed", *arguments, scratch=scratch) for _ in range(1 + repeats))
+    return sorted(runs, key=lambda run: run.seconds)[repeats // 2]
+
+
+def main(slide: Path, peer_env: Path, skip: str, repeats: int) -> None:
+    runs = {}
+    with workspace() as scratch:
+        for way in [way for way in (*OURS, "tuned", "plain", "lazyslide") if way not in skip.split(",")]:
+            if way in OURS:
+                runs[way] = ours(OURS[way], slide, scratch, repeats)
+            else:
+                runs[way] = theirs(way, peer_python(peer_env) if way == "lazyslide" else sys.executable, slide, scratch)
+    bases = [way for way in ("lazyslide", "plain") if way in runs]
+    print(f"{usable_cores()} cores, {choose_hardware('cpu').precision} by default")
+    print(f"{'':38}{'tiles':>6}{'seconds':>9}{'tiles/s':>9}", *(f"{'x ' + way:>12}" for way in bases))
+    for way in filter(runs.__contains__, LABELS):
+        run = runs[way]
+        ratios = (f"{run.rate / runs[base].rate:12.1f}" for base in bases)
+        print(f"{LABELS[way]:38}{run.tiles:6}{run.seconds:9.1f}{run.rate:9.1f}", *ratios)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("slide", type=Path)
+    parser.add_argument("--peer-env", type=Path, default=Path(".venv-lazyslide"))
+    parser.add_argument("--skip", default="", help=f"some of {','.join(LABELS)}")
+    parser.add_argument("--repeats", type=int, default=3)
+    main(**vars(parser.parse_args()))

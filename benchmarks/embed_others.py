@@ -1,0 +1,73 @@
+"""The other ways from a slide to ResNet-50 features that `embed.py` times. It imports nothing of histograde's.
+
+python benchmarks/embed_others.py plain|tuned|lazyslide SLIDE TILE_UM OUT.npy
+"""
+
+import os
+import sys
+
+import numpy as np
+import openslide
+import torch
+
+MODEL, INPUT_PX = "resnet50.a1_in1k", 224
+MEAN, STD = torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1), torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1)
+
+
+def mpp_of(slide: openslide.OpenSlide) -> float:
+    return float(slide.properties.get("openslide.mpp-x") or 1e4 / float(slide.properties["tiff.XResolution"]))
+
+
+class Tiles(torch.utils.data.Dataset):
+    """A grid over the slide, less the tiles that are three quarters glass on a thumbnail."""
+
+    def __init__(self, path: str, tile_um: float) -> None:
+        self.slide = openslide.OpenSlide(path)
+        self.side = round(tile_um / mpp_of(self.slide))
+        columns, rows = (length // self.side for length in self.slide.dimensions)
+        level = self.slide.level_count - 1
+        small = self.slide.read_region((0, 0), level, self.slide.level_dimensions[level]).convert("RGB")
+        step = self.side / self.slide.level_downsamples[level]
+        small = small.resize((8 * columns, 8 * rows), box=(0, 0, int(columns * step), int(rows * step)))
+        tissue = np.asarray(small.convert("HSV"))[..., 1] > 15
+        self.corners = np.argwhere(tissue.reshape(rows, 8, columns, 8).mean(axis=(1, 3)) >= 0.25)[:, ::-1] * self.side
+
+    def __len__(self) -> int:
+        return len(self.corners)
+
+    def __getitem__(self, index: int) -> torch.Tensor:
+        tile = self.slide.read_region(self.corners[index].tolist(), 0, (self.side, self.side)).convert("RGB")
+        pixels = np.array(tile.resize((INPUT_PX, INPUT_PX), resample=2))
+        return (torch.from_numpy(pixels).permute(2, 0, 1) / 255 - MEAN) / STD
+
+
+def torch_loop(path: str, tile_um: float, tuned: bool) -> np.ndarray:
+    import timm
+
+    model = timm.create_model(MODEL, pretrained=True, num_classes=0).eval()
+    layout = torch.channels_last if tuned else torch.contiguous_format
+    model = model.to(memory_format=layout)
+    # Small batches stay in the processor's cache.
+    options = {"batch_size": 8, "num_workers": max(os.cpu_count() // 2, 1)} if tuned else {"batch_size": 32}
+    batches = torch.utils.data.DataLoader(Tiles(path, tile_um), **options)
+    with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16, enabled=tuned):
+        return torch.cat([model(batch.contiguous(memory_format=layout)).float() for batch in batches]).numpy()
+
+
+def lazyslide(path: str, tile_um: float) -> np.ndarray:
+    """As its tutorial does it, with every other option at its default."""
+    import lazyslide as zs
+    from wsidata import open_wsi
+
+    slide = open_wsi(path, store=None)
+    zs.pp.find_tissues(slide)
+    zs.pp.tile_tissues(slide, INPUT_PX, mpp=tile_um / INPUT_PX, slide_mpp=mpp_of(openslide.OpenSlide(path)))
+    return zs.tl.feature_extraction(slide, "resnet50", device="cpu", return_features=True)
+
+
+if __name__ == "__main__":
+    way, path, tile_um, out = sys.argv[1:]
+    features = (
+        lazyslide(path, float(tile_um)) if way == "lazyslide" else torch_loop(path, float(tile_um), way == "tuned")
+    )
+    np.save(out, features)

@@ -1,0 +1,140 @@
+"""The feature files of TRIDENT, CLAM and STAMP, as bags."""
+
+import hashlib
+import math
+import pickle
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from histograde.encoders.spec import EncoderPin, Recipe
+from histograde.execution.errors import SlideError
+from histograde.features.bag import Bag, FeatureSettings
+from histograde.slides.base import Corners
+from histograde.slides.tiling import PLAUSIBLE_TILE_UM, Tiling
+
+_CLAM_TILE_PX = 256
+_UM_PER_PX_AT_1X = 10.0  # by the convention that 20x is 0.5 um/px
+
+
+@dataclass(frozen=True)
+class Foreign:
+    """What a file tells. Its vectors and coordinates are not read until they are asked for."""
+
+    tool: str
+    vectors: Any
+    coords: Any = None
+    encoder: str = "an unnamed encoder"
+    tiles: str = ""  # their size in that tool's terms
+    tile_um: float | None = None
+    side_level0: int | None = None
+
+    @property
+    def settings(self) -> FeatureSettings:
+        name = ", ".join(filter(None, (self.encoder, f"{self.vectors.shape[1]} features", self.tiles)))
+        fingerprint = hashlib.sha256(f"{self.tool} {name}".encode()).hexdigest()[:32]
+        low, high = PLAUSIBLE_TILE_UM
+        tiling = Tiling(tile_um=self.tile_um) if self.tile_um and low <= self.tile_um <= high else Tiling()
+        pin = EncoderPin(name=name, recipe=Recipe(), fingerprint=fingerprint)
+        return FeatureSettings(encoder=pin, tiling=tiling, made_by=self.tool)
+
+    def features(self) -> NDArray[np.float32]:
+        with np.errstate(over="ignore"):  # what overflows is refused as infinite
+            return np.asarray(self.vectors[()], np.float32)
+
+    def bag(self, mpp: float | None) -> Bag:
+        """`mpp` is the user's word: none of these tools records it."""
+        corners, side, on_slide = self._geometry(mpp)
+        return Bag(
+            features=self.features(),
+            corners=corners,
+            side_level0=side,
+            mpp=mpp if on_slide else None,
+            tissue_share=1.0,
+            damaged_tiles=0,
+            settings=self.settings,
+            precision="unknown",
+            has_places=on_slide,
+        )
+
+    def _geometry(self, mpp: float | None) -> tuple[Corners, int, bool]:
+        count = self.vectors.shape[0]
+        if self.coords is None:
+            rows, columns = np.divmod(np.arange(count, dtype=np.int64), math.ceil(math.sqrt(count)))
+            return np.column_stack([columns, rows]) * _CLAM_TILE_PX, _CLAM_TILE_PX, False
+        coords = np.asarray(self.coords[()], np.float64)
+        if coords.shape != (count, 2) or not (np.abs(coords) < 2**31).all():
+            raise SlideError("Its coords are not an x and a y for each vector. Extract its features again.")
+        if self.tool == "STAMP":
+            # In micrometres, which become pixels only with the slide's resolution.
+            corners = np.rint(coords / (mpp or 1)).astype(np.int64)
+            side = round(self.tile_um / (mpp or 1)) if self.tile_um else _commonest_step(corners)
+            return corners, max(side, 1), mpp is not None and self.tile_um is not None
+        corners = coords.astype(np.int64)
+        return corners, self.side_level0 or _commonest_step(corners), True
+
+
+def from_hdf5(file: h5py.File) -> Foreign:
+    coords = file.get("coords")
+    if "feats" in file:
+        tile_um = _number(file.attrs, "tile_size_um") or _number(file.attrs, "tile_size")
+        tiles = f"{tile_um:g} um tiles" if tile_um else ""
+        if tile_px := _number(file.attrs, "tile_size_px"):
+            tiles += f" of {tile_px:g} px"
+        return Foreign("STAMP", _checked(file["feats"]), coords, _name(file.attrs, "extractor"), tiles, tile_um)
+    if "features" not in file:
+        raise SlideError("It holds no 'features' or 'feats'. Give the feature files, not those of patch coordinates.")
+    vectors = _checked(file["features"])
+    if coords is None or not (side := _number(coords.attrs, "patch_size_level0")):
+        return Foreign("CLAM", vectors, coords, _name(vectors.attrs, "encoder"))
+    tile_px, power = _number(coords.attrs, "patch_size"), _number(coords.attrs, "target_magnification")
+    tiles = (f"{tile_px:g} px tiles" if tile_px else "tiles") + (f" at {power:g}x" if power else "")
+    tile_um = tile_px * _UM_PER_PX_AT_1X / power if tile_px and power else None
+    return Foreign("TRIDENT", vectors, coords, _name(vectors.attrs, "encoder"), tiles, tile_um, math.ceil(side))
+
+
+def from_torch(path: Path) -> Foreign:
+    """CLAM's bare tensor. `weights_only` builds tensors and plain containers, and calls nothing that a file names."""
+    import torch
+
+    cure = "Give the tool's .h5 file."
+    try:
+        tensor = torch.load(path, map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, EOFError, IndexError) as error:
+        raise SlideError(f"It is damaged, or holds Python objects, which are never loaded. {cure}") from error
+    if not isinstance(tensor, torch.Tensor) or not tensor.is_floating_point():
+        raise SlideError(f"It is not a bare tensor of features. {cure}")
+    return Foreign("CLAM", _checked(tensor.detach().float().numpy()))
+
+
+def _checked(vectors: Any) -> Any:
+    shape = getattr(vectors, "shape", None) or ()
+    if 0 in shape:
+        raise SlideError("It holds no tiles: the tool that made it found no tissue.")
+    if len(shape) != 2 or vectors.dtype.kind != "f":
+        raise SlideError("It does not hold a vector for each tile. Give tile features, not a slide's or a patient's.")
+    return vectors
+
+
+def _number(attributes: h5py.AttributeManager, name: str) -> float | None:
+    value = float(np.ravel(attributes.get(name, 0))[0])
+    return value if 0 < value < math.inf else None
+
+
+def _name(attributes: h5py.AttributeManager, name: str) -> str:
+    value = attributes.get(name) or Foreign.encoder
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def _commonest_step(corners: Corners) -> int:
+    """CLAM gives each piece of tissue a lattice of its own, and keeps the tile's size in another file."""
+    steps = []
+    for along, across in (corners.T, corners.T[::-1]):
+        order = np.lexsort((along, across))
+        steps.append(np.diff(along[order])[np.diff(across[order]) == 0])
+    sizes, counts = np.unique((found := np.concatenate(steps))[found > 0], return_counts=True)
+    return int(sizes[counts.argmax()]) if len(sizes) else _CLAM_TILE_PX

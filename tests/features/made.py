@@ -1,0 +1,54 @@
+"""Small synthetic slides, and sources that misbehave. Reader processes import this too."""
+
+import os
+import signal
+import time
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from histograde.slides.sources import SlideSource
+from histograde.synthetic.pyramid import write_pyramid
+
+MPP, TILE_UM, SIDE = 1.0, 64.0, 64
+PINK, PURPLE = (230, 140, 190), (130, 70, 170)
+
+
+def write_slide(path, seed=0, columns=6, rows=4, purple_columns=0):
+    """Mottled pink tissue of whole tiles on glass, no two tiles alike, and purple from the left."""
+    random = np.random.default_rng(seed)
+    colours = np.where(np.arange(columns)[None, :, None] < purple_columns, PURPLE, PINK).repeat(rows, axis=0)
+    tissue = (colours + random.integers(-15, 16, colours.shape)).repeat(SIDE, axis=0).repeat(SIDE, axis=1)
+    grain = cv2.GaussianBlur(random.normal(0, 40, tissue.shape[:2]), (0, 0), 1)[..., None]
+    pixels = np.pad((tissue + grain).clip(0, 255), ((128, 128), (128, 128), (0, 0)), constant_values=244)
+    write_pyramid(path, pixels.astype(np.uint8), MPP, tile=128, levels=2)
+    return path
+
+
+def source_of(path):
+    return SlideSource(path.stem, path, "file")
+
+
+@dataclass(frozen=True)
+class Faulty(SlideSource):
+    """Finds its tissue well, and then fails as a native decoder does."""
+
+    fault: str = "crash"
+
+    def open(self):
+        slide = super().open()
+        sound = slide.tile_reader
+
+        def tile_reader(corners, side_level0, side_px):
+            if side_level0 != SIDE:
+                return sound(corners, side_level0, side_px)
+            if self.fault == "hang":
+                time.sleep(600)
+            if self.fault == "crash once" and self.path.with_suffix(".crashed").exists():
+                return sound(corners, side_level0, side_px)
+            self.path.with_suffix(".crashed").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+
+        slide.tile_reader = tile_reader
+        return slide
