@@ -12,6 +12,7 @@ from histograde.reviewing.export import READINGS_FILE, REVIEWED_FILE, readings_t
 from histograde.reviewing.store import Role
 from histograde.reviewing.study import MAX_NAME
 from histograde.scales.builtin import BUILT_IN
+from histograde.scales.scale import Scale
 
 blueprint = Blueprint("coordinator", __name__)
 
@@ -50,8 +51,7 @@ def withdraw() -> dict[str, str]:
 @open_to("coordinator")
 def export() -> str:
     study = desk().study
-    table, scale = reviewed_table(study), study.scale
-    flags = ["--scale", scale.name if BUILT_IN.get(scale.name) == scale else "SCALE.toml"]
+    table, flags = reviewed_table(study), _scale_flags(study.scale)
     readers = [column for column in table.raters if column.startswith("reader_")] or table.raters
     raters = ["--raters", ",".join([*readers, "model_grade"]), "--model", "model_grade"]
     commands = {
@@ -91,3 +91,12 @@ def find(number: int) -> dict[str, str]:
         others = f" {found:,} other slides were found there." if found else ""
         abort(409, f"{typed} does not hold the scan that was graded, under its old name.{others}")
     return {"message": f"Slides found: {found:,}." + (f" Still missing: {lost:,}." if lost else "")}
+
+
+def _scale_flags(scale: Scale) -> list[str]:
+    """The run does not know what a scale's file was called."""
+    if scale.name in BUILT_IN and scale.model_dump() == BUILT_IN[scale.name].model_dump():
+        return ["--scale", scale.name]
+    if scale.model_dump() == Scale(name=scale.name, grades=scale.grades).model_dump():
+        return ["--grades", ",".join(scale.grades)]
+    return ["--scale", "SCALE.toml"]

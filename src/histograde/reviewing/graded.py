@@ -25,6 +25,11 @@ class Graded:
     accepted: bool
     cells: Mapping[str, str]  # its row, by `header_key`
 
+    @property
+    def gleason_score(self) -> str | None:
+        """Only where it was predicted, and is not just its group's commonest."""
+        return self.text("gleason_score") if self.text("gleason_score_basis") == "predicted" else None
+
     def text(self, column: str) -> str:
         return self.cells.get(header_key(column), "")
 

@@ -71,7 +71,7 @@ def stage_of(number: int) -> Stage:
     width, height = pyramid.slide.size_level0
     address = url_for("pictures.tile", number=number, level=0, column=0, row=0)
     zoom = {"width": width, "height": height, "mpp": _mpp(number, pyramid), "top": pyramid.top_level, "tile": TILE_PX}
-    return Stage(zoom=zoom | {"url": address.replace("/0/0/0.jpg", "/{level}/{x}/{y}.jpg")})
+    return Stage(zoom=zoom | {"url": address.replace("/0/0/0.jpg", "/{level}/{column}/{row}.jpg")})
 
 
 def render_slide(

@@ -47,8 +47,11 @@ def slide(number: int) -> str:
     study, query, stage = desk().study, Query.of(request.args), stage_of(number)
     graded, standing = study.slides[number], study.standings()[number]
     own = standing.deciding[0] if standing.state == "settled" else standing.last_by(person().name)
-    # Enter confirms the model's grade, but not on a slide that cannot be seen.
-    suggested = chosen(graded.grade, graded.text("gleason_score")) if graded.grade and not stage.problem else None
+    choice = None
+    if reading := own or next(iter(standing.deciding), None):
+        choice = chosen(reading.grade, reading.gleason_score)
+    elif graded.grade and standing.state == "open" and not stage.problem:
+        choice = chosen(graded.grade, graded.gleason_score)  # for Enter to confirm
     return render_slide(
         "triage.html",
         number,
@@ -61,7 +64,7 @@ def slide(number: int) -> str:
         label=study.label(number),
         standing=standing,
         tiles=desk().shelf.evidence(number),
-        choice=chosen(own.grade, own.gleason_score) if own else suggested,
+        choice=choice,
         note=own.note if own else "",
     )
 

@@ -14,6 +14,7 @@ export function takeAnswer(form, shown) {
   const content = () => String(new URLSearchParams(new FormData(form)));
   let saved = content();
   let isWaiting = true;
+  let lastRow = null;
 
   const checked = () => form.querySelector("input:checked");
   function update() {
@@ -25,11 +26,12 @@ export function takeAnswer(form, shown) {
     save.disabled = isWaiting || !label;
   }
 
-  /** The row's first score, or if one is chosen, its next. */
+  /** `step` moves on from the score that is chosen in this row, if one is. */
   function choose(row, step) {
     const options = [...row.querySelectorAll("input")];
     const current = options.indexOf(checked());
     options[current < 0 ? 0 : (current + step) % options.length].checked = true;
+    lastRow = row;
     update();
   }
 
@@ -50,7 +52,8 @@ export function takeAnswer(form, shown) {
 
   for (const row of form.querySelectorAll(".choice")) {
     row.addEventListener("click", (event) => event.target.closest("label") || choose(row, 0));
-    onKeys({ [row.dataset.key]: (event) => event.repeat || choose(row, 1) });
+    // Only a second press changes the score: a first may just repeat the grade that the page opened with.
+    onKeys({ [row.dataset.key]: (event) => event.repeat || choose(row, row === lastRow ? 1 : 0) });
   }
   form.addEventListener("change", update);
   form.addEventListener("submit", (event) => {

@@ -23,7 +23,7 @@ export class Minimap {
     const span = slide.tile * 2 ** slide.top;
     for (let y = 0; y * span < slide.height; y++) {
       for (let x = 0; x * span < slide.width; x++) {
-        const image = Object.assign(new Image(), { src: L.Util.template(slide.url, { level: slide.top, x, y }) });
+        const image = Object.assign(new Image(), { src: L.Util.template(slide.url, { level: slide.top, column: x, row: y }) });
         image.addEventListener("load", () => {
           const context = Object.assign(this.picture.getContext("2d"), { imageSmoothingQuality: "high" });
           const [left, top, right, bottom] = [x, y, x + 1, y + 1].map((edge) => Math.round(edge * span * this.scale));
@@ -45,7 +45,7 @@ export class Minimap {
   }
 
   field(view) {
-    return [-view.x, -view.y, view.width, view.height].map((length) => (length * this.scale) / view.scale);
+    return view.field.map((length) => length * this.scale);
   }
 
   markSeen(view) {
@@ -58,9 +58,12 @@ export class Minimap {
     const { width, height } = this.canvas;
     const [left, top, across, down] = this.field(view);
     this.canvas.hidden = left <= 0 && top <= 0 && left + across >= width - 2 && top + down >= height - 2;
+    // Turned about its middle, then put back in the corner.
+    const shift = view.quarters % 2 ? (width - height) / devicePixelRatio / 2 : 0;
+    this.canvas.style.transform = `translate(${shift}px, ${shift}px) rotate(${view.quarters / 4}turn)`;
     const context = this.canvas.getContext("2d");
     context.drawImage(this.picture, 0, 0);
-    context.fillStyle = "#1f2a3840";
+    context.fillStyle = "#1f2a3830";
     context.fillRect(0, 0, width, height);
     context.save();
     context.clip(this.seen);

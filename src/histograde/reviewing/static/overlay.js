@@ -1,11 +1,13 @@
 // Paints a map over the slide, from the tiles' own level-0 boxes.
 
+import { turned } from "turns";
+
 // As a tile grows from the first of these sizes on screen to the second, its paint gives way to a frame: cells are
 // judged by their stain.
-const FILLED_PX = 110;
-const FRAMED_PX = 260;
-const FRAME_PX = 4;
-const NUMBER_PX = 18;
+const FILLED_PX = 90;
+const FRAMED_PX = 180;
+const FRAME_PX = 3;
+const NUMBER_PX = 16;
 const INK = "#141820";
 
 export class Overlay {
@@ -23,17 +25,25 @@ export class Overlay {
     return this.map?.corners.findIndex(([left, top]) => x >= left && x < left + side && y >= top && y < top + side) ?? -1;
   }
 
+  /** The opacity of a sure tile's inside. */
+  fill(view) {
+    if (!this.map) return 0;
+    return this.map.opacity * Math.min(Math.max((FRAMED_PX - view.scale * this.map.side) / (FRAMED_PX - FILLED_PX), 0), 1);
+  }
+
   draw(view) {
     const ratio = devicePixelRatio;
     const [width, height] = [Math.round(view.width * ratio), Math.round(view.height * ratio)];
     if (this.canvas.width !== width || this.canvas.height !== height) Object.assign(this.canvas, { width, height });
     const context = this.canvas.getContext("2d");
     // On whole device pixels, so that neighbours neither overlap nor leave a gap.
+    const point = (place) => {
+      const [x, y] = turned(place, view.quarters);
+      return [Math.round((view.x + x * view.scale) * ratio), Math.round((view.y + y * view.scale) * ratio)];
+    };
     const box = (x, y, across, down = across) => {
-      const [left, top] = [Math.round((view.x + x * view.scale) * ratio), Math.round((view.y + y * view.scale) * ratio)];
-      const right = Math.round((view.x + (x + across) * view.scale) * ratio);
-      const bottom = Math.round((view.y + (y + down) * view.scale) * ratio);
-      return [left, top, Math.max(right - left, 1), Math.max(bottom - top, 1)];
+      const [[x0, y0], [x1, y1]] = [point([x, y]), point([x + across, y + down])];
+      return [Math.min(x0, x1), Math.min(y0, y1), Math.abs(x1 - x0) || 1, Math.abs(y1 - y0) || 1];
     };
 
     context.globalAlpha = 1;
@@ -41,7 +51,7 @@ export class Overlay {
     context.fillRect(0, 0, width, height);
     context.clearRect(...box(0, 0, this.slide.width, this.slide.height));
     if (this.map) {
-      this.paintTiles(context, box, view.scale * this.map.side);
+      this.paintTiles(context, box, view);
       this.numberTopTiles(context, box);
     }
     if (this.marked) {
@@ -51,17 +61,17 @@ export class Overlay {
     }
   }
 
-  paintTiles(context, box, shownPx) {
+  paintTiles(context, box, view) {
     const { corners, side, paint, opacity } = this.map;
-    const framed = Math.min(Math.max((shownPx - FILLED_PX) / (FRAMED_PX - FILLED_PX), 0), 1);
-    const line = (context.lineWidth = Math.round(Math.min(shownPx / 60, FRAME_PX) * devicePixelRatio));
+    const [fill, [fieldX, fieldY, fieldWidth, fieldHeight]] = [this.fill(view), view.field];
+    const line = (context.lineWidth = Math.round(Math.min((view.scale * side) / 60, FRAME_PX) * devicePixelRatio));
     let current;
     corners.forEach(([x, y], tile) => {
+      if (x > fieldX + fieldWidth || y > fieldY + fieldHeight || x + side < fieldX || y + side < fieldY) return;
       const [left, top, across, down] = box(x, y, side);
-      if (left > this.canvas.width || top > this.canvas.height || left + across < 0 || top + down < 0) return;
       const { colour, strength } = paint[tile];
       if (colour !== current) context.fillStyle = context.strokeStyle = current = colour;
-      context.globalAlpha = opacity * strength * (1 - framed);
+      context.globalAlpha = fill * strength;
       context.fillRect(left, top, across, down);
       if (!line) return;
       context.globalAlpha = Math.min(2 * opacity, 1) * strength;
@@ -73,12 +83,12 @@ export class Overlay {
     const { corners, side, telling } = this.map;
     const size = NUMBER_PX * devicePixelRatio;
     Object.assign(context, { globalAlpha: 1, strokeStyle: INK, lineWidth: devicePixelRatio });
-    Object.assign(context, { font: `600 ${0.65 * size}px system-ui, sans-serif`, textAlign: "center", textBaseline: "middle" });
+    Object.assign(context, { font: `600 ${0.7 * size}px system-ui, sans-serif`, textAlign: "center", textBaseline: "middle" });
     for (const [rank, tile] of [...telling.entries()].reverse()) {
       const [left, top, across, down] = box(...corners[tile], side);
       // A number as big as its tile would hide it, and goes beside it.
-      const x = across > 2 * size ? left : left + across;
-      const y = across > 2 * size ? top : top - size;
+      const x = across > 1.5 * size ? left : left + across;
+      const y = across > 1.5 * size ? top : top - size;
       context.strokeRect(left + 0.5, top + 0.5, across - 1, down - 1);
       context.fillStyle = INK;
       context.fillRect(x, y, size, size);

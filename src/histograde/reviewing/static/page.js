@@ -3,7 +3,7 @@
 export const $ = (selector) => document.querySelector(selector);
 export const $$ = (selector) => [...document.querySelectorAll(selector)];
 
-const TOAST_MS = 5000;
+const TOAST_MS = 4000;
 const bindings = new Map();
 
 /** Bind actions to keys, named in lower case. They rest while the user is typing or a dialog is open. */

@@ -37,5 +37,6 @@ if (stage) {
     "=": () => stage.zoomBy(1),
     "-": () => stage.zoomBy(-1),
     f: () => stage.fit(),
+    r: (event) => stage.turn?.(event.shiftKey ? -1 : 1),
   });
 }

@@ -3,6 +3,7 @@
 import { $, $$, element } from "page";
 import { Minimap } from "minimap";
 import { Overlay } from "overlay";
+import { turned } from "turns";
 
 // Leaflet enlarges a picture by up to the root of 2 before it takes the next level. Shown at 3/4, it stays sharp.
 const SHOWN_SIZE = 0.75;
@@ -13,17 +14,25 @@ const MAX_SCALE = 2;
 const GLIDE_MS = 60;
 const WHEEL_PX_TO_DOUBLE = 200;
 const RULER_PX = 140;
+// An upright core is laid on its side, where that shows it this many doublings larger.
+const WORTH_TURNING = 0.4;
 
 const place = (x, y) => L.latLng(y, x);
 
 export class DeepZoom {
+  quarters = 0;
+
   constructor(container, warn) {
     const slide = (this.slide = JSON.parse(container.dataset.slide));
     const tileSize = Math.round((slide.tile * SHOWN_SIZE) / devicePixelRatio);
     this.unit = tileSize / slide.tile; // the scale at zoom 0
     this.bounds = L.latLngBounds(place(0, 0), place(slide.width, slide.height));
+    const projection = {
+      project: ({ lng, lat }) => L.point(turned([lng, lat], this.quarters)),
+      unproject: ({ x, y }) => place(...turned([x, y], -this.quarters)),
+    };
     const map = (this.map = L.map(container, {
-      crs: L.extend({}, L.CRS.Simple, { transformation: new L.Transformation(this.unit, 0, this.unit, 0) }),
+      crs: L.extend({}, L.CRS.Simple, { projection, transformation: new L.Transformation(this.unit, 0, this.unit, 0) }),
       zoomSnap: 0,
       minZoom: -Infinity,
       attributionControl: false,
@@ -35,14 +44,13 @@ export class DeepZoom {
       zoomAnimation: false,
       bounceAtZoomLimits: false,
     }));
+    if (this.fitZoom(3) > this.fitZoom(0) + WORTH_TURNING) this.quarters = 3;
     this.limitZoom();
     map.setView(this.bounds.getCenter(), this.fitZoom());
 
-    const layer = (options) =>
-      L.tileLayer(slide.url, { tileSize, bounds: this.bounds, level: ({ z }) => -z, minZoom: -Infinity, minNativeZoom: -slide.top, ...options }).addTo(map);
     // The coarsest level stays beneath the others, so that a jump never lands on white.
-    const backdrop = layer({ maxNativeZoom: -slide.top });
-    const detail = layer({ maxNativeZoom: 0, updateWhenIdle: false, updateInterval: 80, keepBuffer: 4 });
+    const backdrop = this.addLayer({ tileSize, maxNativeZoom: -slide.top });
+    const detail = this.addLayer({ tileSize, maxNativeZoom: 0, updateWhenIdle: false, updateInterval: 80, keepBuffer: 4 });
     detail.on("tileerror", () => warn("Part of the slide could not be loaded, and may look blurred. Reload the page."));
     this.ready = new Promise((resolve) => backdrop.once("load", resolve));
 
@@ -51,6 +59,15 @@ export class DeepZoom {
     this.addPowers();
     this.listen(container);
     this.redraw();
+  }
+
+  addLayer(options) {
+    const along = (axis) => ({ x, y }) => Math.floor(turned([x + 0.5, y + 0.5], -this.quarters)[axis]);
+    const address = { level: ({ z }) => -z, column: along(0), row: along(1) };
+    const limits = { bounds: this.bounds, minZoom: -Infinity, minNativeZoom: -this.slide.top };
+    return L.tileLayer(this.slide.url, { ...address, ...limits, ...options })
+      .on("tileloadstart", ({ tile }) => (tile.style.transform += ` rotate(${this.quarters / 4}turn)`))
+      .addTo(this.map);
   }
 
   listen(container) {
@@ -70,18 +87,23 @@ export class DeepZoom {
     map.on("mouseout", () => this.onHover?.(-1));
   }
 
-  /** Where the slide's corner is on the stage, the scale, and the stage's size. */
+  /** Where the slide's corner is on the stage, how it is shown, the stage's size, and the field in level-0 pixels. */
   view() {
     const { x, y } = this.map.latLngToContainerPoint(place(0, 0));
     const size = this.map.getSize();
-    return { x, y, scale: this.unit * 2 ** this.map.getZoom(), width: size.x, height: size.y };
+    const [west, south, east, north] = this.map.getBounds().toBBoxString().split(",").map(Number);
+    const field = [west, south, east - west, north - south];
+    return { x, y, scale: this.unit * 2 ** this.map.getZoom(), quarters: this.quarters, width: size.x, height: size.y, field };
   }
 
   redraw() {
     const view = this.view();
     this.overlay.draw(view);
+    // The stain's own pink and purple would pass for colours of the map.
+    this.map.getPane("tilePane").style.filter = `grayscale(${Math.min(2 * this.overlay.fill(view), 1)})`;
     this.minimap.draw(view);
     this.showScale(view.scale);
+    $("#turn span").textContent = `${90 * this.quarters}°`;
   }
 
   paint(map) {
@@ -93,9 +115,10 @@ export class DeepZoom {
     return Math.log2(scale / this.unit);
   }
 
-  fitZoom() {
+  fitZoom(quarters = this.quarters) {
     const { x, y } = this.map.getSize();
-    return this.zoomAt(Math.min((x - 32) / this.slide.width, (y - 112) / this.slide.height, MAX_SCALE));
+    const [width, height] = turned([this.slide.width, this.slide.height], quarters).map(Math.abs);
+    return this.zoomAt(Math.min((x - 32) / width, (y - 112) / height, MAX_SCALE));
   }
 
   limitZoom() {
@@ -104,6 +127,15 @@ export class DeepZoom {
 
   fit() {
     this.flyTo(this.bounds.getCenter(), this.fitZoom());
+  }
+
+  turn(quarters) {
+    const [centre, zoom] = [this.map.getCenter(), this.glide?.zoom ?? this.map.getZoom()];
+    this.endGlide();
+    const wasWhole = zoom < this.fitZoom() + 0.01;
+    this.quarters = (this.quarters + quarters) & 3;
+    this.limitZoom();
+    this.map.setView(wasWhole ? this.bounds.getCenter() : centre, wasWhole ? this.fitZoom() : zoom, { reset: true });
   }
 
   /** Show a tile with some of its neighbours. */
@@ -170,7 +202,8 @@ export class DeepZoom {
   addPowers() {
     const { mpp } = this.slide;
     const scaleOf = (power) => (power * mpp) / POWER_AT_1_UM;
-    $("#powers button").addEventListener("click", () => this.fit());
+    $("#fit").addEventListener("click", () => this.fit());
+    $("#turn").addEventListener("click", () => this.turn(1));
     for (const power of mpp ? POWERS.filter((each) => scaleOf(each) <= MAX_SCALE * 1.02) : []) {
       const button = element("button", { type: "button", value: power }, `${power}×`);
       button.addEventListener("click", () => this.glideTo(this.zoomAt(scaleOf(power))));
