@@ -4,8 +4,9 @@ Names carry their units: `_um` is micrometres, `_level0` is pixels of the slide'
 of the picture that is returned. A corner is a tile's top left, x then y, in level-0 pixels.
 """
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 
@@ -14,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from histograde.execution.errors import SlideError
 from histograde.execution.parallel import ordered_map, usable_cores
 
 Pixels = NDArray[np.uint8]  # (height, width, 3), RGB
@@ -21,6 +23,8 @@ Corners = NDArray[np.int64]  # (tiles, 2)
 TileReader = Callable[[int], Pixels | None]
 
 WHITE = 255
+MAX_SIDE_LEVEL0 = 250_000
+FLUORESCENCE = "It is a fluorescence scan. Give the brightfield scan of the stained slide."
 # Levels are often a hair off their nominal downsample (4.0003), which must not push the reader to a larger one.
 DOWNSAMPLE_TOLERANCE = 1.02
 _TILES_AHEAD_FOR_EACH_CORE = 4
@@ -28,15 +32,29 @@ _TILES_AHEAD_FOR_EACH_CORE = 4
 
 class Slide(AbstractContextManager["Slide"], ABC):
     size_level0: tuple[int, int]  # width, height
+    format_name: str = ""
+    pixel_size_um: tuple[float, float] | None = None  # across and down, as the file states it, right or wrong
+    mpp_source: str = ""  # where the file states it
+    objective_power: float | None = None
 
     @property
     def scanned_level0(self) -> tuple[int, int, int, int]:
         """Left, top, width and height of the part that holds pixels. Some formats set it on a much larger canvas."""
         return (0, 0, *self.size_level0)
 
+    @property
+    def origin_level0(self) -> tuple[int, int]:
+        """The scanned part's corner, from which QuPath counts."""
+        return self.scanned_level0[:2]
+
     def stated_mpp(self) -> float | None:
         """The micrometres per level-0 pixel that the file gives, if any."""
-        return None
+        if self.pixel_size_um is None:
+            return None
+        across, down = self.pixel_size_um
+        if not math.isclose(across, down, rel_tol=0.05):
+            raise SlideError(f"Its pixels are not square ({across:.3g} by {down:.3g} um). If they are, give --mpp.")
+        return across
 
     @abstractmethod
     def tile_reader(self, corners: Corners, side_level0: int, side_px: int) -> TileReader:
@@ -53,6 +71,19 @@ class Slide(AbstractContextManager["Slide"], ABC):
 
     def __exit__(self, *error: object) -> None:
         return None
+
+
+def check_size(width: int, height: int) -> None:
+    if max(width, height) > MAX_SIDE_LEVEL0:
+        raise SlideError(
+            f"It is {width:,} x {height:,} px, over the limit of {MAX_SIDE_LEVEL0:,} px a side. "
+            "Export its sections one by one, or at a lower magnification."
+        )
+
+
+def level_for(downsamples: Sequence[float], wanted: float) -> int:
+    """The smallest level that need not be enlarged."""
+    return max((level for level, own in enumerate(downsamples) if own <= wanted * DOWNSAMPLE_TOLERANCE), default=0)
 
 
 def resized(pixels: Pixels, side_px: int) -> Pixels:

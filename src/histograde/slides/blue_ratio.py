@@ -1,29 +1,27 @@
 """The Blue Ratio, which is high where nuclei are dense, and the choice of tiles by it."""
 
+from functools import cache
+
+import cv2
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from histograde.slides.base import Corners, Pixels, Slide
-from histograde.slides.tissue import find_tissue
+from histograde.slides.base import Pixels
+from histograde.slides.tissue import is_stain
 
-_SIDE_PX = 56
-# At a millimetre a pixel no gap is closed and no hole filled, so a dot of ink within tissue stays out of it.
-_PIXEL_BY_PIXEL_MPP = 1000.0
+_SAMPLE_PX = 56
+_STEP = 4  # colours are looked up to the nearest few shades
+_SHADES = 256 // _STEP
 
 
 def blue_ratio(pixels: Pixels) -> float:
-    """The mean over pixels of 100 B / (1 + R + G) x 256 / (1 + R + G + B)."""
-    return float(_each_pixel(pixels).mean())
+    """The mean of 100 B / (1 + R + G) x 256 / (1 + R + G + B) over an even sample of a tile's pixels.
 
-
-def blue_ratios(slide: Slide, corners: Corners, side_level0: int) -> NDArray[np.float64]:
-    """Each tile's mean, with glass, pen and ink counted as 0. A tile that cannot be read scores 0."""
-    ratios = np.zeros(len(corners))
-    for index, pixels in enumerate(slide.read_tiles(corners, side_level0, _SIDE_PX)):
-        if pixels is not None:
-            # A mean over the tissue alone would let the few pixels at the fringe of a pen stroke speak for a tile.
-            ratios[index] = np.mean(_each_pixel(pixels) * find_tissue(pixels, _PIXEL_BY_PIXEL_MPP))
-    return ratios
+    Glass, pen and ink count as 0. A mean over the tissue alone would let the fringe of a stroke speak for a tile.
+    """
+    shades = cv2.resize(pixels, (_SAMPLE_PX, _SAMPLE_PX), interpolation=cv2.INTER_NEAREST) // _STEP
+    red, green, blue = shades.reshape(-1, 3).T.astype(np.intp)
+    return float(_by_colour()[(red * _SHADES + green) * _SHADES + blue].mean())
 
 
 def bluest(ratios: ArrayLike, share: float = 0.2, most: int = 500) -> NDArray[np.intp]:
@@ -32,6 +30,9 @@ def bluest(ratios: ArrayLike, share: float = 0.2, most: int = 500) -> NDArray[np
     return np.sort(order[: max(1, min(round(share * len(order)), most))])
 
 
-def _each_pixel(pixels: Pixels) -> NDArray[np.float64]:
-    red, green, blue = np.moveaxis(pixels.astype(np.float64), -1, 0)
-    return 100 * blue / (1 + red + green) * 256 / (1 + red + green + blue)
+@cache
+def _by_colour() -> NDArray[np.float32]:
+    colours = np.indices((_SHADES,) * 3, np.uint8).reshape(3, _SHADES, -1).transpose(1, 2, 0) * _STEP + _STEP // 2
+    red, green, blue = np.moveaxis(colours.astype(np.float32), -1, 0)
+    ratios = 100 * blue / (1 + red + green) * 256 / (1 + red + green + blue)
+    return (ratios * is_stain(np.ascontiguousarray(colours, np.uint8))).ravel()

@@ -7,20 +7,37 @@ from pathlib import Path
 from PIL import Image
 
 from histograde.execution.errors import HistogradeError, Problems
-from histograde.slides.names import FEATURE_EXTENSIONS, extension_of, slide_id_of
-from histograde.slides.sources import TIFF_EXTENSIONS, SlideSource, tile_files, visible_entries
+from histograde.execution.progress import log
+from histograde.slides.dicom_series import is_dicom, series_id, series_in
+from histograde.slides.masks import masked_id
+from histograde.slides.names import FEATURE_EXTENSIONS, WHOLE_SLIDE_EXTENSIONS, extension_of, slide_id_of
+from histograde.slides.sources import MIRAX_INDEX, TIFF_EXTENSIONS, SlideSource, tile_files, visible_entries
 
 FOLDER_RULES = ("auto", "tiles", "images")
 MAX_TILE_PX = 1024
 _TIFF_TILE_WIDTH = 322
+_BESIDE_FEATURES = ("int8", "filter", "encoder")
+_OTHER_SLIDES = set(WHOLE_SLIDE_EXTENSIONS) - {".dcm"}
 # These commands write pictures and weights, which a search of a parent folder must not take for slides.
-_OUTPUT_MARKERS = (".histograde-grade", ".histograde-train")
+_OUTPUT_MARKERS = tuple(f".histograde-{command}" for command in ("grade", "train", "inspect", "compare"))
 
 
 def source_at(path: Path) -> SlideSource:
-    """The slide that is this very file or folder."""
+    """The slide that is this very file or folder, or of which it is a part."""
+    if (path / MIRAX_INDEX).is_file():
+        beside = (file for file in path.absolute().parent.iterdir() if file.name.lower() == f"{path.name.lower()}.mrxs")
+        file = next(beside, path.absolute().with_name(f"{path.name}.mrxs"))
+        return SlideSource(slide_id_of(file.name), file, "file")
+    if is_dicom(path):
+        return next((slide for slide, files in _dicom_slides(path.parent, ()) if path in files), _file_source(path))
     if path.is_dir():
+        if not tile_files(path) and len(series := series_in(path)) == 1:
+            return SlideSource(unicodedata.normalize("NFC", path.absolute().name), series[0][0], "file")
         return SlideSource(unicodedata.normalize("NFC", path.absolute().name), path, "tiles")
+    return _file_source(path)
+
+
+def _file_source(path: Path) -> SlideSource:
     kind = "features" if extension_of(path.name) in FEATURE_EXTENSIONS else "file"
     return SlideSource(slide_id_of(path.name), path, kind)  # type: ignore[arg-type]
 
@@ -45,10 +62,10 @@ def find_slides(
         if not path.exists():
             problems.add(f"{path} does not exist.")
             continue
-        named = source_at(path)
-        may_be_tiles = named.slide_id in expected_ids if expected_ids else folders == "tiles" or not has_mpp
         try:
-            if path.is_file() or (may_be_tiles and _is_tile_folder(path, folders)):
+            named = source_at(path)
+            may_be_tiles = named.slide_id in expected_ids if expected_ids else folders == "tiles" or not has_mpp
+            if path.is_file() or (path / MIRAX_INDEX).is_file() or (may_be_tiles and _is_tile_folder(path, folders)):
                 sources = [named]
             else:
                 sources = list(_search(path, folders, expected_ids, set()))
@@ -58,7 +75,47 @@ def find_slides(
         if not sources:
             problems.add(f"{path} holds no slides, images, tile folders or feature files.")
         found |= {(source.slide_id, source.path.resolve()): source for source in sources}
-    return list(found.values())
+    return _without_side_files(list(found.values()), expected_ids)
+
+
+def _without_side_files(sources: list[SlideSource], expected_ids: Collection[str]) -> list[SlideSource]:
+    """Leave out what only belongs to another of the slides: its mask, or what HistoQC or a scanner wrote beside it."""
+    ids = {source.slide_id for source in sources if not _in_mask_folder(source)}
+    file_names = {source.path.name for source in sources if source.kind == "file"}
+    indexes = {source.path.with_suffix("") for source in sources if source.path.suffix.lower() in (".vms", ".vmu")}
+
+    def belongs_to_another(source: SlideSource) -> bool:
+        path = source.path
+        if source.kind == "features":
+            return False
+        if _in_mask_folder(source) and source.slide_id in ids:
+            return True
+        if (source.kind == "tiles" and path.name in file_names) or (
+            path.parent.name in file_names and path.name.startswith(f"{path.parent.name}_")
+        ):
+            return True  # HistoQC names its folders after the slide's file
+        beside_index = any(path.parent == index.parent and path.name.startswith(index.name) for index in indexes)
+        if beside_index and extension_of(path.name) == ".jpg":
+            return True  # a VMS slide's pixels, map and macro picture
+        return source.slide_id not in expected_ids and masked_id(source.slide_id) in ids
+
+    slides = [source for source in sources if not belongs_to_another(source)]
+    if len(slides) < len(sources):
+        log.info("Passed over %d masks and other pictures that belong to the slides.", len(sources) - len(slides))
+    return slides
+
+
+def _in_mask_folder(source: SlideSource) -> bool:
+    return source.path.parent.name.lower() in ("mask", "masks")
+
+
+def _dicom_slides(folder: Path, expected_ids: Collection[str]) -> list[tuple[SlideSource, list[Path]]]:
+    series = series_in(folder)
+    others = (path for path in visible_entries(folder) if extension_of(path.name) in _OTHER_SLIDES)
+    is_alone = len(series) == 1 and not any(others)
+    if is_alone and (name := unicodedata.normalize("NFC", folder.absolute().name)) in expected_ids:
+        return [(SlideSource(name, series[0][0], "file"), series[0])]
+    return [(SlideSource(series_id(files, is_alone), files[0], "file"), files) for files in series]
 
 
 def _search(folder: Path, rule: str, expected_ids: Collection[str], seen: set[Path]) -> Iterator[SlideSource]:
@@ -66,23 +123,34 @@ def _search(folder: Path, rule: str, expected_ids: Collection[str], seen: set[Pa
         return
     seen.add(folder.resolve())
     entries = visible_entries(folder)
-    yield from (source_at(path) for path in entries if extension_of(path.name) and not path.is_dir())
-    children = [path for path in entries if path.is_dir() and not any((path / m).exists() for m in _OUTPUT_MARKERS)]
+    yield from (
+        _file_source(path) for path in entries if extension_of(path.name) not in ("", ".dcm") and not path.is_dir()
+    )
+    yield from (slide for slide, _ in _dicom_slides(folder, expected_ids))
+    children = [path for path in entries if path.is_dir() and not _is_by_product(path)]
     tile_folders = {child for child in children if _is_tile_folder(child, rule)}
     for child in children:
         # An empty folder among tile folders is a slide whose tiling found nothing: it gets its failed row.
-        is_expected = bool(tile_folders) or source_at(child).slide_id in expected_ids
-        if child in tile_folders or (is_expected and not visible_entries(child)):
+        is_expected = bool(tile_folders) or unicodedata.normalize("NFC", child.name) in expected_ids
+        if child in tile_folders or (child / MIRAX_INDEX).is_file() or (is_expected and not visible_entries(child)):
             yield source_at(child)
         else:
             yield from _search(child, rule, expected_ids, seen)
+
+
+def _is_by_product(folder: Path) -> bool:
+    if folder.name == "pt_files":  # CLAM writes its features twice, and only the other copy has coordinates
+        return folder.with_name("h5_files").is_dir()
+    if folder.name in _BESIDE_FEATURES and (folder.parent / ".histograde-embed").exists():
+        return True
+    return any((folder / marker).exists() for marker in _OUTPUT_MARKERS)
 
 
 def _is_tile_folder(folder: Path, rule: str) -> bool:
     if rule == "images" or not (tiles := tile_files(folder)):
         return False
     others = set(visible_entries(folder)) - set(tiles)
-    if any(extension_of(path.name) or path.is_dir() for path in others):
+    if any(extension_of(path.name) or path.is_dir() or is_dicom(path) for path in others):
         return False
     if rule == "tiles":
         return True

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from histograde.execution.errors import SlideError
-from histograde.slides.base import Corners, Pixels, Slide, TileReader, blank, on_white, paste, resized
+from histograde.slides.base import Corners, Pixels, Slide, TileReader, blank, check_size, on_white, paste, resized
 
 _COLOUR_MODES = ("RGB", "RGBA", "RGBX", "P", "CMYK", "YCbCr")
 
@@ -16,6 +16,7 @@ _COLOUR_MODES = ("RGB", "RGBA", "RGBX", "P", "CMYK", "YCbCr")
 def read_image(path: Path) -> Pixels:
     try:
         with Image.open(path) as image:
+            check_size(*image.size)
             if image.mode not in _COLOUR_MODES:
                 raise SlideError("It is not a colour image. Give the brightfield scan of the stained slide.")
             return on_white(image)
@@ -31,7 +32,7 @@ class ImageSlide(Slide):
     """A plain image. It states no resolution, since the dpi in such files is the screen's or the printer's."""
 
     def __init__(self, path: Path) -> None:
-        self._pixels = read_image(path)
+        self._pixels, self.format_name = read_image(path), f"{path.suffix[1:].upper()} image"
         self.size_level0 = self._pixels.shape[1], self._pixels.shape[0]
 
     def tile_reader(self, corners: Corners, side_level0: int, side_px: int) -> TileReader:
@@ -48,6 +49,7 @@ class TileFolder(Slide):
     """Ready-cut tiles, laid out in name order as a contact sheet, which gives them corners as a slide's tiles have."""
 
     SIDE = 224
+    format_name = "tile folder"
 
     def __init__(self, files: Sequence[Path]) -> None:
         if not files:

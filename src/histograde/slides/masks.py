@@ -17,7 +17,7 @@ from histograde.execution.progress import log
 from histograde.slides.base import WHITE, Slide
 from histograde.slides.names import extension_of, slide_id_of
 from histograde.slides.overview import Overview
-from histograde.slides.tissue import Mask
+from histograde.slides.shapes import Mask
 
 if TYPE_CHECKING:
     from histograde.slides.sources import SlideSource

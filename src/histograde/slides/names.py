@@ -8,7 +8,7 @@ WHOLE_SLIDE_EXTENSIONS = (
     *(".bif", ".vms", ".vmu", ".svslide", ".czi", ".dcm"),
 )
 IMAGE_EXTENSIONS = (".png", ".jpg", ".jpeg", ".bmp", ".webp")
-FEATURE_EXTENSIONS = (".h5",)
+FEATURE_EXTENSIONS = (".h5", ".pt")
 # OpenSlide opens none of these. They are listed so that each gets a row that says so, and does not vanish.
 UNSUPPORTED_EXTENSIONS = (".isyntax", ".i2syntax", ".vsi", ".qptiff", ".kfb", ".sdpc", ".jp2", ".nd2", ".lif")
 

@@ -9,12 +9,19 @@ import openslide
 
 from histograde.execution.errors import SlideError
 from histograde.slides.base import Slide
+from histograde.slides.dicom_series import is_dicom, series_of
+from histograde.slides.dicom_slide import open_dicom
 from histograde.slides.images import ImageSlide, TileFolder
-from histograde.slides.names import IMAGE_EXTENSIONS, UNSUPPORTED_EXTENSIONS, extension_of
+from histograde.slides.masks import masked_id
+from histograde.slides.names import IMAGE_EXTENSIONS, UNSUPPORTED_EXTENSIONS, extension_of, slide_id_of
+from histograde.slides.tiff_slide import NotRgbError, TiffSlide
 from histograde.slides.tiling import TileLayout, Tiling, lay_tiles
 from histograde.slides.whole_slide import WholeSlide
 
 TIFF_EXTENSIONS = (".tif", ".tiff")
+MIRAX_INDEX = "Slidedat.ini"
+_TIFF_MARKS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
 _SAMPLE_BYTES = 1 << 16
 
 
@@ -28,13 +35,30 @@ class SlideSource:
 
     def open(self) -> Slide:
         if self.kind == "tiles":
-            return TileFolder(tile_files(self.path))
+            return TileFolder(_without_masks(tile_files(self.path)))
         extension = extension_of(self.path.name)
         if extension in UNSUPPORTED_EXTENSIONS:
             raise SlideError(f"{extension} files cannot be read. Export it as SVS or as a tiled, pyramidal TIFF.")
+        if extension == ".mrxs" and not (self.path.is_file() and (self.path.with_suffix("") / MIRAX_INDEX).is_file()):
+            raise SlideError(
+                f"A MIRAX slide is a .mrxs file and a folder of the same name, which holds {MIRAX_INDEX}. "
+                "One of the two is missing: copy them together."
+            )
         if self.path.stat().st_size == 0:
             raise SlideError("The file is empty. Copy it again.")
-        if extension in IMAGE_EXTENSIONS + TIFF_EXTENSIONS and not openslide.OpenSlide.detect_format(self.path):
+        if is_dicom(self.path):
+            return open_dicom(self.path)
+        with self.path.open("rb") as file:
+            is_tiff = file.read(4) in _TIFF_MARKS
+        vendor = openslide.OpenSlide.detect_format(self.path)
+        if is_tiff and vendor in (None, "generic-tiff") and extension != ".ndpi":
+            try:
+                return TiffSlide(self.path)
+            except NotRgbError:
+                if vendor:
+                    raise
+                return ImageSlide(self.path)
+        if vendor is None and extension in IMAGE_EXTENSIONS + TIFF_EXTENSIONS:
             return ImageSlide(self.path)
         return WholeSlide(self.path)
 
@@ -48,9 +72,11 @@ class SlideSource:
         if self.kind == "tiles":
             files = tile_files(self.path)
         else:
-            files = [self.path, *self._companions()]
-            with self.path.open("rb") as file:
-                digest.update(file.read(_SAMPLE_BYTES))
+            files = self._companions()
+            if self.path.exists() or not files:  # a MIRAX folder without its file is refused when it is opened
+                files.insert(0, self.path)
+                with self.path.open("rb") as file:
+                    digest.update(file.read(_SAMPLE_BYTES))
         if self.mask is not None:
             digest.update(self.mask.read_bytes())
         for path in files:
@@ -60,19 +86,26 @@ class SlideSource:
 
     def _companions(self) -> list[Path]:
         """The other files that hold this slide's pixels."""
+        if is_dicom(self.path):
+            return series_of(self.path)
         match extension_of(self.path.name):
             case ".mrxs":
                 return sorted(self.path.with_suffix("").glob("*"))
-            case ".dcm":
-                return sorted(path for path in self.path.parent.iterdir() if extension_of(path.name) == ".dcm")
             case ".vms" | ".vmu":
                 return sorted(path for path in self.path.parent.iterdir() if path.name.startswith(self.path.stem))
         return []
 
 
 def visible_entries(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if not path.name.startswith(".") and path.name != "__MACOSX")
+    return sorted(
+        path for path in folder.iterdir() if not path.name.startswith(".") and path.name not in _SYSTEM_FOLDERS
+    )
 
 
 def tile_files(folder: Path) -> list[Path]:
     return [path for path in visible_entries(folder) if extension_of(path.name) in IMAGE_EXTENSIONS + TIFF_EXTENSIONS]
+
+
+def _without_masks(tiles: list[Path]) -> list[Path]:
+    names = {slide_id_of(tile.name) for tile in tiles}
+    return [tile for tile in tiles if masked_id(slide_id_of(tile.name)) not in names]

@@ -1,7 +1,7 @@
 """Decide which squares of a slide are its tiles."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import cv2
@@ -10,19 +10,22 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
 from histograde.execution.errors import HistogradeError, SlideError
-from histograde.slides.base import Corners, Slide
+from histograde.slides.base import Corners, Slide, check_size
+from histograde.slides.focus import find_blurred
 from histograde.slides.images import TileFolder
 from histograde.slides.masks import read_mask
-from histograde.slides.overview import Overview, read_overview
-from histograde.slides.tissue import Mask, find_tissue, is_dark_field
+from histograde.slides.overview import Overview, overview_downsample, read_overview
+from histograde.slides.resolution import check_mpp as check_mpp
+from histograde.slides.resolution import resolution_of
+from histograde.slides.shapes import Mask
+from histograde.slides.tissue import Survey, is_dark_field, survey
 
 # Raise this when tissue finding, tiling or reading changes, so that bags made the old way are not reused.
-PIPELINE_VERSION = 1
+PIPELINE_VERSION = 2
 
-PLAUSIBLE_MPP = (0.05, 5.0)
 PLAUSIBLE_TILE_UM = (16.0, 2048.0)
-MAX_SIDE_LEVEL0 = 500_000
 _MIN_TILE_LEVEL0 = 32
+_MIN_TILE_OVERVIEW_PX = 2
 
 
 class Tiling(BaseModel):
@@ -50,34 +53,71 @@ class TileLayout:
     blurred_tiles: int = 0  # how many more hold tissue that is out of focus
 
 
-def check_mpp(mpp: float, source: str) -> None:
-    low, high = PLAUSIBLE_MPP
-    if not low <= mpp <= high:
-        raise SlideError(
-            f"{source} {mpp:.4g} um/px, which no slide scan has (20x is about 0.5, 40x about 0.25). "
-            "Give the true value with --mpp or the table's mpp column."
-        )
+@dataclass(frozen=True)
+class Search:
+    """What was seen of a slide on the way to its tiles."""
+
+    overview: Overview
+    found: Survey
+    side_level0: int
+    mpp: float | None
+    corners: Corners  # of the tiles that hold enough tissue
+    blurred: Mask  # which of those are out of focus
+
+    def layout(self, tiling: Tiling) -> TileLayout:
+        """Refuses a slide with nothing to grade."""
+        overview, side, corners = self.overview, self.side_level0, self.corners[~self.blurred]
+        if not len(corners):
+            raise SlideError(self._why_empty(tiling))
+        covered = overview.sums(self.found.tissue, corners, side)
+        # Tissue under pen counts as not graded. So does any that was wrongly taken for pen, which thus shows.
+        shares = covered / np.count_nonzero(self.found.tissue | self.found.hidden)
+        damaged = 0
+        if overview.damaged is not None:
+            # Damage within a tile is counted when that tile is read.
+            outside = overview.damaged.sum() - overview.sums(overview.damaged, corners, side).sum()
+            damaged = round(float(outside) * overview.downsample**2 / side**2)
+        fractions = covered / _areas(overview, corners, side)
+        return TileLayout(corners, side, self.mpp, shares, fractions, damaged, int(self.blurred.sum()))
+
+    def _why_empty(self, tiling: Tiling) -> str:
+        if self.blurred.any():
+            return "All of it is out of focus. Scan it again or, if it looks sharp, check its um/px."
+        if self.overview.damaged_level0:
+            return "The file is damaged, and what can be read shows too little tissue. Copy or scan it again."
+        if self.found.tissue.any():
+            return f"Too little tissue: no tile is {tiling.min_tissue:.0%} tissue. Lower --min-tissue to take less."
+        return "No stained tissue was found."
 
 
 def lay_tiles(slide: Slide, tiling: Tiling, mpp: float | None = None, mask: Path | None = None) -> TileLayout:
     """Find the tissue and cover it with a grid. `mpp` overrules what the file says, and `mask` what we find."""
+    return search(slide, tiling, mpp, mask).layout(tiling)
+
+
+def search(slide: Slide, tiling: Tiling, mpp: float | None = None, mask: Path | None = None) -> Search:
     if isinstance(slide, TileFolder):
-        return _keep_ready_cut(slide, tiling)
-    if max(slide.size_level0) > MAX_SIDE_LEVEL0:
-        raise SlideError(f"It is over {MAX_SIDE_LEVEL0:,} px on a side. Export its sections one by one.")
-    mpp = _resolution(slide, mpp)
+        return _search_ready_cut(slide, tiling)
+    check_size(*slide.scanned_level0[2:])
+    mpp = resolution_of(slide, mpp)
     side = round(tiling.tile_um / mpp)
     if side < _MIN_TILE_LEVEL0:
         raise SlideError(f"At {mpp:.3g} um/px a tile is only {side} px across. Give a finer scan.")
-    overview = read_overview(slide, side)
-    tissue = _tissue_of(overview, mpp) if mask is None else read_mask(mask, slide, overview)
-    if not tissue.any():
-        raise SlideError(_why_empty(overview))
+    if side < _MIN_TILE_OVERVIEW_PX * overview_downsample(slide, side):
+        raise SlideError(f"It is too large for tiles of {tiling.tile_um:g} um. Give a larger --tile-um.")
+    overview = _brightfield_overview(slide, side)
+    if mask is None:
+        found = survey(overview.pixels, mpp * overview.downsample)
+    else:
+        tissue = read_mask(mask, slide, overview)
+        found = Survey(tissue, ink=np.zeros_like(tissue), hidden=np.zeros_like(tissue))
     # The grid is centred on the tissue, not fixed to the scan's corner, so a margin of glass changes no tile.
-    left, top, width, height = (n * overview.downsample for n in cv2.boundingRect(tissue.astype(np.uint8)))
+    left, top, width, height = (n * overview.downsample for n in cv2.boundingRect(found.tissue.astype(np.uint8)))
     grid = np.meshgrid(_centred_steps(left, width, side), _centred_steps(top, height, side))
-    corners = np.stack(grid, axis=-1).reshape(-1, 2).astype(np.int64)
-    return _keep_tissue(corners, side, mpp, tissue, overview, tiling)
+    seen = _keep_tissue(overview, found, np.stack(grid, axis=-1).reshape(-1, 2), side, mpp, tiling)
+    if mask is None and len(seen.corners):
+        return replace(seen, blurred=find_blurred(slide, seen.corners, side, mpp, overview))
+    return seen
 
 
 def _centred_steps(start: int, length: int, side: int) -> NDArray[np.int64]:
@@ -88,44 +128,27 @@ def _centred_steps(start: int, length: int, side: int) -> NDArray[np.int64]:
     return first + side * np.arange(count, dtype=np.int64)
 
 
-def _resolution(slide: Slide, given: float | None) -> float:
-    mpp = given if given is not None else slide.stated_mpp()
-    if mpp is None:
-        raise SlideError("The file states no resolution. Give its um/px with --mpp or the table's mpp column.")
-    check_mpp(mpp, "The file states" if given is None else "It was given")
-    return mpp
+def _search_ready_cut(folder: TileFolder, tiling: Tiling) -> Search:
+    """Focus is not judged, since these tiles have no known scale."""
+    overview = _brightfield_overview(folder, folder.SIDE)
+    found = survey(overview.pixels, tiling.tile_um / folder.SIDE * overview.downsample)
+    return _keep_tissue(overview, found, folder.corners, folder.SIDE, None, tiling)
 
 
-def _keep_ready_cut(folder: TileFolder, tiling: Tiling) -> TileLayout:
-    overview = read_overview(folder, folder.SIDE)
-    tissue = _tissue_of(overview, tiling.tile_um / folder.SIDE)
-    if not tissue.any():
-        raise SlideError(_why_empty(overview))
-    return _keep_tissue(folder.corners, folder.SIDE, None, tissue, overview, tiling)
-
-
-def _tissue_of(overview: Overview, mpp_level0: float) -> Mask:
+def _brightfield_overview(slide: Slide, side: int) -> Overview:
+    overview = read_overview(slide, side)
     if is_dark_field(overview.pixels):
         raise SlideError("It is dark all over, like a fluorescence scan or a mask. Give the brightfield scan.")
-    return find_tissue(overview.pixels, mpp_level0 * overview.downsample)
-
-
-def _why_empty(overview: Overview) -> str:
-    if overview.damaged_level0:
-        return "The file is damaged, and what can be read shows no tissue. Copy or scan it again."
-    return "No stained tissue was found."
+    return overview
 
 
 def _keep_tissue(
-    corners: Corners, side: int, mpp: float | None, tissue: Mask, overview: Overview, tiling: Tiling
-) -> TileLayout:
-    sums = cv2.integral(tissue.astype(np.uint8))
-    starts, ends = (np.rint(edge / overview.downsample).astype(int) for edge in (corners, corners + side))
-    (x0, y0), (x1, y1) = (np.minimum(edge, tissue.shape[::-1]).T for edge in (starts, ends))
-    covered = sums[y1, x1] - sums[y0, x1] - sums[y1, x0] + sums[y0, x0]
-    fractions = covered / np.maximum((ends - starts).prod(axis=1), 1)
-    kept = fractions >= tiling.min_tissue
-    if not kept.any():
-        raise SlideError(f"Too little tissue: no tile is {tiling.min_tissue:.0%} tissue.")
-    damaged = math.ceil(overview.damaged_level0 / side**2)
-    return TileLayout(corners[kept], side, mpp, covered[kept] / sums[-1, -1], fractions[kept], damaged)
+    overview: Overview, found: Survey, corners: Corners, side: int, mpp: float | None, tiling: Tiling
+) -> Search:
+    kept = corners[overview.sums(found.tissue, corners, side) / _areas(overview, corners, side) >= tiling.min_tissue]
+    return Search(overview, found, side, mpp, kept, np.zeros(len(kept), bool))
+
+
+def _areas(overview: Overview, corners: Corners, side: int) -> NDArray[np.int64]:
+    starts, ends = overview.boxes(corners, side)
+    return (ends - starts).prod(axis=1)

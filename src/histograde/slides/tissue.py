@@ -4,53 +4,78 @@ Stain has colour, while glass, shadows, black ink and padding have none. The lim
 slide: a fitted one (Otsu's) finds tissue on bare glass, and loses faint tissue that lies beside dark.
 """
 
+from dataclasses import dataclass
+
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 
 from histograde.slides.base import WHITE, Pixels
-
-Mask = NDArray[np.bool_]
+from histograde.slides.ink import NEAR_BLACK, Colours, find_grain, find_ink
+from histograde.slides.shapes import Mask, closed, opened, small_parts, window_px
 
 MIN_FRAGMENT_MM2 = 0.002
 _GAP_UM = 20.0
 _MAX_HOLE_MM2 = 0.02
+_MIN_HIDDEN_UM = 100.0
 _MIN_CHROMA = 14
 _MIN_FAINT_CHROMA = 7
 _MIN_DARKENING = 7
-_NEAR_BLACK = 45
+
+
+@dataclass(frozen=True)
+class Survey:
+    tissue: Mask  # with its gland lumina, and without specks
+    ink: Mask
+    hidden: Mask  # has the grain of tissue but not its colour: it lies under pen, or is of some other stain
+
+
+def survey(pixels: Pixels, mpp: float) -> Survey:
+    """What is where in a picture of `mpp` micrometres a pixel."""
+    balanced = _white_balanced(pixels)
+    colours, coloured = Colours.of(balanced), _is_coloured(balanced)
+    stained = coloured & ~colours.never_stain()
+    grain = find_grain(np.asarray(cv2.cvtColor(balanced, cv2.COLOR_RGB2GRAY), np.uint8), mpp)
+    ink = find_ink(colours, stained, grain, mpp)
+
+    gap, pixel_mm2 = window_px(_GAP_UM, mpp), (mpp / 1000) ** 2
+    tissue = opened(closed(stained & ~ink, gap), gap)
+    tissue &= ~small_parts(tissue, MIN_FRAGMENT_MM2 / pixel_mm2)
+    # A picture smaller than a hole must not be filled whole.
+    tissue |= small_parts(~tissue, min(_MAX_HOLE_MM2 / pixel_mm2, tissue.sum()))
+    tissue &= ~(ink | opened(colours.brightness < NEAR_BLACK, max(gap, 3)))
+    hidden = opened(closed(coloured, gap) & grain & ~tissue, max(window_px(_MIN_HIDDEN_UM, mpp), 7))
+    return Survey(tissue, ink, hidden)
 
 
 def find_tissue(pixels: Pixels, mpp: float) -> Mask:
-    """The tissue in a picture of `mpp` micrometres a pixel, with its gland lumina and without specks."""
-    balanced = _white_balanced(pixels)
-    red, green, blue = (channel.astype(np.int16) for channel in cv2.split(balanced))
-    brightest = np.maximum(np.maximum(red, green), blue)
-    chroma = brightest - np.minimum(np.minimum(red, green), blue)
-    # Both haematoxylin and eosin absorb green most, so that much fainter a colour counts when it has that cast.
-    coloured = (chroma >= _MIN_CHROMA) | ((np.minimum(red, blue) >= green + 3) & (chroma >= _MIN_FAINT_CHROMA))
-    # JPEG smears colour past the tissue's edge, but leaves the glass there as bright as ever.
-    absorbs = cv2.cvtColor(balanced, cv2.COLOR_RGB2GRAY) <= WHITE - _MIN_DARKENING
-    # Haematoxylin, eosin and saffron all let more red through than green; green and blue pens do not.
-    cool_pen = green > red + 6
-    red_pen = (red > 2 * green + 20) & (2 * red > 3 * blue + 60)
-    # Dark and nearly grey: black ink, a coverslip's edge, or dust.
-    dark_grey = (brightest < _NEAR_BLACK) | ((brightest < 200) & (chroma * 7 < brightest))
-    stained = coloured & absorbs & ~(cool_pen | red_pen | dark_grey)
+    return survey(pixels, mpp).tissue
 
-    gap = _disc(_GAP_UM / mpp)
-    closed = cv2.morphologyEx(stained.astype(np.uint8), cv2.MORPH_CLOSE, gap)
-    tissue = cv2.morphologyEx(closed, cv2.MORPH_OPEN, gap) > 0
-    pixel_mm2 = (mpp / 1000) ** 2
-    tissue &= ~_small_parts(tissue, MIN_FRAGMENT_MM2 / pixel_mm2)
-    # A picture smaller than a hole must not be filled whole.
-    return tissue | _small_parts(~tissue, min(_MAX_HOLE_MM2 / pixel_mm2, tissue.sum()))
+
+def is_stain(pixels: Pixels) -> Mask:
+    """Judges each pixel by its colour alone."""
+    return _is_coloured(pixels) & ~Colours.of(pixels).never_stain()
 
 
 def is_dark_field(pixels: Pixels) -> bool:
-    """Whether this is light on darkness, as in fluorescence: mostly black, with next to no clear glass."""
+    """Whether this is light on darkness, as in fluorescence. Padding, pure black or pure white, has no say."""
     sample = pixels[::4, ::4]
-    return bool(np.mean(sample.max(axis=2) < _NEAR_BLACK) > 0.5 and np.mean(sample.min(axis=2) > 150) < 0.005)
+    darkest, brightest = sample.min(axis=2), sample.max(axis=2)
+    scanned = darkest < WHITE - 5
+    lit_from_behind = np.count_nonzero(scanned & (darkest > 70))
+    return bool(
+        np.count_nonzero(brightest < NEAR_BLACK) > 0.25 * np.count_nonzero(scanned)
+        and lit_from_behind <= 0.03 * np.count_nonzero(scanned & (brightest > 1))
+    )
+
+
+def _is_coloured(pixels: Pixels) -> Mask:
+    red, green, blue = cv2.split(pixels)
+    chroma = np.maximum(np.maximum(red, green), blue) - np.minimum(np.minimum(red, green), blue)
+    # Both haematoxylin and eosin absorb green most, so that much fainter a colour counts when it has that cast.
+    has_cast = cv2.subtract(np.minimum(red, blue), green) >= 3
+    # JPEG smears colour past the tissue's edge, but leaves the glass there as bright as ever.
+    absorbs = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY) <= WHITE - _MIN_DARKENING
+    return absorbs & ((chroma >= _MIN_CHROMA) | (has_cast & (chroma >= _MIN_FAINT_CHROMA)))
 
 
 def _white_balanced(pixels: Pixels) -> Pixels:
@@ -64,13 +89,3 @@ def _white_balanced(pixels: Pixels) -> Pixels:
     if len(glass) < 0.02 * len(sample):
         return pixels
     return np.asarray(cv2.transform(pixels, np.diag(WHITE / np.median(glass, axis=0))), np.uint8)
-
-
-def _disc(diameter_px: float) -> NDArray[np.uint8]:
-    side = 2 * round(diameter_px / 2 - 0.01) + 1
-    return np.asarray(cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (side, side)), np.uint8)
-
-
-def _small_parts(mask: Mask, area_px: float) -> Mask:
-    _, labels, statistics, _ = cv2.connectedComponentsWithStats(mask.astype(np.uint8), connectivity=4)
-    return mask & (statistics[:, cv2.CC_STAT_AREA] < area_px)[np.asarray(labels, np.intp)]

@@ -1,18 +1,23 @@
 """Whatever OpenSlide opens. JPEG-tiled TIFF levels are handed to the fast reader."""
 
-import math
 import threading
+from contextlib import suppress
 from pathlib import Path
 
 import openslide
+import tifffile
 
 from histograde.execution.errors import SlideError
-from histograde.slides.base import DOWNSAMPLE_TOLERANCE, Corners, Pixels, Slide, TileReader, on_white, resized
-from histograde.slides.jpeg_tiles import JpegLevel, ScaledJpegReader, find_jpeg_levels
+from histograde.slides.base import FLUORESCENCE, Corners, Pixels, Slide, TileReader, level_for, on_white, resized
+from histograde.slides.jpeg_tiles import find_jpeg_levels
+from histograde.slides.stored_tiles import SharedFile, StoredLevel, StoredTileReader
 
 # Other vendors overlap or offset their stored tiles in ways that only OpenSlide knows.
 _PLAIN_TIFF_VENDORS = ("aperio", "generic-tiff")
+_FORMAT_NAMES = {"aperio": "Aperio SVS", "generic-tiff": "tiled TIFF", "mirax": "MIRAX", "dicom": "DICOM"}
+_MPP_SOURCES = {"generic-tiff": "TIFF tags", "dicom": "DICOM pixel spacing"}
 _MICROMETRES_IN = {"centimeter": 10_000.0, "inch": 25_400.0}
+_NDPI_FILTER_SET = 65434
 
 
 class WholeSlide(Slide):
@@ -22,43 +27,66 @@ class WholeSlide(Slide):
         try:
             self._handle = openslide.OpenSlide(path)
         except openslide.OpenSlideError as error:
-            detail = str(error).replace(str(path), "the file")
+            # The names of the file and its folders may identify a patient.
+            detail = str(error).replace(str(path), "the file").replace(str(path.with_suffix("")), "its folder")
+            detail = detail.replace(f"{path.parent}/", "")
             raise SlideError(f"OpenSlide cannot open it ({detail}). Copy it again, or export it as SVS.") from error
         self.size_level0 = self._handle.dimensions
         self._properties = dict(self._handle.properties)
         self._downsamples = self._handle.level_downsamples
-        self._jpeg_levels: dict[int, JpegLevel] = {}
-        if self._properties.get(openslide.PROPERTY_NAME_VENDOR) in _PLAIN_TIFF_VENDORS:
-            self._jpeg_levels = find_jpeg_levels(path, self._handle.level_dimensions)
-        self._file = path.open("rb", buffering=0)
+        vendor = self._properties[openslide.PROPERTY_NAME_VENDOR]
+        if self._is_fluorescence(vendor):
+            self._handle.close()
+            raise SlideError(FLUORESCENCE)
+        self.format_name = _FORMAT_NAMES.get(vendor, vendor.capitalize())
+        self.objective_power = self._number(openslide.PROPERTY_NAME_OBJECTIVE_POWER)
+        self._read_pixel_size(vendor)
+        self._file = SharedFile(path)
+        self._jpeg_levels: dict[int, StoredLevel] = {}
+        if vendor in _PLAIN_TIFF_VENDORS:
+            self._jpeg_levels = find_jpeg_levels(path, self._file, self._handle.level_dimensions)
 
-    def stated_mpp(self) -> float | None:
-        across, down = self._mpp_along("x"), self._mpp_along("y")
-        if across and down and not math.isclose(across, down, rel_tol=0.05):
-            raise SlideError(f"Its pixels are not square ({across:.3g} by {down:.3g} um). If they are, give --mpp.")
-        return across or down
+    @property
+    def scanned_level0(self) -> tuple[int, int, int, int]:
+        left, top, width, height = (
+            int(self._number(f"openslide.bounds-{n}") or 0) for n in ("x", "y", "width", "height")
+        )
+        return (max(left, 0), max(top, 0), width, height) if width and height else super().scanned_level0
 
-    def _mpp_along(self, axis: str) -> float | None:
+    def _number(self, name: str) -> float | None:
         try:
-            if stated := self._properties.get(f"openslide.mpp-{axis}"):
-                return float(stated)
-            unit = _MICROMETRES_IN[self._properties["tiff.ResolutionUnit"]]
-            return unit / float(self._properties[f"tiff.{axis.upper()}Resolution"])
-        except (KeyError, ValueError, ZeroDivisionError):
+            return float(self._properties[name]) or None
+        except (KeyError, ValueError):
             return None
 
+    def _read_pixel_size(self, vendor: str) -> None:
+        across, down = (self._number(f"openslide.mpp-{axis}") for axis in "xy")
+        if across:
+            self.pixel_size_um, self.mpp_source = (across, down or across), _MPP_SOURCES.get(vendor, "vendor's keys")
+            return
+        unit = _MICROMETRES_IN.get(self._properties.get("tiff.ResolutionUnit", ""))
+        across, down = (self._number(f"tiff.{axis}Resolution") for axis in "XY")
+        if unit and across:
+            self.pixel_size_um, self.mpp_source = (unit / across, unit / (down or across)), "TIFF tags"
+
+    def _is_fluorescence(self, vendor: str) -> bool:
+        """By the file's own word. Tissue finding catches those that keep quiet."""
+        if vendor == "hamamatsu":
+            with suppress(ValueError), tifffile.TiffFile(self._path) as tiff:  # VMS is no TIFF
+                filter_set = tiff.pages.first.tags.valueof(_NDPI_FILTER_SET, "")
+                return bool(filter_set) and "bright" not in str(filter_set).lower()
+        return "aperio.Dye" in self._properties or "FLUOR" in self._properties.get("mirax.GENERAL.SLIDE_TYPE", "")
+
     def tile_reader(self, corners: Corners, side_level0: int, side_px: int) -> TileReader:
-        level = self._level_for(side_level0 / side_px)
+        level = level_for(self._downsamples, side_level0 / side_px)
         if level not in self._jpeg_levels:
             return self.openslide_reader(corners, side_level0, side_px)
         downsample = self._downsamples[level]
-        return ScaledJpegReader(
-            self._file, self._jpeg_levels[level], corners / downsample, side_level0 / downsample, side_px
-        )
+        return StoredTileReader(self._jpeg_levels[level], corners / downsample, side_level0 / downsample, side_px)
 
     def openslide_reader(self, corners: Corners, side_level0: int, side_px: int) -> TileReader:
         """The general path, for any format."""
-        level = self._level_for(side_level0 / side_px)
+        level = level_for(self._downsamples, side_level0 / side_px)
         side = round(side_level0 / self._downsamples[level])
 
         def read(index: int) -> Pixels | None:
@@ -79,11 +107,6 @@ class WholeSlide(Slide):
                     return resized(on_white(private.read_region((x, y), level, (side, side))), side_px)
             except openslide.OpenSlideError:
                 return None
-
-    def _level_for(self, downsample: float) -> int:
-        """The smallest level that need not be enlarged."""
-        fitting = [level for level, own in enumerate(self._downsamples) if own <= downsample * DOWNSAMPLE_TOLERANCE]
-        return max(fitting, default=0)
 
     def __exit__(self, *error: object) -> None:
         self._handle.close()

@@ -1,0 +1,85 @@
+"""Which DICOM files are one slide. A scanner writes a file for each level, and more for the label and the overview."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+from histograde.slides.names import extension_of, slide_id_of
+
+_WHOLE_SLIDE_CLASS = "1.2.840.10008.5.1.4.1.1.77.1.6"
+_EPIFLUORESCENCE = "111743"
+_MARK_AT, _MARK = 128, b"DICM"
+_UID = re.compile(r"\d+(\.\d+){2,}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Header:
+    series: str
+    width: int  # 0 unless the file is a level of a whole-slide image
+    is_fluorescence: bool
+
+
+def is_dicom(path: Path) -> bool:
+    """Archives name their files by a number or a UID, with no extension."""
+    if extension_of(path.name) or path.suffix.strip(".0123456789") or path.name.upper() == "DICOMDIR":
+        return extension_of(path.name) == ".dcm" and not path.is_dir()
+    try:
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            return file.read(_MARK_AT + len(_MARK))[_MARK_AT:] == _MARK
+    except OSError:
+        return False
+
+
+def read_header(path: Path) -> Header | None:
+    """None if it is damaged."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return _read_header(path, status.st_size, status.st_mtime_ns)
+
+
+@lru_cache(maxsize=100_000)
+def _read_header(path: Path, *_version: int) -> Header | None:
+    import pydicom
+
+    wanted = ["SeriesInstanceUID", "SOPClassUID", "ImageType", "TotalPixelMatrixColumns", "OpticalPathSequence"]
+    try:
+        tags = pydicom.dcmread(path, stop_before_pixels=True, specific_tags=wanted)
+        is_level = tags.SOPClassUID == _WHOLE_SLIDE_CLASS and "VOLUME" in tags.ImageType
+        width = int(tags.TotalPixelMatrixColumns) if is_level else 0
+        lights = [
+            code.CodeValue
+            for light_path in tags.get("OpticalPathSequence", ())
+            for code in light_path.get("IlluminationTypeCodeSequence", ())
+        ]
+        return Header(tags.SeriesInstanceUID, width, _EPIFLUORESCENCE in lights)
+    except Exception:  # pydicom has no one error for a file that is cut short
+        return None
+
+
+def series_in(folder: Path) -> list[list[Path]]:
+    """Each series' files, its largest level first. A damaged file stands alone, and so gets a row that says so."""
+    by_series: dict[str | Path, list[tuple[int, Path]]] = defaultdict(list)
+    for path in folder.iterdir():
+        if not path.name.startswith(".") and is_dicom(path):
+            header = read_header(path)
+            by_series[header.series if header else path].append((-header.width if header else 0, path))
+    return sorted([path for _, path in sorted(files)] for files in by_series.values())
+
+
+def series_of(path: Path) -> list[Path]:
+    return next((files for files in series_in(path.parent) if path in files), [path])
+
+
+def series_id(files: list[Path], is_alone: bool) -> str:
+    """The folder's name if it holds no other slide, unless the series is one file that somebody has named."""
+    own = slide_id_of(files[0].name)
+    if is_alone and (len(files) > 1 or _UID.fullmatch(own)):
+        return unicodedata.normalize("NFC", files[0].absolute().parent.name)
+    return own

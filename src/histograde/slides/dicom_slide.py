@@ -1,0 +1,71 @@
+"""A DICOM series: through OpenSlide where that can read it, and otherwise through wsidicom."""
+
+import math
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from histograde.execution.errors import SlideError
+from histograde.slides.base import FLUORESCENCE, Corners, Pixels, Slide, TileReader, level_for, on_white
+from histograde.slides.dicom_series import read_header, series_of
+from histograde.slides.stored_tiles import StoredLevel, StoredTileReader, shrunk
+from histograde.slides.whole_slide import WholeSlide
+
+
+def open_dicom(path: Path) -> Slide:
+    files = series_of(path)
+    header = read_header(files[0])
+    if header is None:
+        raise SlideError("The DICOM file is damaged or cut short. Copy it again.")
+    if not header.width:
+        raise SlideError("The DICOM series holds no whole-slide scan. Put all of the scan's files in one folder.")
+    if header.is_fluorescence:
+        raise SlideError(FLUORESCENCE)
+    with suppress(SlideError):
+        return WholeSlide(files[0])
+    return DicomSlide(files)
+
+
+class DicomSlide(Slide):
+    format_name = "DICOM"
+    mpp_source = "DICOM pixel spacing"
+
+    def __init__(self, files: list[Path]) -> None:
+        try:
+            from wsidicom import WsiDicom  # type: ignore[import-untyped, unused-ignore]
+        except ImportError as error:
+            raise SlideError("This kind of DICOM needs an extra. Run: pip install 'histograde[dicom]'") from error
+        try:
+            self._handle = WsiDicom.open(files)
+            self.size_level0 = self._handle.size.width, self._handle.size.height
+            self.pixel_size_um = self._handle.mpp.width, self._handle.mpp.height
+            levels = sorted(self._handle.levels, key=lambda level: level.level)
+        except Exception as error:  # its errors share no base class
+            raise SlideError(
+                "The DICOM series cannot be read. Copy all its files again, or export it as SVS."
+            ) from error
+        self._levels = [
+            self._stored(level.level, level.size.to_tuple(), level.tile_size.to_tuple()) for level in levels
+        ]
+        self._downsamples = [2.0**level.level for level in levels]
+
+    def tile_reader(self, corners: Corners, side_level0: int, side_px: int) -> TileReader:
+        level = level_for(self._downsamples, side_level0 / side_px)
+        downsample = self._downsamples[level]
+        return StoredTileReader(self._levels[level], corners / downsample, side_level0 / downsample, side_px)
+
+    def _stored(self, level: int, size: tuple[int, int], frame_size: tuple[int, int]) -> StoredLevel:
+        columns = math.ceil(size[0] / frame_size[0])
+
+        def decode(number: int, shrink: int) -> Pixels | None:
+            row, column = divmod(number, columns)
+            try:
+                return shrunk(np.asarray(on_white(self._handle.read_tile(level, (column, row)))), shrink)
+            except Exception:  # from whichever decoder it chose
+                return None
+
+        return StoredLevel(size, frame_size, decode)
+
+    def __exit__(self, *error: object) -> None:
+        self._handle.close()

@@ -1,0 +1,64 @@
+"""Find the tiles that are out of focus, while reading only a few of the others.
+
+Blur comes in patches and stripes. So the tiles that look softest in the overview, and an even sample of the rest, are
+looked at closely; and each that proves blurred brings in its neighbours and the next softest.
+"""
+
+import math
+from itertools import islice
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from histograde.slides.base import Corners, Pixels, Slide
+from histograde.slides.overview import Overview
+from histograde.slides.shapes import Mask
+
+# Sharp H&E scores above 0.4, whatever its contrast. Under a Gaussian blur of 2 um it scores 0.3, and of 3 um 0.2.
+MIN_SHARPNESS = 0.27
+_LOOK_MPP = 1.0
+_MIN_LOOK_UM = 128.0
+_SAMPLE_ONE_IN = 67  # a prime, so that the sample does not fall in one column
+_MIN_SOFTEST = 2
+_ROUNDING_NOISE = 0.1
+_NEIGHBOURS = [(x, y) for x in (-1, 0, 1) for y in (-1, 0, 1)]
+
+
+def sharpness(pixels: Pixels) -> float:
+    """The contrast of a picture's finest detail over that of detail four times as coarse. NaN if it has neither."""
+    grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY).astype(np.float32)
+    finest, fine, coarse, coarsest = (cv2.GaussianBlur(grey, (0, 0), sigma) for sigma in (0.7, 1.4, 3, 6))
+    detail, outline = float(np.std(finest - fine)), float(np.std(coarse - coarsest))
+    return (detail - _ROUNDING_NOISE) / outline if outline > 2 * _ROUNDING_NOISE else math.nan
+
+
+def find_blurred(slide: Slide, corners: Corners, side_level0: int, mpp: float, overview: Overview) -> Mask:
+    """Which of the tiles, all of one grid, are out of focus."""
+    look_level0 = max(side_level0, round(_MIN_LOOK_UM / mpp))
+    look_px, margin = min(look_level0, round(look_level0 * mpp / _LOOK_MPP)), (look_level0 - side_level0) // 2
+    cells = (corners - corners.min(axis=0)) // side_level0 + 1
+    grid = np.full(cells.max(axis=0) + 2, -1, np.int32)
+    grid[cells[:, 0], cells[:, 1]] = np.arange(len(corners))
+    softest = iter(np.argsort(_rough_sharpness(overview, corners, side_level0), kind="stable").tolist())
+    blurred, seen = np.zeros(len(corners), bool), np.zeros(len(corners), bool)
+
+    sample = range(_SAMPLE_ONE_IN // 2, len(corners), _SAMPLE_ONE_IN)
+    suspects = {*sample, *islice(softest, _MIN_SOFTEST + len(sample))}
+    while batch := sorted(index for index in suspects if index >= 0 and not seen[index]):
+        seen[batch] = True
+        tiles = slide.read_tiles(corners[batch] - margin, look_level0, look_px)
+        blurred[batch] = [tile is not None and sharpness(tile) < MIN_SHARPNESS for tile in tiles]
+        found = cells[batch][blurred[batch]].tolist()
+        suspects = {int(grid[x + across, y + down]) for x, y in found for across, down in _NEIGHBOURS}
+        suspects.update(islice((index for index in softest if not seen[index]), len(found)))
+    return blurred
+
+
+def _rough_sharpness(overview: Overview, corners: Corners, side_level0: int) -> NDArray[np.float64]:
+    grey = cv2.cvtColor(overview.pixels, cv2.COLOR_RGB2GRAY)
+    fine, coarse = cv2.blur(grey, (3, 3)), cv2.blur(grey, (7, 7))
+    detail, outline = (
+        overview.sums(cv2.absdiff(*pair), corners, side_level0) for pair in ((grey, fine), (fine, coarse))
+    )
+    return detail / np.maximum(outline, 1)

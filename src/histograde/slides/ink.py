@@ -1,0 +1,116 @@
+"""Find pen, margin ink and other dark marks, by their colour and by their lack of the grain that cells give.
+
+Some colours are never stain. Others, where a stroke thins out or crosses tissue, are stain's too: they count as ink
+only where they join a broad core of the first kind, and only near it, so that a stroke cannot take a tumour with it.
+"""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from histograde.slides.base import WHITE, Pixels
+from histograde.slides.shapes import Mask, closed, grown, opened, window_px
+
+NEAR_BLACK = 45
+_CORE_UM = 50.0
+_SHADOW_CORE_UM = 25.0
+_REACH_UM = 500.0
+_RIM_UM = 20.0
+_GRAIN_WINDOW_UM = 40.0
+_MIN_GRAIN = 2
+
+
+@dataclass(frozen=True)
+class Colours:
+    """A picture's pixels as hue, saturation and brightness, a byte each."""
+
+    half_hue: Pixels  # in steps of two degrees
+    saturation: Pixels
+    brightness: Pixels
+
+    @classmethod
+    def of(cls, pixels: Pixels) -> "Colours":
+        return cls(*(np.asarray(plane, np.uint8) for plane in cv2.split(cv2.cvtColor(pixels, cv2.COLOR_RGB2HSV))))
+
+    def within(self, first_hue: int, last_hue: int, saturation: float) -> Mask:
+        """Hues are degrees, and may run on past red at 360. Eosin lies near 330 and haematoxylin near 270."""
+        after, before = self.half_hue >= first_hue // 2, self.half_hue <= last_hue % 360 // 2
+        return (after | before if last_hue >= 360 else after & before) & (self.saturation >= round(saturation * WHITE))
+
+    def grey(self) -> Mask:
+        """Black ink and padding, a coverslip's edge, or dust."""
+        return (self.brightness < NEAR_BLACK) | ((self.brightness < 200) & (self.saturation < 24))
+
+    def green(self) -> Mask:
+        """From lime to sky blue. Haematoxylin, eosin and saffron all let more red through than these do."""
+        return self.within(70, 222, 0.04)
+
+    def deep_blue(self) -> Mask:
+        return self.within(200, 234, 0.55)
+
+    def deep_red(self) -> Mask:
+        return self.within(346, 380, 0.72)
+
+    def deep_yellow(self) -> Mask:
+        """With orange and brown. Saffron has these hues, but is much paler."""
+        return self.within(20, 70, 0.62)
+
+    def never_stain(self) -> Mask:
+        return self.grey() | self.green() | self.deep_blue() | self.deep_red() | self.deep_yellow()
+
+
+def find_grain(grey: Pixels, mpp: float) -> Mask:
+    """Where there is detail as fine as nuclei. Pen lies on top of the coverslip, out of focus, and has none."""
+    # A median leaves the edge of a stroke as it is, and a second one lets no such edge speak for its surroundings.
+    detail = (cv2.absdiff(grey, cv2.medianBlur(grey, 3)) >= _MIN_GRAIN).astype(np.uint8) * WHITE
+    side = max(window_px(_GRAIN_WINDOW_UM, mpp), 5)
+    return np.asarray(cv2.blur(detail, (side, side)) > 0.2 * WHITE)
+
+
+def find_ink(colours: Colours, stained: Mask, grain: Mask, mpp: float) -> Mask:
+    """Strokes and blots, with their fringes. `stained` is what would pass for tissue by its colour alone."""
+    smooth, padding = ~grain, colours.brightness <= 2
+    usual_hue, usual_brightness = _usual_colour(colours, stained)
+    # Some labs' haematoxylin is as blue as a pen's fringe, and some labs' eosin as red.
+    bluest, reddest = min(254, usual_hue - 30), max(342, usual_hue + 12)
+    # Black pen over tissue has the colour of dense nuclei, but is far darker than the rest of the slide.
+    black = ~padding & (colours.brightness < min(round(0.3 * usual_brightness), 70))
+    cores_and_fringes = (
+        (black, colours.brightness < round(0.55 * usual_brightness)),
+        (colours.within(70, 222, 0.3), colours.within(70, 222, 0.08) | (colours.within(70, 254, 0.08) & smooth)),
+        (colours.deep_blue(), colours.within(200, bluest, 0.25) | (colours.within(200, 254, 0.08) & smooth)),
+        (colours.deep_red(), colours.within(reddest, 380, 0.45) | (colours.within(342, 380, 0.06) & smooth)),
+        (colours.deep_yellow(), colours.within(14, 70, 0.35) | (colours.within(14, 70, 0.06) & smooth)),
+        # Purple and pink pens have the very hues of the stains.
+        (colours.within(0, 359, 0.56) & smooth, colours.within(0, 359, 0.3) & smooth),
+    )
+    # The edge of a coverslip or a bubble is a narrow grey shadow, which dulls the tissue that it crosses.
+    dim = colours.brightness < round(0.8 * usual_brightness)
+    ink = _spread(dim & ~padding & colours.grey(), _SHADOW_CORE_UM, dim & (colours.saturation < 77), mpp)
+    for deep, fringe in cores_and_fringes:
+        ink |= _spread(deep, _CORE_UM, fringe, mpp)
+    rim = window_px(2 * _RIM_UM, mpp)
+    return grown(closed(ink, rim), rim) if ink.any() else ink
+
+
+def _usual_colour(colours: Colours, stained: Mask) -> tuple[int, float]:
+    """The median hue and brightness of the tissue."""
+    sample = stained[::3, ::3]
+    if not sample.any():
+        return 310, 200.0
+    hues = 2 * colours.half_hue[::3, ::3][sample].astype(np.int16)
+    hue = np.median(np.where(hues < 120, hues + 360, hues))
+    return int(np.clip(hue, 240, 346)), float(np.median(colours.brightness[::3, ::3][sample]))
+
+
+def _spread(deep: Mask, core_um: float, fringe: Mask, mpp: float) -> Mask:
+    """The parts of `deep` that are at least `core_um` broad, with the `fringe` that joins them."""
+    core = opened(deep, max(window_px(core_um, mpp), 3))
+    if not core.any():
+        return core
+    near = cv2.distanceTransform((~core).view(np.uint8), cv2.DIST_L2, 3) <= _REACH_UM / mpp
+    count, labels = cv2.connectedComponents((core | (fringe & near)).view(np.uint8))
+    joined, parts = np.zeros(count, bool), np.asarray(labels, np.int32)
+    joined[parts[core]] = True
+    return joined[parts]

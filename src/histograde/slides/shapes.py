@@ -1,0 +1,38 @@
+"""Operations on the shapes in a mask."""
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+Mask = NDArray[np.bool_]
+
+
+def window_px(length_um: float, mpp: float) -> int:
+    """The nearest odd number of pixels."""
+    return 2 * round(length_um / mpp / 2 - 0.01) + 1
+
+
+def opened(mask: Mask, diameter_px: int) -> Mask:
+    """Without what is thinner than this."""
+    return _morphed(mask, cv2.MORPH_OPEN, diameter_px)
+
+
+def closed(mask: Mask, diameter_px: int) -> Mask:
+    """With the gaps filled that are narrower than this."""
+    return _morphed(mask, cv2.MORPH_CLOSE, diameter_px)
+
+
+def grown(mask: Mask, diameter_px: int) -> Mask:
+    return _morphed(mask, cv2.MORPH_DILATE, diameter_px)
+
+
+def small_parts(mask: Mask, area_px: float) -> Mask:
+    _, labels, statistics, _ = cv2.connectedComponentsWithStats(mask.astype(np.uint8), connectivity=4)
+    return mask & (statistics[:, cv2.CC_STAT_AREA] < area_px)[np.asarray(labels)]
+
+
+def _morphed(mask: Mask, operation: int, diameter_px: int) -> Mask:
+    if not mask.any():
+        return mask.copy()
+    disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (diameter_px, diameter_px))
+    return np.asarray(cv2.morphologyEx(mask.astype(np.uint8), operation, disc) > 0)
