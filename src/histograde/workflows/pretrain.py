@@ -27,6 +27,7 @@ def pretrain(
     tile_um: float | None = None,
     min_tissue: float | None = None,
     mpp: float | None = None,
+    masks: PathLike | None = None,
     epochs: int = _USUAL.epochs,
     batch_size: int = _USUAL.batch_size,
     tiles_per_slide: int = _USUAL.tiles_per_slide,
@@ -49,7 +50,7 @@ def pretrain(
     if init not in LEARNING_RATES:
         problems.add(f"--init is {init!r}. Give {' or '.join(LEARNING_RATES)}.")
     columns = ColumnNames(slide=slide_column, patient=patient_column, split=split_column)
-    inputs = gather_slides(slides, table, problems, mpp=mpp, folders=folders, columns=columns)
+    inputs = gather_slides(slides, table, problems, mpp=mpp, folders=folders, columns=columns, masks=masks)
     test_ids = {slide_id for slide_id, row in inputs.rows.items() if row.split == "test"}
     sources = [source for source in inputs.sources if source.slide_id not in test_ids]
     if inputs.sources and not sources:
