@@ -23,7 +23,9 @@ from histograde.training.data import BagSet
 from histograde.training.folds import make_folds
 from histograde.training.loop import logits_of
 from histograde.training.methods import Task, cross_validate
-from histograde.training.mil import MIL_METHODS, MilSettings, fit_mil
+from histograde.training.mil import fit_mil
+from histograde.training.names import MIL_METHODS
+from histograde.training.settings import TrainingSettings
 
 FOLDS = 5
 TILE_CLASSES = len(PATTERNS)
@@ -41,12 +43,12 @@ class Cohort:
         self.patients = pd.read_csv(folder / "wsi_labels.csv", index_col="slide_id", dtype=str)["patient_id"][names]
         self.bags = BagSet(len(names), lambda slide: self.features[self.slide_of_tile == slide])
         self.folds = make_folds(self.patients.tolist(), self.truth, np.zeros(len(names), dtype=bool), FOLDS, seed)
-        self.seed = seed
+        self.seed, self.settings = seed, TrainingSettings(seed=seed)
 
     def by_head(self, name: str) -> tuple[np.ndarray, np.ndarray | None]:
         grades, classes = np.zeros_like(self.truth), np.full_like(self.tile_truth, -1)
         for number, fold in enumerate(self.folds):
-            head, _ = fit_mil(name, self.bags, self.truth, self.pairs, GLEASON, fold, self.seed + number, MilSettings())
+            head, _ = fit_mil(name, self.bags, self.truth, self.pairs, GLEASON, fold, self.seed + number, self.settings)
             grades[fold.held_out] = logits_of(head, self.bags, fold.held_out).argmax(dim=1).numpy()
             for slide in fold.held_out:
                 if (logits := head.tile_class_logits(self.bags.batch([slide]).tiles)) is not None:
@@ -54,7 +56,7 @@ class Cohort:
         return grades, classes if classes.min() >= 0 else None
 
     def by_ordinal(self) -> np.ndarray:
-        task = Task(self.bags, self.truth, GLEASON.cost_matrix, self.folds, self.seed)
+        task = Task(self.bags, self.truth, GLEASON.cost_matrix, self.folds, GLEASON, self.pairs, self.settings)
         return cross_validate("ordinal", task, lambda _: None).logits.argmax(axis=1)
 
     def by_tile_classifier(self) -> np.ndarray:
@@ -70,7 +72,7 @@ class Cohort:
     def by_vote(self, classes: np.ndarray, rule: str) -> np.ndarray:
         """Unlabelled patches have no vote."""
         counts = pd.crosstab(self.slide_of_tile, classes).reindex(columns=range(TILE_CLASSES), fill_value=0)
-        return np.array([vote(row, GLEASON, rule).grade for row in counts.to_numpy()])
+        return vote(counts.to_numpy(), GLEASON, rule)[0]
 
     def print_row(self, name: str, grades: np.ndarray, classes: np.ndarray | None = None) -> None:
         cells = [name, *_kappas(self.truth, grades, len(GLEASON.grades))]

@@ -11,10 +11,12 @@ from histograde.scales.builtin import GLEASON
 from histograde.scales.gleason import PATTERNS, grade_group
 from histograde.scales.scale import Scale
 from histograde.training.loop import Schedule, logits_of
-from histograde.training.mil import MIL_METHODS, MilSettings, fit_mil, head_options
+from histograde.training.mil import fit_mil, head_options, mil_schedule
+from histograde.training.names import MIL_METHODS
+from histograde.training.settings import TrainingSettings
 
 THREE = Scale(name="three", grades=("none", "mild", "severe"))
-QUICK = MilSettings(epochs=10, learning_rate=5e-3, batch_bags=12)
+QUICK = TrainingSettings(epochs=10, learning_rate=5e-3, batch_size=12)
 PAIRS = [(0, 0), (3, 3), (4, 4), (3, 5)] * (SLIDES // 4)
 GROUPS = np.array([grade_group(*pair) for pair in PAIRS])
 
@@ -68,14 +70,14 @@ def test_a_heads_own_loss_trains_its_tile_layer(name, term, layer, gleason_bags)
 
 @pytest.mark.parametrize("name", MIL_METHODS)
 def test_a_head_is_rebuilt_from_its_options_and_weights(name, gleason_bags):
-    head, _ = fit_mil(name, gleason_bags, GROUPS, PAIRS, GLEASON, FOLD, 0, MilSettings(epochs=1, batch_bags=48))
+    head, _ = fit_mil(name, gleason_bags, GROUPS, PAIRS, GLEASON, FOLD, 0, TrainingSettings(epochs=1, batch_size=48))
     rebuilt = HEADS[name](6, 6, **head_options(name, GLEASON))
     rebuilt.load_state_dict(head.state_dict())
     assert torch.equal(logits_of(rebuilt, gleason_bags, FOLD.stop), logits_of(head, gleason_bags, FOLD.stop))
 
 
 def test_the_seed_decides_and_held_out_labels_do_not():
-    (bags, truth), settings = three_grades(), MilSettings(epochs=2)
+    (bags, truth), settings = three_grades(), TrainingSettings(epochs=2)
     relabelled = np.where(np.arange(SLIDES) < FOLD.held_out[0], truth, 0)
     first, again, other = (
         fit_mil("clam", bags, labels, [None] * SLIDES, THREE, FOLD, seed, settings)[1]
@@ -85,11 +87,11 @@ def test_the_seed_decides_and_held_out_labels_do_not():
 
 
 def test_settings_override_the_schedule_even_with_no_decay():
-    paper = MilSettings(epochs=15, learning_rate=1e-3, batch_bags=32, weight_decay=0, patience=15)
-    assert paper.schedule("transmil") == Schedule(1e-3, 0, 32, 15, 15)
+    paper = TrainingSettings(epochs=15, learning_rate=1e-3, batch_size=32, weight_decay=0, patience=15)
+    assert mil_schedule("transmil", paper) == Schedule(1e-3, 0, 32, 15, 15)
 
 
-@pytest.mark.parametrize("wrong", [{"loss": "mse"}, {"epochs": 0}, {"learning_rate": np.nan}, {"weight_decay": -1}])
+@pytest.mark.parametrize("wrong", [{"loss": "mse"}, {"epochs": 0}, {"learning_rate": np.nan}, {"batch_size": -1}])
 def test_impossible_settings_are_refused(wrong):
-    with pytest.raises(HistogradeError, match=next(iter(wrong))):
-        MilSettings(**wrong)
+    with pytest.raises(HistogradeError, match=next(iter(wrong)).replace("_", "-")):
+        TrainingSettings(**wrong)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from histograde.confidence.novelty import Familiar
-from histograde.evaluation.metrics import Floats
+from histograde.evaluation.metrics import Floats, Integers
 from histograde.grader.settings import GraderSettings
 from histograde.models.catalogue import HEADS
 from histograde.models.head import Bags, Head
@@ -53,26 +53,40 @@ class Ensemble(nn.Module):
         self.register_buffer("whitening", torch.zeros(width, width))
 
     @torch.no_grad()
-    def opinion(self, features: Floats) -> Opinion:
-        """Every member has as many folds, so a plain mean over the heads weighs the members equally."""
+    def opinion(self, features: Floats, seen: Integers | None = None) -> Opinion:
+        """The members see the tiles at `seen`, or all. Each has as many folds, so a plain mean weighs them equally."""
         self.eval()
-        tiles = self.standardiser(torch.from_numpy(features))
-        bag = Bags.of([tiles])
-        heads = [cast(Head, head) for member in self.members for head in cast(nn.ModuleList, member)]
+        tiles, heads = self.standardiser(torch.from_numpy(features)), self._heads()
+        whole = Bags.of([tiles])
+        bag = whole if seen is None else Bags.of([tiles[seen]])
         detectors = [cast(TopK, head) for head in self.focus]
-        attention = [weights for head in heads if (weights := head.attention(tiles)) is not None]
         pairs = [each[0] for head in heads if (each := head.score_probabilities(bag)) is not None]
+        attention = None
+        if weights := [each for head in heads if (each := head.attention(bag.tiles)) is not None]:
+            attention = np.zeros(len(tiles))
+            attention[slice(None) if seen is None else seen] = _mean(weights)
         return Opinion(
             probabilities=_mean([head(bag)[0].softmax(dim=0) for head in heads]),
             pattern_pairs=_mean(pairs) if pairs else None,
-            focus=float(_mean([head(bag)[0, 1] for head in detectors])) if detectors else np.nan,
+            focus=float(_mean([head(whole)[0, 1] for head in detectors])) if detectors else np.nan,
             novelty=Familiar(self.centre.numpy(), self.whitening.numpy()).novelty(tiles.numpy()),
             evidence=Evidence(
                 probabilities=_mean([head.tile_logits(tiles).softmax(dim=1) for head in heads]),
                 cancer=_mean([head.tile_logits(tiles)[:, 1] for head in detectors]) if detectors else None,
-                attention=_mean(attention) if attention else None,
+                attention=attention,
             ),
         )
+
+    @torch.no_grad()
+    def tile_classes(self, features: Floats) -> Floats | None:
+        """(tiles, tile classes) probabilities, where the heads classify tiles on their way to a grade."""
+        self.eval()
+        tiles = self.standardiser(torch.from_numpy(features))
+        logits = [each for head in self._heads() if (each := head.tile_class_logits(tiles)) is not None]
+        return _mean([each.softmax(dim=1) for each in logits]) if logits else None
+
+    def _heads(self) -> list[Head]:
+        return [cast(Head, head) for member in self.members for head in cast(nn.ModuleList, member)]
 
 
 def _mean(tensors: list[Tensor]) -> Floats:

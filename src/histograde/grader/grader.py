@@ -15,6 +15,7 @@ from histograde.grader.flaws import flaws_of
 from histograde.grader.measurements import Measurements, measure
 from histograde.grader.settings import GraderSettings
 from histograde.scales.gleason import PATTERNS, scores_in_group
+from histograde.slides.blue_ratio import bluest
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,10 @@ class Grader:
 
     def with_policy(self, policy: Policy) -> "Grader":
         return replace(self, settings=self.settings.model_copy(update={"thresholds": policy}))
+
+    def probabilities(self, bag: Bag) -> Floats:
+        """Before calibration."""
+        return self._opinion(bag).probabilities
 
     def scores(self, bag: Bag) -> Scores:
         return self._scores(bag, self._opinion(bag))
@@ -90,7 +95,10 @@ class Grader:
     def _opinion(self, bag: Bag) -> Opinion:
         if bag.features.shape[1] != self.settings.width:
             raise SlideError(f"Its vectors have {bag.features.shape[1]} features, not {self.settings.width}.")
-        opinion = self.ensemble.opinion(bag.features)
+        if self.settings.bluest and bag.blue_ratios is None:
+            raise SlideError("This grader picks tiles by Blue Ratio, which the feature file lacks. Give the slide.")
+        seen = bluest(bag.blue_ratios) if self.settings.bluest and bag.blue_ratios is not None else None
+        opinion = self.ensemble.opinion(bag.features, seen)
         if not np.isfinite(opinion.probabilities).all():
             raise SlideError("Its features are too large to be a slide's. Embed it again.")
         return opinion

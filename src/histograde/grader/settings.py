@@ -1,6 +1,6 @@
 """The content of `grader.json`."""
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from histograde.confidence.policy import Policy
 from histograde.features.bag import FeatureSettings
@@ -23,14 +23,17 @@ class GraderSettings(FeatureSettings):
     format_version: int = FORMAT_VERSION
     scale: Scale
     width: int  # of the encoder's vectors
-    method: str  # as it was asked for; `members` is what came of it
+    method: str  # as it was asked for
+    chosen: str  # what came of it, such as "linear + ordinal"
     members: tuple[Member, ...]
-    focus_folds: int
+    bluest: bool = False  # the members see only the bluest tiles; the safeguards always see all
+    focus_folds: int = 0
     thresholds: Policy = Policy()
     coarsest_mpp: float  # the coarsest scan that training or the tile size allows for
     slides_by_grade: tuple[int, ...]
     usual_scores: tuple[str, ...] = ()  # each grade group's commonest Gleason score in training
     seed: int
+    training: dict[str, str | int | float | bool | None] = Field(default_factory=dict)  # for the record
     versions: dict[str, str]
     weights_sha256: str = ""
 
@@ -46,7 +49,3 @@ class GraderSettings(FeatureSettings):
     @property
     def map_classes(self) -> tuple[str, ...]:
         return self.scale.tile_classes if self.votes else self.scale.grades
-
-    @property
-    def chosen(self) -> str:
-        return self.method if self.votes else " + ".join(member.head for member in self.members)

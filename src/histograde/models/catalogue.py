@@ -13,6 +13,7 @@ from histograde.models.mil import MilHead
 from histograde.models.ordinal import OrdinalAttention
 from histograde.models.topk import TopK
 from histograde.models.transmil import TransMil
+from histograde.models.vote import TileVote
 
 MIL_HEADS: dict[str, Callable[..., MilHead]] = {
     "abmil": EmbeddingAttention,
@@ -25,4 +26,10 @@ MIL_HEADS: dict[str, Callable[..., MilHead]] = {
     "clam": Clam,
     "clam-sb": partial(Clam, per_class=False),
 }
-HEADS: dict[str, Callable[..., Head]] = {"linear": MeanLinear, "topk": TopK, "ordinal": OrdinalAttention, **MIL_HEADS}
+HEADS: dict[str, Callable[..., Head]] = {
+    "linear": MeanLinear,
+    "topk": TopK,
+    "ordinal": OrdinalAttention,
+    "vote": TileVote,
+    **MIL_HEADS,
+}

@@ -19,10 +19,11 @@ class TopK(Head):
         nn.init.zeros_(self.scorer.bias)
 
     def forward(self, bags: Bags, strongest: int = STRONGEST) -> Tensor:
-        scores = torch.where(bags.holds[:, None], self.tile_logits(bags.tiles).T, -torch.inf)
-        top = scores.topk(min(strongest, len(bags.tiles)), dim=2).values
-        present = top.isfinite()  # a small bag has fewer tiles than are asked for
-        return torch.where(present, top, 0).sum(dim=2) / present.sum(dim=2)
+        own = self.tile_logits(bags.tiles).split(bags.sizes.tolist())
+        scores = nn.utils.rnn.pad_sequence(list(own), batch_first=True, padding_value=-torch.inf)
+        top = scores.topk(min(strongest, scores.shape[1]), dim=1).values
+        present = top > -torch.inf  # a small bag has fewer tiles than are asked for
+        return torch.where(top.isneginf(), 0, top).sum(dim=1) / present.sum(dim=1)
 
     def tile_logits(self, tiles: Tensor) -> Tensor:
         return nn.functional.pad(self.scorer(tiles), (1, 0))

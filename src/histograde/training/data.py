@@ -10,7 +10,7 @@ from torch import Tensor
 from histograde.models.head import Bags
 from histograde.models.standardise import Standardiser
 
-MEMORY_BYTES = 4 << 30
+MEMORY_BYTES = 2 << 30
 
 
 class BagSet:
@@ -22,6 +22,7 @@ class BagSet:
         read: Callable[[int], NDArray[np.float32]],
         device: str = "cpu",
         memory_bytes: int = MEMORY_BYTES,
+        like: "BagSet | None" = None,
     ) -> None:
         self._read, self.device = read, torch.device(device)
         self._held: dict[int, Tensor] = {}
@@ -36,14 +37,19 @@ class BagSet:
             if memory_bytes >= 0:
                 self._held[index] = tiles
         self.width = len(means[0])
-        self.standardiser = Standardiser(self.width)
-        self.standardiser.set_from_moments(torch.stack(means).mean(dim=0), torch.stack(mean_squares).mean(dim=0))
+        self.standardiser: Standardiser = like.standardiser if like else Standardiser(self.width)
+        if like is None:
+            self.standardiser.set_from_moments(torch.stack(means).mean(dim=0), torch.stack(mean_squares).mean(dim=0))
         self.means = self.standardiser(torch.stack(means)).numpy()
         for index, tiles in self._held.items():
             self._held[index] = self.standardiser(tiles).to(self.device)
 
     def __len__(self) -> int:
         return len(self.sizes)
+
+    def narrowed(self, positions: Sequence[NDArray[np.intp]]) -> "BagSet":
+        """Only these tiles of each bag, standardised as the whole bags are."""
+        return BagSet(len(self), lambda index: self._read(index)[positions[index]], str(self.device), like=self)
 
     def batch(self, indices: Sequence[int]) -> Bags:
         return Bags.of([self._held[index] if index in self._held else self._load(index) for index in indices])

@@ -1,25 +1,127 @@
-"""Labelled slides whose bags are on disk."""
+"""Slides whose bags are on disk, and what a grader may learn from."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from histograde.cohort.labels import SlideRow
 from histograde.confidence.policy import Scores
 from histograde.evaluation.metrics import Integers
+from histograde.execution.errors import SlideError
+from histograde.features.bag import Bag
+from histograde.features.store import read_bag, read_features
+from histograde.slides.base import Corners, Pixels, resized
+from histograde.slides.images import read_image
 from histograde.slides.sources import SlideSource
 
 
 @dataclass(frozen=True)
-class Example:
+class Stored:
     row: SlideRow
-    grade: int
     source: SlideSource
     path: Path  # its bag's file
+    tiles: int
+    has_blue_ratios: bool
+
+
+@dataclass(frozen=True)
+class Example:
+    """One bag with a grade: a slide, or all the slides of a patient who has the only grade."""
+
+    slides: tuple[Stored, ...]
+    grade: int
     mpp: float | None
     flawed: bool
+
+    @property
+    def row(self) -> SlideRow:
+        return self.slides[0].row
+
+    def features(self) -> NDArray[np.float32]:
+        parts = [read_features(slide.path) for slide in self.slides]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def bag(self) -> Bag:
+        """For scoring only: the corners of several slides make no one picture."""
+        bags = [read_bag(slide.path, slide.source.mpp) for slide in self.slides]
+        if len(bags) == 1:
+            return bags[0]
+        ratios = [bag.blue_ratios for bag in bags if bag.blue_ratios is not None]
+        return replace(
+            bags[0],
+            features=np.concatenate([bag.features for bag in bags]),
+            corners=np.concatenate([bag.corners for bag in bags]),
+            mpp=self.mpp,
+            tissue_share=min(bag.tissue_share for bag in bags),
+            damaged_tiles=sum(bag.damaged_tiles for bag in bags),
+            tile_names=(),
+            tissue_fractions=None,
+            blue_ratios=np.concatenate(ratios) if len(ratios) == len(bags) else None,
+        )
+
+
+@dataclass(frozen=True)
+class Tiles:
+    """Some tiles and their classes: places on one slide, or loose image files."""
+
+    row: SlideRow | None  # None for files that belong to no known slide
+    classes: NDArray[np.int64]
+    source: SlideSource | None = None
+    corners: Corners = field(default_factory=lambda: np.zeros((0, 2), np.int64))
+    side_level0: int = 0
+    files: tuple[Path, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.classes)
+
+    def read(self, side_px: int) -> Iterator[Pixels | None]:
+        """None for a tile that cannot be read."""
+        if self.source is not None:
+            with self.source.open() as slide, closing(slide.read_tiles(self.corners, self.side_level0, side_px)) as own:
+                yield from own
+        for path in self.files:
+            try:
+                yield resized(read_image(path), side_px)
+            except SlideError:
+                yield None
+
+
+@dataclass(frozen=True)
+class Material:
+    examples: Sequence[Example]  # in the order of their ids, so that the table's order changes nothing
+    ungraded: Sequence[Stored] = ()
+    labelled_tiles: Sequence[Tiles] = ()
+
+    @property
+    def slides(self) -> list[Stored]:
+        return [*(slide for example in self.examples for slide in example.slides), *self.ungraded]
+
+    def moved_to(self, paths: Mapping[str, Path]) -> "Material":
+        """The same slides, with another encoder's bags."""
+
+        def moved(slides: Sequence[Stored]) -> tuple[Stored, ...]:
+            return tuple(replace(slide, path=paths[slide.row.slide_id]) for slide in slides)
+
+        examples = [replace(example, slides=moved(example.slides)) for example in self.examples]
+        return Material(examples, moved(self.ungraded), self.labelled_tiles)
+
+    def without(self, patients: Collection[str]) -> "Material":
+        return Material(
+            [each for each in self.examples if each.row.patient not in patients],
+            [each for each in self.ungraded if each.row.patient not in patients],
+            [each for each in self.labelled_tiles if each.row is None or each.row.patient not in patients],
+        )
+
+    def of(self, patients: Collection[str]) -> "Material":
+        return Material(
+            [each for each in self.examples if each.row.patient in patients],
+            [each for each in self.ungraded if each.row.patient in patients],
+            [each for each in self.labelled_tiles if each.row is not None and each.row.patient in patients],
+        )
 
 
 @dataclass(frozen=True)

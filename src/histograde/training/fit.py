@@ -1,130 +1,152 @@
-"""From labelled bags to a grader, with the out-of-fold scores that its thresholds will be set on."""
+"""From labelled bags to a grader's heads, by any method."""
 
+import shutil
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
 
 import numpy as np
-import torch
 from torch import nn
 
-from histograde.confidence.novelty import Familiar
-from histograde.confidence.policy import Scores
-from histograde.evaluation.metrics import Floats
-from histograde.execution.progress import progress
-from histograde.features.kit import Kit
-from histograde.features.store import read_features
+from histograde.execution.errors import HistogradeError
+from histograde.execution.progress import log, progress
+from histograde.features.embedder import Embedder, Failed
 from histograde.grader.ensemble import Ensemble
 from histograde.grader.grader import Grader
 from histograde.grader.settings import GraderSettings, Member
 from histograde.scales.gleason import USUAL_SCORES
 from histograde.scales.scale import Scale
+from histograde.slides.blue_ratio import bluest
 from histograde.training.data import BagSet
-from histograde.training.examples import Example, Scored
-from histograde.training.folds import Indices, make_folds
+from histograde.training.examples import Example, Material
+from histograde.training.folds import Fold, Indices, make_folds
 from histograde.training.loop import Curve
 from histograde.training.methods import Fitted, Task, cross_validate
 from histograde.training.names import AUTO_METHODS
 from histograde.training.selection import Candidate, weigh_candidates
-
-_FAMILIAR_TILES = 20_000
+from histograde.training.settings import TrainingSettings
+from histograde.training.tile_methods import TileModels, train_tile_models
+from histograde.training.voting import fit_votes
 
 
 @dataclass(frozen=True)
 class Fit:
-    grader: Grader  # it accepts nothing until it is given a policy
-    out_of_fold: Scored  # all but the validation slides
+    grader: Grader  # it grades, but has no safeguards yet and accepts nothing
+    embedder: Embedder  # of the grader's own encoder, which fine-tuning changes
+    examples: Sequence[Example]  # with that encoder's bags
+    task: Task
+    held_out: Indices  # the examples that some fold's model had no part of
     candidates: list[Candidate]  # the chosen one first
     curves: dict[str, list[Curve]]
 
+    def as_it_sees(self, material: Material) -> Material:
+        """Other slides, with bags of this grader's encoder."""
+        return embedded_again(material, self.embedder) if self.task.settings.fine_tunes else material
 
-def fit_grader(
-    examples: Sequence[Example],
-    kit: Kit,
-    scale: Scale,
-    *,
-    method: str,
-    fold_count: int,
-    seed: int,
-    device: str,
-) -> Fit:
-    truth = np.array([example.grade for example in examples])
-    is_validation = np.array([example.row.split == "val" for example in examples])
-    folds = make_folds([example.row.patient for example in examples], truth, is_validation, fold_count, seed)
-    bags = BagSet(len(examples), lambda index: read_features(examples[index].path), device)
-    task, held_out = Task(bags, truth, scale.cost_matrix, folds, seed), np.flatnonzero(~is_validation)
 
-    fitted = {name: _trained(name, name, task) for name in (AUTO_METHODS if method == "auto" else (method,))}
+def fit_grader(material: Material, embedder: Embedder, scale: Scale, settings: TrainingSettings) -> Fit:
+    examples, folds = material.examples, folds_of(material.examples, settings)
+    voters = _tile_models(material, folds, embedder, scale, settings)
+    if tuned := next((models.encoder for models in voters.values()), None):
+        embedder = embedder.with_encoder(tuned)
+        examples = embedded_again(Material(examples), embedder).examples
+    task = task_of(examples, folds, scale, settings, embedder.hardware.device)
+
+    fitted = {name: fit_votes(models.layers, models.curves, task) for name, models in voters.items()}
+    if not settings.classifies_tiles:
+        seen = replace(task, bags=task.bags.narrowed(_bluest(examples))) if settings.bluest else task
+        for name in AUTO_METHODS if settings.method == "auto" else (settings.method,):
+            fitted[name] = trained(name, name, seen)
+    held_out = np.sort(np.concatenate([fold.held_out for fold in folds]))
     out_of_fold = {name: each.probabilities[held_out] for name, each in fitted.items()}
-    candidates = weigh_candidates(out_of_fold, truth[held_out], scale)
-    chosen = candidates[0]
-    focus = _train_focus_check(task, scale.cancer_index)
-    familiar, novelty = _learn_familiar(task)
+    candidates = weigh_candidates(out_of_fold, task.truth[held_out], scale)
+    chosen = {name: fitted[name] for name in candidates[0].methods}
 
-    features = kit.settings
-    tile_mpp = features.tiling.tile_um / features.encoder.recipe.input_px
-    settings = GraderSettings(
-        scale=scale,
-        **dict(features),
-        width=bags.width,
-        method=method,
-        members=tuple(Member(head=name, folds=fold_count) for name in chosen.methods),
-        focus_folds=len(focus.heads),
-        coarsest_mpp=max(tile_mpp, *(example.mpp or 0 for example in examples)),
-        slides_by_grade=tuple(np.bincount(truth, minlength=len(scale.grades)).tolist()),
-        usual_scores=_usual_scores(examples) if scale.scoring == "gleason" else (),
-        seed=seed,
-        versions={name: version(name) for name in ("histograde", "torch", "numpy", "scikit-learn")},
-    )
-    ensemble = Ensemble(settings)
-    ensemble.standardiser = bags.standardiser
-    ensemble.members = nn.ModuleList(nn.ModuleList(fitted[name].heads) for name in chosen.methods)
-    ensemble.focus = nn.ModuleList(focus.heads)
-    ensemble.centre, ensemble.whitening = torch.from_numpy(familiar.centre), torch.from_numpy(familiar.whitening)
-    flawed = np.array([example.flawed for example in examples])
-    scores = Scores(chosen.probabilities, focus.logits[held_out, 1], novelty[held_out], flawed[held_out])
-    return Fit(
-        grader=Grader(settings, ensemble, kit),
-        out_of_fold=Scored([examples[index] for index in held_out.tolist()], scores),
-        candidates=candidates,
-        curves={name: each.curves for name, each in fitted.items() if each.curves},
-    )
+    described = _described(chosen, examples, embedder, task)
+    ensemble = Ensemble(described)
+    ensemble.standardiser = task.bags.standardiser
+    ensemble.members = nn.ModuleList(nn.ModuleList(each.heads) for each in chosen.values())
+    curves = {name: each.curves for name, each in fitted.items() if each.curves}
+    return Fit(Grader(described, ensemble, embedder.kit), embedder, examples, task, held_out, candidates, curves)
 
 
-def _trained(label: str, method: str, task: Task) -> Fitted:
+def discard_tuned(fit: Fit) -> None:
+    """A fine-tuned encoder waits in the cache only until a grader holds it, or a study has scored it."""
+    if fit.task.settings.fine_tunes and fit.embedder.kit.encoder is not None:
+        shutil.rmtree(fit.embedder.kit.encoder.folder, ignore_errors=True)
+
+
+def folds_of(examples: Sequence[Example], settings: TrainingSettings) -> list[Fold]:
+    truth, patients = np.array([each.grade for each in examples]), [each.row.patient for each in examples]
+    is_validation = np.array([each.row.split == "val" for each in examples])
+    folds = make_folds(patients, truth, is_validation, settings.folds, settings.split_seed)
+    return folds[:1] if settings.fine_tunes else folds
+
+
+def task_of(
+    examples: Sequence[Example], folds: list[Fold], scale: Scale, settings: TrainingSettings, device: str
+) -> Task:
+    bags = BagSet(len(examples), lambda index: examples[index].features(), device)
+    truth, patterns = np.array([each.grade for each in examples]), [each.row.patterns for each in examples]
+    return Task(bags, truth, scale.cost_matrix, folds, scale, patterns, settings)
+
+
+def trained(label: str, method: str, task: Task) -> Fitted:
     with progress(f"Training {label}", len(task.folds)) as advance:
         return cross_validate(method, task, advance)
 
 
-def _train_focus_check(task: Task, cancer_index: int) -> Fitted:
-    """Cancer or not, from the few strongest tiles alone, so that no amount of benign tissue can outvote them."""
-    is_cancer = task.truth >= cancer_index
-    if is_cancer.all() or not is_cancer.any():
-        return Fitted([], [], np.full((len(is_cancer), 2), np.nan))
-    return _trained("the focus check", "topk", replace(task, truth=is_cancer.astype(np.intp), costs=1 - np.eye(2)))
+def embedded_again(material: Material, embedder: Embedder) -> Material:
+    paths = {}
+    for outcome in embedder.embed([slide.source for slide in material.slides]):
+        if isinstance(outcome, Failed):
+            raise HistogradeError(f"{outcome.source.path} could be embedded once, but not again. {outcome.reason}")
+        paths[outcome.source.slide_id] = outcome.path
+    return material.moved_to(paths)
 
 
-def _learn_familiar(task: Task) -> tuple[Familiar, Floats]:
-    """A model of all the training tiles, and each slide's novelty to one that has not seen its patient."""
-    rng, count = np.random.default_rng(task.seed), len(task.truth)
-    share = max(_FAMILIAR_TILES // count, 1)
+def _tile_models(
+    material: Material, folds: list[Fold], embedder: Embedder, scale: Scale, settings: TrainingSettings
+) -> dict[str, TileModels]:
+    """Where tiles are labelled, `auto` tries `supervised` too."""
+    if settings.classifies_tiles:
+        return {settings.method: train_tile_models(material, folds, embedder, scale, settings)}
+    if settings.method == "auto" and material.labelled_tiles:
+        try:
+            own = replace(settings, method="supervised")
+            return {own.method: train_tile_models(material, folds, embedder, scale, own)}
+        except HistogradeError as error:
+            log.warning("The tile labels are not used. %s", error)
+    return {}
 
-    def tiles_of(slide: int) -> Floats:
-        return task.bags.batch([slide]).tiles.cpu().numpy()
 
-    samples = [tiles_of(slide)[rng.permutation(task.bags.sizes[slide])[:share]] for slide in range(count)]
+def _bluest(examples: Sequence[Example]) -> list[Indices]:
+    return [bluest(np.asarray(example.bag().blue_ratios)) for example in examples]
 
-    def fitted_to(slides: Indices) -> Familiar:
-        return Familiar.fit(np.concatenate([samples[slide] for slide in slides]))
 
-    novelty = np.full(count, np.nan)
-    with progress("Learning what is familiar", len(task.folds) + 1) as advance:
-        for fold in task.folds:
-            familiar = fitted_to(np.concatenate([fold.learn, fold.stop]))
-            novelty[fold.held_out] = [familiar.novelty(tiles_of(slide)) for slide in fold.held_out]
-            advance(1)
-        return fitted_to(np.arange(count)), novelty
+def _described(
+    chosen: dict[str, Fitted], examples: Sequence[Example], embedder: Embedder, task: Task
+) -> GraderSettings:
+    features, scale, settings = embedder.kit.settings, task.scale, task.settings
+    members = tuple(Member(head=each.head, options=each.options, folds=len(each.heads)) for each in chosen.values())
+    tile_mpp = features.tiling.tile_um / features.encoder.recipe.input_px
+    return GraderSettings(
+        scale=scale,
+        **dict(features),
+        width=task.bags.width,
+        method=settings.method,
+        chosen=" + ".join(chosen),
+        members=members,
+        bluest=settings.bluest and members[0].head != "vote",
+        coarsest_mpp=max(tile_mpp, *(example.mpp or 0 for example in examples)),
+        slides_by_grade=tuple(np.bincount(task.truth, minlength=len(scale.grades)).tolist()),
+        usual_scores=_usual_scores(examples) if scale.scoring == "gleason" else (),
+        seed=settings.seed,
+        # The teacher may be named by a path on this machine.
+        training={name: value for name, value in asdict(settings).items() if name not in ("method", "seed", "teacher")},
+        versions={name: version(name) for name in ("histograde", "torch", "numpy", "scikit-learn")},
+    )
 
 
 def _usual_scores(examples: Sequence[Example]) -> tuple[str, ...]:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import Tensor
 from histograde.models.head import Bags, Head
 from histograde.training.data import BagSet
 from histograde.training.folds import Fold, Indices
+from histograde.training.settings import TrainingSettings
 
 Loss = Callable[[Tensor, Tensor], Tensor]
 BatchLoss = Callable[[Bags, list[int]], Tensor]  # the mean over some bags, given their slides' indices
@@ -28,6 +30,15 @@ class Schedule:
     max_epochs: int
     patience: int
 
+    def under(self, settings: TrainingSettings) -> "Schedule":
+        return Schedule(
+            learning_rate=settings.learning_rate or self.learning_rate,
+            weight_decay=self.weight_decay if settings.weight_decay is None else settings.weight_decay,
+            batch_bags=settings.batch_size or self.batch_bags,
+            max_epochs=settings.epochs or self.max_epochs,
+            patience=settings.patience or self.patience,
+        )
+
 
 @dataclass
 class Curve:
@@ -40,6 +51,15 @@ class Curve:
     def best_epoch(self) -> int:
         # To argmin, the NaN of an epoch that diverged would be the least loss of all.
         return int(np.argmin(np.nan_to_num(self.stopping, nan=np.inf)))
+
+
+@contextmanager
+def seeded(device: torch.device, *numbers: int) -> Iterator[int]:
+    """Seed torch from `numbers`, and leave the caller's random state as it was. Gives that seed."""
+    seed = int(np.random.SeedSequence(numbers).generate_state(1)[0])
+    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+        torch.manual_seed(seed)
+        yield seed
 
 
 def train_head(
@@ -73,7 +93,7 @@ def run_epochs(
     for epoch in range(schedule.max_epochs):
         head.train()
         order, total = rng.permutation(upsampled(fold.learn, truth, rng)), torch.zeros((), device=bags.device)
-        for batch in _batches(order, bags, schedule.batch_bags):
+        for batch in batches(order, bags, schedule.batch_bags):
             optimiser.zero_grad()
             value = learning_loss(bags.batch(batch), batch)
             value.backward()
@@ -92,14 +112,14 @@ def run_epochs(
 @torch.no_grad()
 def logits_of(head: Head, bags: BagSet, slides: Indices) -> Tensor:
     head.eval()
-    return torch.cat([head(bags.batch(batch)) for batch in _batches(slides, bags, _SCORING_BATCH_BAGS)])
+    return torch.cat([head(bags.batch(batch)) for batch in batches(slides, bags, _SCORING_BATCH_BAGS)])
 
 
 @torch.no_grad()
 def _mean_loss(head: Head, loss: BatchLoss, bags: BagSet, slides: Indices) -> float:
     head.eval()
-    batches = _batches(slides, bags, _SCORING_BATCH_BAGS)
-    return sum(float(loss(bags.batch(batch), batch)) * len(batch) for batch in batches) / len(slides)
+    parts = batches(slides, bags, _SCORING_BATCH_BAGS)
+    return sum(float(loss(bags.batch(batch), batch)) * len(batch) for batch in parts) / len(slides)
 
 
 def upsampled(slides: Indices, truth: Indices, rng: np.random.Generator) -> Indices:
@@ -113,7 +133,7 @@ def upsampled(slides: Indices, truth: Indices, rng: np.random.Generator) -> Indi
     return np.concatenate([slides, *repeats])
 
 
-def _batches(slides: Indices, bags: BagSet, batch_bags: int) -> Iterator[list[int]]:
+def batches(slides: Indices, bags: BagSet, batch_bags: int) -> Iterator[list[int]]:
     batch: list[int] = []
     tiles = 0
     for slide in slides.tolist():

@@ -1,6 +1,7 @@
 """The ways to train a head, and the cross-validation that they share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,20 +10,26 @@ import torch
 from sklearn.linear_model import LogisticRegression
 
 from histograde.evaluation.metrics import Floats
+from histograde.execution.errors import HistogradeError
 from histograde.execution.progress import Advance
+from histograde.models.catalogue import MIL_HEADS
 from histograde.models.head import Head
 from histograde.models.linear import MeanLinear
 from histograde.models.losses import one_sided_regression
 from histograde.models.ordinal import OrdinalAttention
-from histograde.models.topk import TopK
+from histograde.scales.gleason import Patterns
+from histograde.scales.scale import Scale
 from histograde.training.data import BagSet
 from histograde.training.folds import Fold, Indices
-from histograde.training.loop import Curve, Schedule, logits_of, train_head
+from histograde.training.loop import Curve, Schedule, logits_of, seeded, train_head
+from histograde.training.mil import fit_mil, head_options, mil_schedule
+from histograde.training.settings import TrainingSettings
+from histograde.training.topk import fit_topk
 
 # The prior variance of a logit for a typical tile. It is shared among the features, so it suits any encoder's width.
 _LINEAR_PRIOR = 8.0
 _NEVER = -30.0
-_TOPK = Schedule(learning_rate=1e-3, weight_decay=0.1, batch_bags=16, max_epochs=150, patience=20)
+_TILES_WORTH_THREADS = 100
 _ORDINAL = Schedule(learning_rate=2e-4, weight_decay=5e-4, batch_bags=16, max_epochs=150, patience=60)
 
 
@@ -32,11 +39,15 @@ class Task:
     truth: Indices
     costs: Floats  # [true, predicted], which also gives the number of grades
     folds: list[Fold]
-    seed: int
+    scale: Scale
+    patterns: Sequence[Patterns | None]
+    settings: TrainingSettings
 
 
 @dataclass(frozen=True)
 class Fitted:
+    head: str  # its name in the catalogue
+    options: dict[str, str | int | float | bool]
     heads: list[Head]
     curves: list[Curve]  # none for a method that has no epochs
     logits: Floats  # (slides, grades), each from the fold that held the slide out; NaN for validation slides
@@ -62,33 +73,52 @@ def _fit_linear(task: Task, fold: Fold, seed: int) -> tuple[Head, Curve | None]:
 
 
 def _fit_topk(task: Task, fold: Fold, seed: int) -> tuple[Head, Curve | None]:
-    head = TopK(task.bags.width, len(task.costs)).to(task.bags.device)
-    return head, train_head(head, torch.nn.functional.cross_entropy, task.bags, task.truth, fold, _TOPK, seed)
+    slides, prior = np.concatenate([fold.learn, fold.stop]), _LINEAR_PRIOR / task.bags.width
+    return fit_topk(task.bags, task.truth, len(task.costs), slides, prior, seed), None
 
 
 def _fit_ordinal(task: Task, fold: Fold, seed: int) -> tuple[Head, Curve | None]:
     head = OrdinalAttention(task.bags.width, len(task.costs)).to(task.bags.device)
     loss = partial(one_sided_regression, costs=torch.tensor(task.costs, dtype=torch.float32, device=task.bags.device))
-    return head, train_head(head, loss, task.bags, task.truth, fold, _ORDINAL, seed)
+    return head, train_head(head, loss, task.bags, task.truth, fold, schedule_of("ordinal", task.settings), seed)
+
+
+def _fit_mil(name: str, task: Task, fold: Fold, seed: int) -> tuple[Head, Curve | None]:
+    return fit_mil(name, task.bags, task.truth, task.patterns, task.scale, fold, seed, task.settings)
 
 
 METHODS: dict[str, Callable[[Task, Fold, int], tuple[Head, Curve | None]]] = {
     "linear": _fit_linear,
     "topk": _fit_topk,
     "ordinal": _fit_ordinal,
+    **{name: partial(_fit_mil, name) for name in MIL_HEADS},
 }
+
+
+def schedule_of(method: str, settings: TrainingSettings) -> Schedule:
+    return _ORDINAL.under(settings) if method == "ordinal" else mil_schedule(method, settings)
 
 
 def cross_validate(method: str, task: Task, advance: Advance) -> Fitted:
     heads, curves, logits = [], [], np.full((len(task.truth), len(task.costs)), np.nan)
-    device = task.bags.device
     for number, fold in enumerate(task.folds):
-        seed = int(np.random.SeedSequence([task.seed, number]).generate_state(1)[0])
-        with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-            torch.manual_seed(seed)
+        with seeded(task.bags.device, task.settings.seed, number) as seed, _threads_for(task.bags):
             head, curve = METHODS[method](task, fold, seed)
-        logits[fold.held_out] = logits_of(head, task.bags, fold.held_out).cpu().numpy()
+            logits[fold.held_out] = logits_of(head, task.bags, fold.held_out).cpu().numpy()
+        if not np.isfinite(logits[fold.held_out]).all():
+            raise HistogradeError(f"Training {method} diverged. Give a lower --learning-rate.")
         heads.append(head.cpu())
         curves += [curve] if curve else []
         advance(1)
-    return Fitted(heads, curves, logits)
+    return Fitted(method, head_options(method, task.scale), heads, curves, logits)
+
+
+@contextmanager
+def _threads_for(bags: BagSet) -> Iterator[None]:
+    """On small bags, threads spend more time waiting for one another than they save."""
+    usual = torch.get_num_threads()
+    torch.set_num_threads(1 if bags.sizes.mean() < _TILES_WORTH_THREADS else usual)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(usual)

@@ -9,6 +9,7 @@ import numpy as np
 from histograde.confidence.calibration import log_loss
 from histograde.evaluation.metrics import Floats, Integers, confusion_matrix, kappa, macro_auc, mean_cost
 from histograde.scales.scale import Scale
+from histograde.training.names import TILE_METHODS
 
 BASELINE = ("linear",)
 MISSED_CANCER_COST = 2.0  # times the scale's dearest error
@@ -34,6 +35,8 @@ def weigh_candidates(out_of_fold: Mapping[str, Floats], truth: Integers, scale: 
     candidates = []
     for size in range(1, len(out_of_fold) + 1):
         for methods in combinations(out_of_fold, size):
+            if size > 1 and set(methods) & set(TILE_METHODS):
+                continue  # its grade must follow from its map of classes
             probabilities = np.mean([out_of_fold[method] for method in methods], axis=0)
             matrix = confusion_matrix(truth, probabilities.argmax(axis=1), len(scale.grades))
             candidates.append(

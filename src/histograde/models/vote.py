@@ -1,0 +1,65 @@
+"""A classifier of tiles, whose classes a scoring rule turns into the slide's grade."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from histograde.models.head import Bags, Head
+from histograde.scales.builtin import GLEASON
+from histograde.scales.gleason import PATTERNS
+from histograde.scales.voting import vote, worst
+
+DRAWS = 1000
+_SPILL = 0.02  # of a grade's share to the next grade, so that none is impossible and the far ones are least likely
+
+
+class TileVote(Head):
+    """A rule gives no probabilities, so the slide is drawn again many times and the rule is applied to each draw.
+
+    A draw takes as many tiles, with replacement, and a class for each from its own probabilities. Those are first
+    raised to `sharpness`, or else the faint doubts about a thousand benign tiles would add up to a lesion.
+    """
+
+    def __init__(self, width: int, grade_count: int, *, rule: str, min_tiles: int = 1, sharpness: float = 1.0) -> None:
+        super().__init__()
+        self.grade_count, self.rule, self.min_tiles, self.sharpness = grade_count, rule, min_tiles, sharpness
+        self.classifier = nn.Linear(width, grade_count if rule == "worst" else len(PATTERNS))
+
+    def forward(self, bags: Bags) -> Tensor:
+        logits = self.classifier(bags.tiles)
+        shares = np.stack([self.grade_shares(logits[own]) for own in bags.holds])
+        return torch.from_numpy(np.log(shares)).to(logits)
+
+    def tile_logits(self, tiles: Tensor) -> Tensor:
+        return self.classifier(tiles)
+
+    def tile_class_logits(self, tiles: Tensor) -> Tensor:
+        return self.classifier(tiles)
+
+    def score_probabilities(self, bags: Bags) -> Tensor | None:
+        if self.rule == "worst":
+            return None
+        logits, shares = self.classifier(bags.tiles), np.zeros((len(bags.holds), len(PATTERNS), len(PATTERNS)))
+        for bag, own in enumerate(bags.holds):
+            primary, secondary = np.searchsorted(PATTERNS, self._voted(logits[own])[1]).T
+            np.add.at(shares[bag], (primary, secondary), 1 / DRAWS)
+        return torch.from_numpy(shares)
+
+    def grade_shares(self, tile_logits: Tensor) -> NDArray[np.float64]:
+        """(grades,) for one slide."""
+        grades = np.arange(self.grade_count)
+        shares = np.bincount(self._voted(tile_logits)[0], minlength=len(grades)) @ _SPILL ** abs(
+            grades - grades[:, None]
+        )
+        return shares / shares.sum()
+
+    def _voted(self, tile_logits: Tensor) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Each draw's grade and, on the Gleason scale, its patterns."""
+        mean = (self.sharpness * tile_logits.detach().cpu().double()).softmax(dim=1).mean(dim=0).nan_to_num(1).numpy()
+        counts = np.random.default_rng(0).multinomial(len(tile_logits), mean / mean.sum(), DRAWS)
+        if self.rule == "worst":
+            return worst(counts, self.min_tiles), counts[:, :0]
+        grades, patterns = vote(counts, GLEASON, "biopsy" if self.rule == "biopsy" else "majority", self.min_tiles)
+        assert patterns is not None
+        return grades, patterns

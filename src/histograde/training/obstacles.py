@@ -1,0 +1,45 @@
+"""What keeps a method from running on a cohort. `train` refuses with the reason, and `compare` skips with it."""
+
+from dataclasses import dataclass, replace
+
+from histograde.cohort.tile_labels import weak_class
+from histograde.scales.scale import Scale
+from histograde.training.examples import Material
+from histograde.training.names import NEED_TILE_LABELS, NEED_WEAK_LABELS
+from histograde.training.settings import TrainingSettings
+
+
+@dataclass(frozen=True)
+class Means:
+    """What a cohort offers. What only its bags can tell is taken for granted until they are made."""
+
+    pixels: bool
+    tile_labels: bool
+    context: bool  # its vectors join two magnifications
+    weak_labels: bool = True
+    blue_ratios: bool = True
+
+    def given(self, material: Material, scale: Scale) -> "Means":
+        return replace(
+            self,
+            tile_labels=bool(material.labelled_tiles),
+            weak_labels=any(weak_class(example.row, scale) is not None for example in material.examples),
+            blue_ratios=all(slide.has_blue_ratios for slide in material.slides),
+        )
+
+
+def obstacle(settings: TrainingSettings, means: Means) -> str | None:
+    method = settings.method
+    if method in NEED_TILE_LABELS and not means.tile_labels:
+        return "It learns from labelled tiles of the training patients. Give --annotations or --tile-labels."
+    if settings.fine_tunes and not settings.classifies_tiles:
+        return "Only tile classifiers fine-tune the encoder. Give an initialisation that ends in -frozen."
+    if not means.pixels and (settings.init != "pretrained-frozen" or method == "teacher-student"):
+        return "It needs pixels, and feature files hold none. Give the slides themselves."
+    if settings.classifies_tiles and means.context:
+        return "A tile classifier sees one magnification. Leave --context-um out."
+    if method in NEED_WEAK_LABELS and not means.weak_labels:
+        return "It needs each slide's primary pattern, which these grade groups leave open. Give Gleason scores."
+    if not means.blue_ratios and (method in NEED_WEAK_LABELS or (settings.bluest and not settings.classifies_tiles)):
+        return "It picks tiles by Blue Ratio, which these feature files lack. Give the slides themselves."
+    return None

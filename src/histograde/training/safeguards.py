@@ -1,0 +1,64 @@
+"""The two checks that every grader has, whatever its method: for a small cancer, and for unfamiliar tissue."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import nn
+
+from histograde.confidence.novelty import Familiar
+from histograde.confidence.policy import Scores
+from histograde.evaluation.metrics import Floats
+from histograde.execution.progress import progress
+from histograde.grader.grader import Grader
+from histograde.training.examples import Scored
+from histograde.training.fit import Fit, trained
+from histograde.training.folds import Indices
+from histograde.training.methods import Fitted, Task
+
+_FAMILIAR_TILES = 20_000
+
+
+def add_safeguards(fit: Fit) -> tuple[Grader, Scored]:
+    """The grader, and the out-of-fold scores that its thresholds will be set on."""
+    grader, held_out = fit.grader, fit.held_out
+    focus = _train_focus_check(fit.task)
+    familiar, novelty = _learn_familiar(fit.task)
+    ensemble = grader.ensemble
+    ensemble.focus = nn.ModuleList(focus.heads)
+    ensemble.centre, ensemble.whitening = torch.from_numpy(familiar.centre), torch.from_numpy(familiar.whitening)
+    examples = [fit.examples[index] for index in held_out.tolist()]
+    flawed = np.array([example.flawed for example in examples])
+    scores = Scores(fit.candidates[0].probabilities, focus.logits[held_out, 1], novelty[held_out], flawed)
+    settings = grader.settings.model_copy(update={"focus_folds": len(focus.heads)})
+    return replace(grader, settings=settings), Scored(examples, scores)
+
+
+def _train_focus_check(task: Task) -> Fitted:
+    """Cancer or not, from the few strongest tiles alone, so that no amount of benign tissue can outvote them."""
+    is_cancer = task.truth >= task.scale.cancer_index
+    if is_cancer.all() or not is_cancer.any():
+        return Fitted("topk", {}, [], [], np.full((len(is_cancer), 2), np.nan))
+    return trained("the focus check", "topk", replace(task, truth=is_cancer.astype(np.intp), costs=1 - np.eye(2)))
+
+
+def _learn_familiar(task: Task) -> tuple[Familiar, Floats]:
+    """A model of all the training tiles, and each slide's novelty to one that has not seen its patient."""
+    rng, count = np.random.default_rng(task.settings.seed), len(task.truth)
+    share = max(_FAMILIAR_TILES // count, 1)
+
+    def tiles_of(slide: int) -> Floats:
+        return task.bags.batch([slide]).tiles.cpu().numpy()
+
+    samples = [tiles_of(slide)[rng.permutation(task.bags.sizes[slide])[:share]] for slide in range(count)]
+
+    def fitted_to(slides: Indices) -> Familiar:
+        return Familiar.fit(np.concatenate([samples[slide] for slide in slides]))
+
+    novelty = np.full(count, np.nan)
+    with progress("Learning what is familiar", len(task.folds) + 1) as advance:
+        for fold in task.folds:
+            familiar = fitted_to(np.concatenate([fold.learn, fold.stop]))
+            novelty[fold.held_out] = [familiar.novelty(tiles_of(slide)) for slide in fold.held_out]
+            advance(1)
+        return fitted_to(np.arange(count)), novelty

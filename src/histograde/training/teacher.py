@@ -1,0 +1,75 @@
+"""Pseudo-labels: what a larger network, taught by the labelled tiles alone, makes of the other tiles."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from histograde.encoders.resolve import resolve_encoder
+from histograde.evaluation.metrics import Floats
+from histograde.execution.files import atomic_file, cache_folder
+from histograde.execution.progress import progress
+from histograde.features.embedder import Embedder
+from histograde.training.folds import Indices
+from histograde.training.loop import seeded
+from histograde.training.settings import TrainingSettings
+from histograde.training.tile_learners import FrozenLearner, Learner, TunedLearner
+from histograde.training.tile_loop import Lessons, classify, train_classifier
+from histograde.training.tile_pool import Parting, TilePool
+from histograde.training.tile_vectors import tiles_digest
+
+SURE = 0.5
+
+
+def pseudo_labels(
+    pool: TilePool, partings: Sequence[Parting], student: Embedder, class_count: int, settings: TrainingSettings
+) -> list[Lessons]:
+    """For each fold, from its own teacher. They are cached, so every student in a study learns from the same."""
+    tuned = settings.fine_tunes or settings.tune_teacher
+    own = replace(settings, init="pretrained" if tuned else "pretrained-frozen", seed=settings.split_seed)
+    embedder = student.with_encoder(resolve_encoder(settings.teacher))
+    tiles = [(tiles_digest(group), group.classes.tolist(), group.row and group.row.patient) for group in pool.groups]
+    taught_by = repr((tiles, embedder.settings.model_dump_json(), embedder.hardware.precision, own))
+    paths = [_cache_path(taught_by, parting) for parting in partings]
+    if missing := {path: parting for path, parting in zip(paths, partings, strict=True) if not path.exists()}:
+        learner = TunedLearner(pool.groups, embedder, own) if tuned else FrozenLearner(pool.groups, embedder, {}, own)
+        with learner:
+            for path, parting in missing.items():
+                lessons = _teach(learner, pool, parting, class_count, own)
+                with atomic_file(path) as temporary, temporary.open("wb") as file:
+                    np.save(file, np.stack([lessons.tiles, lessons.classes]), allow_pickle=False)
+    return [Lessons(*np.load(path)) for path in paths]
+
+
+def surest(probabilities: Floats, most: int) -> tuple[Indices, Indices]:
+    """The positions and classes of each class's `most` likeliest tiles, of those that are likelier than not."""
+    orders = [np.argsort(-column, kind="stable")[:most] for column in probabilities.T]
+    kept = [order[probabilities[order, index] > SURE] for index, order in enumerate(orders)]
+    return np.concatenate(kept), np.repeat(np.arange(len(kept)), [len(each) for each in kept])
+
+
+def _teach(learner: Learner, pool: TilePool, parting: Parting, class_count: int, settings: TrainingSettings) -> Lessons:
+    learn, stop = pool.labelled(parting, learner.readable)
+    candidates = pool.open(parting, learner.readable)
+    if not len(candidates):
+        return candidates
+    best, least = None, np.inf
+    with progress("Training the teacher", settings.teachers) as advance:
+        for number in range(settings.teachers):
+            with seeded(learner.device, parting.seed, number) as seed:
+                teacher = learner.new_classifier(class_count)
+                curve = train_classifier(teacher, learner, learn, stop, learner.schedule, seed, advance)
+            if best is None or curve.stopping[curve.best_epoch] < least:
+                best, least = teacher, curve.stopping[curve.best_epoch]
+    assert best is not None
+    probabilities = torch.softmax(classify(best, learner, candidates.tiles), dim=1).numpy()
+    positions, classes = surest(probabilities, settings.pseudo_labels)
+    return Lessons(candidates.tiles[positions], classes)
+
+
+def _cache_path(taught_by: str, parting: Parting) -> Path:
+    fold = sorted(parting.stop), sorted(parting.held_out), parting.seed
+    return cache_folder("pseudo-labels") / f"{hashlib.sha256(repr((taught_by, fold)).encode()).hexdigest()[:40]}.npy"

@@ -1,0 +1,105 @@
+"""The one training loop for tile classifiers."""
+
+import copy
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from histograde.execution.progress import Advance
+from histograde.training.folds import Indices
+from histograde.training.loop import Curve
+from histograde.training.tile_learners import Learner, TileClassifier, TileSchedule
+
+_WARM_UP_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Lessons:
+    tiles: Indices  # a learner's numbers
+    classes: Indices
+
+    def __len__(self) -> int:
+        return len(self.tiles)
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(np.concatenate([self.tiles, other.tiles]), np.concatenate([self.classes, other.classes]))
+
+    def __getitem__(self, which: np.ndarray) -> Self:
+        return type(self)(self.tiles[which], self.classes[which])
+
+    def class_weights(self, class_count: int) -> Tensor:
+        """n / (K n_c), so that each class that is present weighs the same in all."""
+        counts = np.bincount(self.classes, minlength=class_count)
+        return torch.tensor(len(self) / (np.count_nonzero(counts) * counts.clip(1)), dtype=torch.float32)
+
+
+def train_classifier(
+    classifier: TileClassifier,
+    learner: Learner,
+    learn: Lessons,
+    stop: Lessons,
+    schedule: TileSchedule,
+    seed: int,
+    advance: Advance,
+) -> Curve:
+    """Leave `classifier` at the epoch with the least loss on the stopping tiles. `advance` is given 1 in all."""
+    rng, generator = np.random.default_rng(seed), torch.Generator().manual_seed(seed)
+    class_count, epoch_tiles = classifier.layer.out_features, min(len(learn), schedule.epoch_tiles or len(learn))
+    stop = stop[np.sort(rng.permutation(len(stop))[: schedule.epoch_tiles and schedule.epoch_tiles // 4])]
+    weights = learn.class_weights(class_count).to(learner.device)
+    # Even batches, since batch norm cannot learn from a last one of a single tile.
+    batches = max(round(epoch_tiles / schedule.batch_size), 1)
+    steps = batches * schedule.epochs
+    optimiser = torch.optim.Adam(classifier.rates(schedule), weight_decay=schedule.weight_decay, fused=True)
+    rates = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: _rate(step, steps) if schedule.anneals else 1)
+    curve, best = Curve(), classifier.state_dict()
+    for epoch in range(schedule.epochs):
+        classifier.train()
+        total = torch.zeros((), device=learner.device)
+        for batch in np.array_split(rng.permutation(len(learn))[:epoch_tiles], batches):
+            logits = _logits(classifier, learner, learner.inputs(learn.tiles[batch], generator))
+            loss = _weighted_loss(logits, learn.classes[batch], weights)
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+            rates.step()
+            total += loss.detach()
+            advance(1 / steps)
+        curve.learning.append(float(total) / batches)
+        logits = classify(classifier, learner, stop.tiles)
+        curve.stopping.append(float(_weighted_loss(logits, stop.classes, stop.class_weights(class_count))))
+        if curve.best_epoch == epoch:
+            best = copy.deepcopy(classifier.state_dict())
+        elif epoch - curve.best_epoch >= schedule.patience:
+            advance(1 - (epoch + 1) / schedule.epochs)
+            break
+    classifier.load_state_dict(best)
+    return curve
+
+
+@torch.no_grad()
+def classify(classifier: TileClassifier, learner: Learner, tiles: Indices) -> Tensor:
+    """(tiles, classes) logits, on the CPU."""
+    classifier.eval()
+    size = 4096 if classifier.network is None else learner.schedule.batch_size
+    parts = [tiles[start : start + size] for start in range(0, len(tiles), size)]
+    return torch.cat([_logits(classifier, learner, learner.inputs(part)).cpu() for part in parts])
+
+
+def _logits(classifier: TileClassifier, learner: Learner, inputs: Tensor) -> Tensor:
+    with torch.autocast(learner.device.type, learner.half, enabled=learner.half is not None):
+        return classifier(inputs)
+
+
+def _weighted_loss(logits: Tensor, classes: Indices, weights: Tensor) -> Tensor:
+    truth = torch.as_tensor(classes, device=logits.device)
+    return (nn.functional.cross_entropy(logits, truth, reduction="none") * weights[truth]).mean()
+
+
+def _rate(step: int, steps: int) -> float:
+    """Up in a line, and down along a cosine."""
+    return min((step + 1) / max(_WARM_UP_SHARE * steps, 1), 0.5 + 0.5 * math.cos(math.pi * step / steps))

@@ -1,0 +1,110 @@
+"""The five ways of Dominguez-Morales et al. to train a tile classifier. They differ only in their lessons."""
+
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import nn
+
+from histograde.encoders.spec import Encoder
+from histograde.encoders.trainable import save_trained
+from histograde.execution.errors import HistogradeError
+from histograde.execution.files import cache_folder
+from histograde.execution.progress import progress
+from histograde.features.embedder import Embedder
+from histograde.scales.scale import Scale
+from histograde.training.examples import Material
+from histograde.training.folds import Fold
+from histograde.training.loop import Curve, seeded
+from histograde.training.names import NEED_TILE_LABELS, NEED_WEAK_LABELS
+from histograde.training.settings import TrainingSettings
+from histograde.training.teacher import pseudo_labels
+from histograde.training.tile_choice import not_among, open_tiles, weak_tiles
+from histograde.training.tile_learners import FrozenLearner, Learner, TileSchedule, TunedLearner
+from histograde.training.tile_loop import Lessons, train_classifier
+from histograde.training.tile_pool import Parting, TilePool
+
+TUNED_FOLDER = "tuned"  # in the cache
+
+Stage = tuple[Lessons, Lessons, TileSchedule]  # to learn from, and to stop by
+
+
+@dataclass(frozen=True)
+class TileModels:
+    layers: list[nn.Linear]  # for each fold, on vectors as the encoder gives them
+    curves: list[Curve]
+    encoder: Encoder | None  # if it was fine-tuned
+
+
+def train_tile_models(
+    material: Material, folds: Sequence[Fold], embedder: Embedder, scale: Scale, settings: TrainingSettings
+) -> TileModels:
+    """A fine-tuned backbone takes one fold."""
+    pool, class_count = tile_pool(material, scale, settings), len(scale.tile_classes)
+    partings = [_parting(material, fold, settings.split_seed + number) for number, fold in enumerate(folds)]
+    taught: Sequence[Lessons | None] = [None] * len(folds)
+    if settings.method == "teacher-student":
+        taught = pseudo_labels(pool, partings, embedder, class_count, settings)
+    if settings.fine_tunes:
+        learner: Learner = TunedLearner(pool.groups, embedder, settings)
+    else:
+        bags = {slide.row.slide_id: slide.path for slide in material.slides}
+        learner = FrozenLearner(pool.groups, embedder, bags, settings)
+
+    layers, curves, encoder = [], [], None
+    plans = [_stages(pool, parting, learner, own, settings) for parting, own in zip(partings, taught, strict=True)]
+    with learner, progress(f"Training {settings.method}", sum(map(len, plans))) as advance:
+        for number, stages in enumerate(plans):
+            with seeded(learner.device, settings.seed, number) as seed:
+                classifier = learner.new_classifier(class_count)
+                for learn, stop, schedule in stages:
+                    curve = train_classifier(classifier, learner, learn, stop, schedule, seed, advance)
+            layer = classifier.layer.cpu()
+            if not layer.weight.isfinite().all():
+                raise HistogradeError("Training diverged. Give a lower --learning-rate.")
+            if isinstance(learner, FrozenLearner):
+                with torch.no_grad():
+                    layer.weight.div_(learner.standardiser.spread)
+                    layer.bias.sub_(layer.weight @ learner.standardiser.mean)
+            elif isinstance(learner, TunedLearner) and classifier.network is not None:
+                saved = save_trained(classifier.network, learner.encoder, cache_folder(TUNED_FOLDER) / uuid.uuid4().hex)
+                name = f"{learner.encoder.pin.name}, fine-tuned"
+                encoder = replace(saved, pin=saved.pin.model_copy(update={"name": name}))
+            layers.append(layer)
+            curves.append(curve)
+    return TileModels(layers, curves, encoder)
+
+
+def tile_pool(material: Material, scale: Scale, settings: TrainingSettings) -> TilePool:
+    method, seed = settings.method, settings.split_seed
+    labelled = material.labelled_tiles if method in NEED_TILE_LABELS else []
+    weak = weak_tiles(material, scale, seed) if method in NEED_WEAK_LABELS else []
+    return TilePool(
+        labelled,
+        not_among(weak, labelled) if method == "weak-combined" else weak,
+        not_among(open_tiles(material, seed), labelled) if method == "teacher-student" else [],
+    )
+
+
+def _parting(material: Material, fold: Fold, seed: int) -> Parting:
+    stop, held_out = ({material.examples[index].row.patient for index in part} for part in (fold.stop, fold.held_out))
+    return Parting(
+        stop | {slide.row.patient for slide in material.ungraded if slide.row.split == "val"}, held_out, seed
+    )
+
+
+def _stages(
+    pool: TilePool, parting: Parting, learner: Learner, taught: Lessons | None, settings: TrainingSettings
+) -> list[Stage]:
+    schedule, readable = learner.schedule, learner.readable
+    if settings.method == "weak":
+        return [(*pool.weak(parting, readable), schedule)]
+    learn, stop = pool.labelled(parting, readable)
+    if settings.method == "weak-finetune":
+        further = replace(schedule, epochs=settings.further_epochs or schedule.epochs)
+        return [(*pool.weak(parting, readable), schedule), (learn, stop, further)]
+    if settings.method == "weak-combined":
+        weak_learn, weak_stop = pool.weak_beside_labelled(parting, readable)
+        return [(learn + weak_learn, stop + weak_stop, schedule)]
+    return [(learn if taught is None else learn + taught[readable[taught.tiles]], stop, schedule)]

@@ -1,0 +1,72 @@
+"""Every tile that a classifier might learn from, and which of them each fold may."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from histograde.cohort.folds import hold_out_patients
+from histograde.evaluation.metrics import Flags
+from histograde.execution.errors import HistogradeError
+from histograde.training.examples import Tiles
+from histograde.training.folds import STOP_SHARE
+from histograde.training.tile_loop import Lessons
+
+_NOBODY = ""
+
+
+@dataclass(frozen=True)
+class Parting:
+    """One fold, by patient. Whoever is in neither set may be learned from."""
+
+    stop: Collection[str]
+    held_out: Collection[str]
+    seed: int
+
+
+class TilePool:
+    """Numbered as a learner numbers `groups`: labelled tiles, then weak ones, then those open to a teacher."""
+
+    def __init__(self, labelled: Sequence[Tiles], weak: Sequence[Tiles] = (), open: Sequence[Tiles] = ()) -> None:
+        self.groups = [*labelled, *weak, *open]
+        self._sizes = [len(group) for group in self.groups]
+        self._patients = [group.row.patient if group.row else _NOBODY for group in self.groups]
+        self._all = Lessons(np.arange(sum(self._sizes)), np.concatenate([group.classes for group in self.groups]))
+        self._kinds = np.repeat(["l"] * len(labelled) + ["w"] * len(weak) + ["o"] * len(open), self._sizes)
+
+    def labelled(self, parting: Parting, readable: Flags) -> tuple[Lessons, Lessons]:
+        return self._parted((self._kinds == "l") & readable, parting, "labelled tiles")
+
+    def weak(self, parting: Parting, readable: Flags) -> tuple[Lessons, Lessons]:
+        return self._parted((self._kinds == "w") & readable, parting, "slides that name a primary pattern")
+
+    def weak_beside_labelled(self, parting: Parting, readable: Flags) -> tuple[Lessons, Lessons]:
+        """These may be few or none, since a tile with a true label takes no other."""
+        wanted, stop = (self._kinds == "w") & readable & ~self._of(parting.held_out), self._of(parting.stop)
+        return self._all[wanted & ~stop], self._all[wanted & stop]
+
+    def open(self, parting: Parting, readable: Flags) -> Lessons:
+        return self._all[(self._kinds == "o") & readable & ~self._of({*parting.stop, *parting.held_out})]
+
+    def _of(self, patients: Collection[str]) -> Flags:
+        return np.repeat([patient in patients for patient in self._patients], self._sizes)
+
+    def _parted(self, wanted: Flags, parting: Parting, what: str) -> tuple[Lessons, Lessons]:
+        """The tiles to learn from, and those that pick the checkpoint."""
+        wanted = wanted & ~self._of(parting.held_out)
+        stop = wanted & self._of(parting.stop)
+        if not stop.any() or (stop == wanted).all():
+            stop = self._other_stop(wanted, parting.seed)
+        if len(np.unique(self._all.classes[wanted & ~stop])) < 2 or not stop.any():
+            raise HistogradeError(f"A fold is left with too few {what} to tell two classes. Add other patients'.")
+        return self._all[wanted & ~stop], self._all[stop]
+
+    def _other_stop(self, wanted: Flags, seed: int) -> Flags:
+        """Where few slides are annotated, a fold's stopping patients may have none of these tiles, or all."""
+        group_of = np.repeat(np.arange(len(self.groups)), self._sizes)
+        present = [group for group in np.unique(group_of[wanted]).tolist() if self._patients[group] != _NOBODY]
+        patients = [self._patients[group] for group in present]
+        if len(set(patients)) < 3:
+            return wanted & (np.random.default_rng(seed).permutation(len(wanted)) % round(1 / STOP_SHARE) == 0)
+        aside = hold_out_patients(patients, [self.groups[group].classes.max() for group in present], STOP_SHARE, seed)
+        return wanted & self._of({patient for patient, is_aside in zip(patients, aside, strict=True) if is_aside})
