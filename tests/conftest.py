@@ -33,3 +33,10 @@ def tiny_encoder(tmp_path_factory):
     (folder / "config.json").write_text('{"architecture": "test_resnet", "pretrained_cfg": {}}')
     (folder / "encoder.json").write_text('{"input_px": 32}')
     return folder
+
+
+@pytest.fixture(scope="session")
+def painted(tmp_path_factory, tiny_encoder):
+    from workflows.painted import paint_cohort
+
+    return paint_cohort(tmp_path_factory.mktemp("painted"), tiny_encoder)

@@ -15,11 +15,14 @@ __all__ = [
     "HistogradeError",
     "agreement",
     "calibrate",
+    "compare",
     "demo",
     "embed",
     "evaluate",
+    "export_review",
     "grade",
     "pretrain",
+    "review",
     "train",
     "train_filter",
 ]
@@ -27,11 +30,13 @@ __all__ = [
 if TYPE_CHECKING:
     from histograde.workflows.agreement import agreement
     from histograde.workflows.calibrate import calibrate
+    from histograde.workflows.compare import compare
     from histograde.workflows.demo import demo
     from histograde.workflows.embed import embed
     from histograde.workflows.evaluate import evaluate
     from histograde.workflows.grade import grade
     from histograde.workflows.pretrain import pretrain
+    from histograde.workflows.review import export_review, review
     from histograde.workflows.train import train
     from histograde.workflows.train_filter import train_filter
 
@@ -40,7 +45,7 @@ def __getattr__(name: str) -> Any:
     """Import a workflow when it is first used, so that `--help` and `embed` do not wait for torch."""
     if name not in __all__:
         raise AttributeError(f"module 'histograde' has no attribute {name!r}")
-    return getattr(import_module(f"histograde.workflows.{name}"), name)
+    return getattr(import_module(f"histograde.workflows.{name.removeprefix('export_')}"), name)
 
 
 def __dir__() -> list[str]:

@@ -1,5 +1,6 @@
 """The `demo` command."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -21,3 +22,4 @@ def demo(
     log.info("The slides are synthetic, so the figures say nothing of real tissue. One is blank, and fails on purpose.")
     log.info("Training report: %s", result.training.report)
     log.info("Open this in a browser: %s", result.report)
+    log.info("Then review the slides: %s", shlex.join(["histograde", "review", str(result.report.parent)]))

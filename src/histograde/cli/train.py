@@ -5,18 +5,11 @@ from typing import Annotated
 from typer import Option
 
 from histograde.cli import options
+from histograde.cli import training_options as own
 from histograde.cli.ending import exit_if_any_failed
-from histograde.confidence.goals import DEFAULT_COVERAGE, DEFAULT_MAX_ERROR
+from histograde.confidence.goals import DEFAULT_COVERAGE
 from histograde.execution.progress import log
-from histograde.training.names import ALL_METHODS
-
-MaxError = Annotated[float, Option(help="The share of accepted slides that may be wrong.")]
-MaxMissed = Annotated[
-    float | None, Option(help="The share of cancers that may be accepted as not cancer; 0.01 unless given.")
-]
-Certify = Annotated[bool, Option("--certify", help="Set a third of the patients aside, to guarantee those shares.")]
-TargetAuc = Annotated[float | None, Option(help="In place of --max-error: accept while the macro AUC is above this.")]
-Coverage = Annotated[float, Option(help="The share of slides whose range should hold the true grade.")]
+from histograde.training.names import ALL_METHODS, INITS
 
 
 def train(
@@ -25,24 +18,44 @@ def train(
     out: options.OutOption,
     scale: options.ScaleOption = None,
     grades: options.GradesOption = None,
-    method: Annotated[str, Option(help=f"One of: {', '.join(ALL_METHODS)}.")] = "auto",
+    method: Annotated[str | None, Option(help=f"One of: {', '.join(ALL_METHODS)}; auto unless given.")] = None,
     encoder: options.EncoderOption = None,
+    init: Annotated[str | None, Option(help=f"One of: {', '.join(INITS)}; the first unless given.")] = None,
+    preset: own.Preset = None,
     seed: options.SeedOption = 0,
-    folds: Annotated[int, Option(help="Folds of patients; the grader is the ensemble of their models.")] = 5,
-    max_error: MaxError = DEFAULT_MAX_ERROR,
-    max_missed: MaxMissed = None,
-    certify: Certify = False,
-    target_auc: TargetAuc = None,
-    coverage: Coverage = DEFAULT_COVERAGE,
+    folds: own.Folds = 5,
+    max_error: own.MaxError = None,
+    max_missed: own.MaxMissed = None,
+    certify: own.Certify = False,
+    target_auc: own.TargetAuc = None,
+    coverage: own.Coverage = DEFAULT_COVERAGE,
+    annotations: own.Annotations = None,
+    tile_labels: own.TileLabels = None,
+    classes: own.Classes = None,
+    by_patient: own.ByPatient = False,
+    table: own.SlideTable = None,
+    loss: own.Loss = None,
+    rule: own.Rule = None,
+    bluest: own.Bluest = None,
+    teacher: own.Teacher = None,
+    pseudo_labels: own.PseudoLabels = None,
+    epochs: own.Epochs = None,
+    pretrain_epochs: own.PretrainEpochs = None,
+    learning_rate: own.LearningRate = None,
+    batch_size: own.BatchSize = None,
     bundle_encoder: Annotated[
         bool, Option("--bundle-encoder", help="Copy a hub encoder into the grader, if its licence allows.")
     ] = False,
+    filter: options.FilterOption = None,
+    masks: options.MasksOption = None,
     tile_um: options.TileUmOption = None,
+    context_um: options.ContextUmOption = None,
     min_tissue: options.MinTissueOption = None,
     mpp: options.MppOption = None,
     folders: options.FoldersOption = "auto",
     precision: options.PrecisionOption = "auto",
     device: options.DeviceOption = "auto",
+    cluster: options.ClusterOption = None,
     label: options.LabelOption = None,
     slide_column: options.SlideColumnOption = None,
     patient_column: options.PatientColumnOption = None,
@@ -62,13 +75,16 @@ def calibrate(
     slides: options.CohortArgument,
     labels: options.LabelsArgument,
     out: options.OutOption,
-    max_error: MaxError = DEFAULT_MAX_ERROR,
-    max_missed: MaxMissed = None,
-    certify: Certify = False,
-    target_auc: TargetAuc = None,
-    coverage: Coverage = DEFAULT_COVERAGE,
+    max_error: own.MaxError = None,
+    max_missed: own.MaxMissed = None,
+    certify: own.Certify = False,
+    target_auc: own.TargetAuc = None,
+    coverage: own.Coverage = DEFAULT_COVERAGE,
     seed: options.SeedOption = 0,
     encoder: options.EncoderPlaceOption = None,
+    by_patient: own.ByPatient = False,
+    table: own.SlideTable = None,
+    masks: options.MasksOption = None,
     mpp: options.MppOption = None,
     folders: options.FoldersOption = "auto",
     precision: options.PrecisionOption = "auto",

@@ -41,10 +41,11 @@ class Outcome(NamedTuple):
     decision: str | None
 
 
-def performance_section(predictions: Predictions, summary: Summary, scale: Scale) -> Markup:
+def performance_section(predictions: Predictions, summary: Summary, scale: Scale, noun: str = "slide") -> Markup:
     """Headline figures, confusion matrix, ROC curves and the table of grades. It names no slide and no patient."""
     return render(
         "performance.html",
+        things=f"{noun.capitalize()}s",
         summary=summary,
         scale=scale,
         columns=COUNT_COLUMNS if predictions.probabilities is None else RANK_COLUMNS | COUNT_COLUMNS,

@@ -37,11 +37,16 @@ def write_grading_page(
         cases=cases,
         settings=settings,
         grades=grades,
-        colours=["#{:02x}{:02x}{:02x}".format(*colour) for colour in grade_colours(len(grades))],
+        colours=_colours(len(grades)),
+        map_colours=_colours(len(settings.map_classes)),
         pictures={slide_id: _pictures(folder, slide_id) for slide_id in shown},
         warnings=warnings,
     )
     return path
+
+
+def _colours(count: int) -> list[str]:
+    return ["#{:02x}{:02x}{:02x}".format(*colour) for colour in grade_colours(count)]
 
 
 def _pictures(folder: Path, slide_id: str) -> dict[str, _Picture]:

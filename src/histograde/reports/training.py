@@ -29,7 +29,7 @@ class Assessment:
 class TrainingRecord:
     # By kind of slide: "test", "set_aside", "out_of_fold" or "calibration".
     assessments: Mapping[str, Assessment]
-    failed_rows: Mapping[int, str]
+    failed_rows: Sequence[tuple[int, str]]
     warnings: Sequence[str]
     candidates: Sequence[Candidate] = ()
     curves: Mapping[str, Sequence[Curve]] = field(default_factory=dict)
@@ -71,6 +71,6 @@ def _curves_plot(curves: Mapping[str, Sequence[Curve]]) -> Figure:
             lines += plot.plot(best + 1, curve.stopping[best], "o", color=plots.ORANGE, markersize=5, zorder=3)
         plot.set_ylim(bottom=0)
         plots.name_axes(plot, "Epoch", "Loss", name)
-    labels = "Learning slides", "Stopping slides", "Epoch kept"
+    labels = "Learning patients", "Stopping patients", "Epoch kept"
     figure.legend(lines, labels, loc="outside lower center", ncols=3, frameon=False, fontsize=plots.FONT_SIZE)
     return figure

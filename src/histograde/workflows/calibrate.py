@@ -24,13 +24,16 @@ def calibrate(
     labels: PathLike,
     *,
     out: PathLike,
-    max_error: float = DEFAULT_MAX_ERROR,
+    max_error: float | None = None,
     max_missed: float | None = None,
     certify: bool = False,
     target_auc: float | None = None,
     coverage: float = DEFAULT_COVERAGE,
     seed: int = 0,
     encoder: PathLike | None = None,
+    by_patient: bool = False,
+    table: PathLike | None = None,
+    masks: PathLike | None = None,
     mpp: float | None = None,
     folders: str = "auto",
     precision: str = "auto",
@@ -45,13 +48,25 @@ def calibrate(
     The grader must not have been trained on them. `test` rows are only reported on.
     """
     original, folder, problems = load_grader(Path(grader)), Path(out), Problems()
-    goals, scale = Goals(max_error, max_missed, target_auc, coverage, certify), original.settings.scale
+    goals = Goals(DEFAULT_MAX_ERROR if max_error is None else max_error, max_missed, target_auc, coverage, certify)
+    scale = original.settings.scale
     if folder.resolve() == Path(grader).resolve():
         problems.add("--out is the grader itself. Give a new folder, so that the original is kept.")
     with problems.collecting():
         check_output(folder, "train")
     columns = ColumnNames(slide_column, label, patient_column, split_column)
-    inputs = read_cohort(slides, labels, scale, problems, columns=columns, mpp=mpp, folders=folders)
+    inputs = read_cohort(
+        slides,
+        labels,
+        scale,
+        problems,
+        columns=columns,
+        mpp=mpp,
+        folders=folders,
+        by_patient=by_patient,
+        table=table,
+        masks=masks,
+    )
     problems.refuse_if_any()
     embedder = embedder_for(original.kit, encoder=encoder, device=device, precision=precision)
     claim_output(folder, "train")
@@ -61,14 +76,14 @@ def calibrate(
         log.warning("%s", warning)
 
     cohort, aside = embed_cohort(inputs, embedder), set_aside(rows, goals, seed)
-    usable = [each for each in cohort.examples if each.row.split != "test" and each.row.patient not in aside]
+    usable = [each for each in cohort.material.examples if each.row.split != "test" and each.row.patient not in aside]
     seen = scored_by(original, usable)
     if seen is None or len(set(seen.patients)) < _MIN_PATIENTS:
         raise HistogradeError(f"Thresholds need the slides of {_MIN_PATIENTS} patients or more outside the test rows.")
-    certifying = scored_by(original, [each for each in cohort.examples if each.row.patient in aside])
+    certifying = scored_by(original, [each for each in cohort.material.examples if each.row.patient in aside])
     focus = original.settings.thresholds.focus
     renewed = original.with_policy(choose_policy(seen, certifying, scale, goals, seed, usual_focus=focus))
-    tested = scored_by(renewed, [each for each in cohort.examples if each.row.split == "test"])
+    tested = scored_by(renewed, [each for each in cohort.material.examples if each.row.split == "test"])
     assessments = assess(renewed, {"test": tested, "set_aside": certifying, "calibration": seen})
     figures = write_grader(folder, renewed, TrainingRecord(assessments, cohort.failed_rows, warnings))
     return TrainResult.of(folder, renewed.settings, figures, cohort.failed)

@@ -1,7 +1,8 @@
 """What the commands that take labels share: checking the cohort, embedding it, and judging a grader on it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,18 +12,19 @@ from histograde.confidence.certify import SET_ASIDE_SHARE, certify_policy, one_s
 from histograde.confidence.goals import Goals
 from histograde.confidence.policy import Policy, Scores
 from histograde.confidence.thresholds import estimate_policy
+from histograde.execution.errors import Problems
 from histograde.features.embedder import Embedder, Failed
 from histograde.grader.flaws import flaws_of
 from histograde.scales.scale import Scale
-from histograde.training.examples import Example, Scored
+from histograde.training.examples import Example, Material, Scored, Stored
 from histograde.workflows.inputs import Inputs, some_of
 
 
 @dataclass(frozen=True)
 class Cohort:
-    examples: list[Example]  # in the order of their ids, so that the table's order changes nothing
+    material: Material
     failed: dict[str, str]  # reasons, by slide id
-    failed_rows: dict[int, str]
+    failed_rows: list[tuple[int, str]]
 
 
 def label_warnings(rows: Sequence[SlideRow]) -> list[str]:
@@ -35,20 +37,68 @@ def label_warnings(rows: Sequence[SlideRow]) -> list[str]:
             "The table has no patient column, so each slide counts as a patient. If some share one, every figure here "
             "is too good: add a patient_id column."
         )
+    if any(row.grade_of_patient for row in rows):
+        warnings.append(
+            "Where only the patient has a grade, their slides form one bag, which counts as one slide here."
+        )
     return warnings
 
 
-def embed_cohort(inputs: Inputs, embedder: Embedder) -> Cohort:
-    cohort = Cohort([], {}, {})
-    for outcome in embedder.embed([s for s in inputs.sources if inputs.rows[s.slide_id].grade is not None]):
-        row = inputs.rows[outcome.source.slide_id]
+def embed_cohort(inputs: Inputs, embedder: Embedder, ungraded: Collection[str] = ()) -> Cohort:
+    """The slides that have a grade, and of the others those in `ungraded`."""
+    wanted = [s for s in inputs.sources if inputs.rows[s.slide_id].grade is not None or s.slide_id in ungraded]
+    failed, stored, mpps, flawed = {}, [], {}, {}
+    for outcome in embedder.embed(wanted):
+        slide_id = outcome.source.slide_id
         if isinstance(outcome, Failed):
-            cohort.failed[row.slide_id] = cohort.failed_rows[row.row] = outcome.reason
-        elif row.grade is not None:
-            flawed = bool(flaws_of(outcome.bag, coarsest_mpp=np.inf))
-            cohort.examples.append(Example(row, row.grade, outcome.source, outcome.path, outcome.bag.mpp, flawed))
-    cohort.examples.sort(key=lambda example: example.row.slide_id)
-    return cohort
+            failed[slide_id] = outcome.reason
+            continue
+        bag = outcome.bag
+        # A cluster's workers do not start in this folder.
+        source, path = outcome.source, outcome.path.absolute()
+        source = replace(source, path=source.path.absolute(), mask=source.mask and source.mask.absolute())
+        stored.append(Stored(inputs.rows[slide_id], source, path, len(bag.features), bag.blue_ratios is not None))
+        mpps[slide_id], flawed[slide_id] = bag.mpp or 0, bool(flaws_of(bag, coarsest_mpp=np.inf))
+    stored.sort(key=lambda slide: slide.row.slide_id)
+    # The slide that failed may be the one that gave its patient the grade.
+    incomplete = {inputs.rows[slide_id].patient for slide_id in failed}
+    bags, rest = defaultdict(list), []
+    for slide in stored:
+        row = slide.row
+        if row.grade is None or (row.grade_of_patient and row.patient in incomplete):
+            rest.append(slide)
+        else:
+            bags[row.patient, None if row.grade_of_patient else row.slide_id, row.grade].append(slide)
+    examples = []
+    for (*_, grade), slides in bags.items():
+        ids = [slide.row.slide_id for slide in slides]
+        examples.append(
+            Example(tuple(slides), grade, max(map(mpps.__getitem__, ids)) or None, any(map(flawed.get, ids)))
+        )
+    rows = sorted((inputs.rows[slide_id].row, reason) for slide_id, reason in failed.items())
+    return Cohort(Material(examples, rest), failed, rows)
+
+
+def check_enough(rows: Sequence[SlideRow], aside: Collection[str], folds: int, problems: Problems) -> None:
+    learning = [row for row in rows if row.split == "train" and row.patient not in aside]
+    if (count := len({row.patient for row in learning})) < folds:
+        after = f", after {len(aside)} were set aside" if aside else ""
+        problems.add(
+            f"Too few patients for {folds} folds: {count} to train on{after}. "
+            "Add slides of other patients, or lower --folds (3 at least)."
+        )
+    if len(grades := {row.grade for row in learning}) == 1 and None not in grades:
+        problems.add("Every training slide has the same grade. Add slides of another.")
+
+
+def refuse_too_few(cohort: Cohort, aside: Collection[str], folds: int) -> None:
+    """Once more, now that it is known which slides failed."""
+    problems = Problems()
+    check_enough([example.row for example in cohort.material.examples], aside, folds, problems)
+    if problems:
+        for reason, count in Counter(cohort.failed.values()).most_common(3):
+            problems.add(f"{count:,} of the slides failed: {reason}")
+    problems.refuse_if_any()
 
 
 def set_aside(rows: Sequence[SlideRow], goals: Goals, seed: int) -> set[str]:

@@ -11,7 +11,6 @@ from histograde.confidence.policy import Scores
 from histograde.evaluation.summary import Predictions, summarise
 from histograde.execution.files import write_text
 from histograde.execution.progress import log
-from histograde.features.store import read_bag
 from histograde.grader.grader import Grader
 from histograde.grader.storage import save_grader
 from histograde.reports.training import Assessment, TrainingRecord, write_training_page
@@ -21,7 +20,7 @@ from histograde.training.examples import Example, Scored
 def scored_by(grader: Grader, examples: Sequence[Example]) -> Scored | None:
     if not examples:
         return None
-    return Scored(examples, Scores.joined([grader.scores(read_bag(example.path)) for example in examples]))
+    return Scored(examples, Scores.joined([grader.scores(example.bag()) for example in examples]))
 
 
 def assess(grader: Grader, slides: dict[str, Scored | None]) -> dict[str, Assessment]:
@@ -61,7 +60,7 @@ def write_grader(folder: Path, grader: Grader, record: TrainingRecord) -> dict[s
         }
         for each in record.candidates
     ]
-    failed = [{"row": row, "status": "failed", "reason": reason} for row, reason in sorted(record.failed_rows.items())]
+    failed = [{"row": row, "status": "failed", "reason": reason} for row, reason in record.failed_rows]
     content = {"version": 1, **figures, "candidates": candidates, "failed": failed, "warnings": list(record.warnings)}
     # An earlier grader's figures must not outlive it, even if this run is killed.
     for name in ("metrics.json", "training.json", "report.html"):

@@ -1,23 +1,40 @@
 """`histograde train`: slides and their grades to a grader."""
 
-from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
-from histograde.cohort.labels import ColumnNames, SlideRow
+from histograde.cohort.labels import ColumnNames
 from histograde.confidence.goals import DEFAULT_COVERAGE, DEFAULT_MAX_ERROR, Goals
+from histograde.encoders.presets import DEFAULT_ENCODER
+from histograde.encoders.resolve import resolve_encoder
 from histograde.execution.errors import HistogradeError, Problems
 from histograde.execution.files import PathLike, check_output, claim_output
 from histograde.execution.progress import log
 from histograde.grader.settings import GraderSettings
+from histograde.reports.training import TrainingRecord
 from histograde.scales.load import load_scale
 from histograde.scales.scale import Scale
-from histograde.training.names import check_method
+from histograde.training.fit import discard_tuned, fit_grader
+from histograde.training.names import NEED_TILE_LABELS
+from histograde.training.obstacles import Means, obstacle
+from histograde.training.presets import NO_FILTER, find_preset
+from histograde.training.safeguards import add_safeguards
+from histograde.training.settings import TrainingSettings
+from histograde.training.starts import first_encoder, started
 from histograde.workflows.embedding import new_embedder
 from histograde.workflows.inputs import Slides, read_cohort
-from histograde.workflows.labelled import choose_policy, embed_cohort, label_warnings, set_aside
+from histograde.workflows.labelled import (
+    check_enough,
+    choose_policy,
+    embed_cohort,
+    label_warnings,
+    refuse_too_few,
+    set_aside,
+)
+from histograde.workflows.outcome import assess, scored_by, write_grader
+from histograde.workflows.tile_labels import read_tile_labels
 
 _FEW_SLIDES = 5
 
@@ -45,98 +62,145 @@ def train(
     out: PathLike,
     scale: PathLike | Scale | None = None,
     grades: str | Sequence[str] | None = None,
-    method: str = "auto",
+    method: str | None = None,
     encoder: PathLike | None = None,
+    init: str | None = None,
+    preset: str | None = None,
     seed: int = 0,
     folds: int = 5,
-    max_error: float = DEFAULT_MAX_ERROR,
+    max_error: float | None = None,
     max_missed: float | None = None,
     certify: bool = False,
     target_auc: float | None = None,
     coverage: float = DEFAULT_COVERAGE,
+    annotations: PathLike | None = None,
+    tile_labels: PathLike | None = None,
+    classes: str | Mapping[str, str] | None = None,
+    by_patient: bool = False,
+    table: PathLike | None = None,
+    loss: str | None = None,
+    rule: str | None = None,
+    bluest: bool | None = None,
+    teacher: str | None = None,
+    pseudo_labels: int | None = None,
+    epochs: int | None = None,
+    pretrain_epochs: int | None = None,
+    learning_rate: float | None = None,
+    batch_size: int | None = None,
     bundle_encoder: bool = False,
+    filter: PathLike | None = None,
+    masks: PathLike | None = None,
     tile_um: float | None = None,
+    context_um: float | None = None,
     min_tissue: float | None = None,
     mpp: float | None = None,
     folders: str = "auto",
     precision: str = "auto",
     device: str = "auto",
+    cluster: str | None = None,
     label: str | None = None,
     slide_column: str | None = None,
     patient_column: str | None = None,
     split_column: str | None = None,
 ) -> TrainResult:
-    """Train a grader and write it to `out`. It never learns from `test` rows: it reports on them."""
-    grading, folder, problems = load_scale(scale, grades), Path(out), Problems()
-    goals = Goals(max_error, max_missed, target_auc, coverage, certify)
+    """Train a grader and write it to `out`. It never learns from `test` rows: it reports on them.
+
+    What is left as None comes from `preset`, or else is the usual: `method` "auto" and `max_error` 0.05.
+    """
+    recipe, folder, problems = find_preset(preset, encoder is not None), Path(out), Problems()
+    grading, encoder = load_scale(scale or (None if grades else recipe.scale), grades), encoder or recipe.encoder
+    if max_error is None and target_auc is None and not certify:
+        target_auc = recipe.target_auc
+    goals = Goals(DEFAULT_MAX_ERROR if max_error is None else max_error, max_missed, target_auc, coverage, certify)
+    settings = recipe.training
     with problems.collecting():
-        method = check_method(method)
+        settings = recipe.training_with(
+            **{"method": method, "init": init, "folds": folds, "seed": seed, "split_seed": seed, "loss": loss},
+            **{"rule": rule, "bluest": bluest, "teacher": teacher, "pseudo_labels": pseudo_labels, "epochs": epochs},
+            **{"pretrain_epochs": pretrain_epochs, "learning_rate": learning_rate, "batch_size": batch_size},
+        )
     with problems.collecting():
         check_output(folder, "train")
     columns = ColumnNames(slide_column, label, patient_column, split_column)
-    inputs = read_cohort(slides, labels, grading, problems, columns=columns, mpp=mpp, folders=folders)
+    inputs = read_cohort(
+        slides, labels, grading, problems,
+        columns=columns, mpp=mpp, folders=folders, by_patient=by_patient, table=table, masks=masks,
+    )  # fmt: skip
+    marked = read_tile_labels(
+        inputs, grading, problems, annotations=annotations, tile_labels=tile_labels, classes=classes
+    )
     rows = list(inputs.rows.values())
-    aside = set_aside(rows, goals, seed)
+    aside = set_aside(rows, goals, settings.split_seed)
     if rows:
         # A faulty row has no grade, but will have once it is mended, so it counts for now.
-        _check_enough([row for row in rows if problems or row.grade is not None], aside, folds, problems)
+        check_enough([row for row in rows if problems or row.grade is not None], aside, settings.folds, problems)
+    has_pixels = all(source.kind != "features" for source in inputs.sources)
+    means = Means(has_pixels, bool(marked or annotations or tile_labels), context_um is not None)
+    with problems.collecting():
+        _check_means(settings, means)
     problems.refuse_if_any()
 
+    testing = {row.patient for row in rows if row.split == "test"}
+    unseen_patients = testing | aside
+    open_sources = [source for source in inputs.sources if inputs.rows[source.slide_id].patient not in unseen_patients]
     embedder = new_embedder(
         inputs.sources,
-        encoder=encoder,
+        encoder=first_encoder(encoder, [settings]),
         tile_um=tile_um,
         min_tissue=min_tissue,
         default_tile_um=grading.tile_um,
         device=device,
         precision=precision,
+        filter=filter,
+        context_um=context_um,
+        cluster=cluster,
+        out=folder,
+        calibrate_on=open_sources,
     )
+    if settings.method == "teacher-student":
+        resolve_encoder(settings.teacher)  # a download that is going to fail should do so first
     claim_output(folder, "train")
-    warnings = label_warnings(rows)
+    uses_tiles = settings.method in ("auto", *NEED_TILE_LABELS) and not embedder.settings.context_um
+    warnings = [*label_warnings(rows), *(marked.warnings if uses_tiles else [])]
+    if (annotations or tile_labels) and not uses_tiles:
+        warnings.append(f"{settings.method} does not learn from the tile labels. For one that does, try supervised.")
+    if recipe.expects_filter and filter is None:
+        warnings.append(NO_FILTER)
     for warning in (*inputs.warnings, *warnings):
         log.warning("%s", warning)
-    cohort = embed_cohort(inputs, embedder)
-    _check_enough([example.row for example in cohort.examples], aside, folds, problems)
-    if problems:
-        for reason, count in Counter(cohort.failed.values()).most_common(3):
-            problems.add(f"{count:,} of the slides failed: {reason}")
-    problems.refuse_if_any()
 
-    # Only now, so that a refusal does not wait for torch.
-    from histograde.reports.training import TrainingRecord
-    from histograde.training.fit import fit_grader
-    from histograde.workflows.outcome import assess, scored_by, write_grader
+    embedder = started(embedder, encoder or DEFAULT_ENCODER, open_sources, settings)
+    ungraded = {source.slide_id for source in open_sources if uses_tiles}
+    if settings.method != "teacher-student":
+        ungraded &= marked.annotations.keys() | marked.tables.keys()
+    cohort = embed_cohort(inputs, embedder, ungraded)
+    refuse_too_few(cohort, aside, settings.folds)
+    learning = cohort.material.without(unseen_patients)
+    if uses_tiles:
+        learning = replace(learning, labelled_tiles=marked.placed(learning.slides, seed)).without(unseen_patients)
+    _check_means(settings, replace(means, context=bool(embedder.settings.context_um)).given(learning, grading))
 
-    learning = [each for each in cohort.examples if each.row.split != "test" and each.row.patient not in aside]
-    fit = fit_grader(
-        learning, embedder.kit, grading, method=method, fold_count=folds, seed=seed, device=embedder.hardware.device
-    )
-    if method == "auto":
+    fit = fit_grader(learning, embedder, grading, settings)
+    if settings.method == "auto":
         log.info("auto chose %s, by out-of-fold cost.", fit.grader.settings.chosen)
-    certifying = scored_by(fit.grader, [each for each in cohort.examples if each.row.patient in aside])
-    grader = fit.grader.with_policy(choose_policy(fit.out_of_fold, certifying, grading, goals, seed))
-    tested = scored_by(grader, [each for each in cohort.examples if each.row.split == "test"])
+    grader, out_of_fold = add_safeguards(fit)
+    unseen = fit.as_it_sees(cohort.material.of(unseen_patients))
+    certifying = scored_by(grader, unseen.of(aside).examples)
+    grader = grader.with_policy(choose_policy(out_of_fold, certifying, grading, goals, seed))
+    tested = scored_by(grader, unseen.of(testing).examples)
     for warning in _rare_grade_warnings(grading, grader.settings.slides_by_grade):
         log.warning("%s", warning)
         warnings.append(warning)
-    assessments = assess(grader, {"test": tested, "set_aside": certifying, "out_of_fold": fit.out_of_fold})
+    assessments = assess(grader, {"test": tested, "set_aside": certifying, "out_of_fold": out_of_fold})
     record = TrainingRecord(assessments, cohort.failed_rows, warnings, fit.candidates, fit.curves)
     figures = write_grader(folder, replace(grader, kit=grader.kit.for_travel(bundle_encoder)), record)
+    discard_tuned(fit)
     return TrainResult.of(folder, grader.settings, figures, cohort.failed)
 
 
-def _check_enough(rows: Sequence[SlideRow], aside: Collection[str], folds: int, problems: Problems) -> None:
-    if folds < 3:
-        raise HistogradeError(f"--folds is {folds}. Give 3 or more: one to judge, one to stop by, and one to learn.")
-    learning = [row for row in rows if row.split == "train" and row.patient not in aside]
-    if (count := len({row.patient for row in learning})) < folds:
-        after = f", after {len(aside)} were set aside for --certify" if aside else ""
-        problems.add(
-            f"Too few patients for {folds} folds: {count} to train on{after}. "
-            "Add slides of other patients, or lower --folds (3 at least)."
-        )
-    if len(grades := {row.grade for row in learning}) == 1 and None not in grades:
-        problems.add("Every training slide has the same grade. Add slides of another.")
+def _check_means(settings: TrainingSettings, means: Means) -> None:
+    if reason := obstacle(settings, means):
+        raise HistogradeError(f"Cannot train {settings.method} with --init {settings.init}. {reason}")
 
 
 def _rare_grade_warnings(scale: Scale, counts: Sequence[int]) -> list[str]:

@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+from sklearn.metrics import cohen_kappa_score
+
+from histograde.evaluation.comparison import Truth, rank, verdict
+
+A, B = ("a", "pretrained"), ("b", "pretrained")
+
+
+def cohort(rng, patients=40, slides=3):
+    classes = rng.integers(4, size=patients * slides)
+    owners = np.repeat(np.arange(patients), slides)
+    return Truth(classes, 4, owners, np.where(owners < patients // 4, "small", "large"))
+
+
+def noisy(truth, rng, error, repeats=1):
+    """A method errs on whole patients, so their slides are far from independent."""
+    wrong = (rng.random((repeats, truth.patients.max() + 1)) < error)[:, truth.patients]
+    return np.where(wrong, rng.integers(4, size=wrong.shape), truth.classes)
+
+
+def test_combined_is_the_papers_mean_and_root_mean_square():
+    rng = np.random.default_rng(0)
+    truth = cohort(rng)
+    predicted = noisy(truth, rng, 0.4, repeats=3)
+    (standing,) = rank(truth, {A: predicted}, seed=0, draws=100)
+    own = [truth.datasets == name for name in ("small", "large")]
+    kappas = np.array(
+        [
+            [cohen_kappa_score(truth.classes[k], row[k], labels=range(4), weights="quadratic") for k in own]
+            for row in predicted
+        ]
+    )
+    assert standing.kappas == pytest.approx(kappas)
+    assert standing.combined == pytest.approx(kappas.mean())
+    assert standing.combined_spread == pytest.approx(np.sqrt(kappas.var(axis=0, ddof=1).mean()))
+
+
+def test_a_clear_lead_is_named_and_an_equal_is_tied():
+    rng = np.random.default_rng(0)
+    truth = cohort(rng)
+    good = noisy(truth, rng, 0.05)
+    assert verdict(rank(truth, {B: noisy(truth, rng, 0.8), A: good}, seed=0)).startswith("a (pretrained) is best")
+    assert "tied with b" in verdict(rank(truth, {A: good, B: good}, seed=0))
+
+
+def test_equal_methods_are_seldom_told_apart():
+    rng, parted = np.random.default_rng(1), 0
+    for seed in range(300):
+        truth = cohort(rng)
+        parted += not rank(truth, {A: noisy(truth, rng, 0.4), B: noisy(truth, rng, 0.4)}, seed, draws=300)[1].tied
+    assert parted / 300 <= 0.08
+
+
+def test_a_data_set_of_one_grade_has_no_kappa_and_no_say():
+    truth = Truth(np.array([0, 1, 2, 1, 1]), 3, np.arange(5), np.array(["mixed"] * 3 + ["plain"] * 2))
+    (standing,) = rank(truth, {A: np.array([[0, 1, 2, 1, 0]])}, seed=0)
+    assert np.isnan(standing.means[1])
+    assert standing.combined == 1
