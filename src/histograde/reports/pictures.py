@@ -2,6 +2,7 @@
 
 import math
 from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 
 import cv2
@@ -23,21 +24,29 @@ _TILE_PX = 224
 _GAP_PX = 6
 
 
+@dataclass(frozen=True)
+class Views:
+    """What is read from a slide once it is graded."""
+
+    overview: Overview
+    telling: list[Pixels]
+    origin: tuple[int, int]  # the corner of its scanned part
+
+
 def picture_path(folder: Path, kind: str, slide_id: str) -> Path:
     return folder / kind / f"{file_stem(slide_id)}{FOLDERS[kind]}"
 
 
-def write_pictures(folder: Path, source: SlideSource, record: TileRecord) -> None:
+def write_pictures(folder: Path, slide_id: str, record: TileRecord, views: Views | None) -> None:
     """A slide with no pixels to hand, such as a feature file, gets its heatmap on white."""
-    overview, tiles = _read_pixels(source, record)
-    pictures = {"tiles": _strip(tiles), "thumbnails": overview.pixels} if overview and tiles else {}
-    overview = overview or _bare_canvas(record)
+    pictures = {"tiles": _strip(views.telling), "thumbnails": views.overview.pixels} if views else {}
+    overview = views.overview if views else _bare_canvas(record)
     pictures["heatmaps"] = grade_map(overview, record)
     number_tiles(pictures["heatmaps"], overview.downsample, record.corners[record.telling], record.side_level0)
     if record.attention is not None:
         pictures["attention"] = attention_map(overview, record.corners, record.side_level0, record.attention)
     for kind, pixels in pictures.items():
-        with atomic_file(picture_path(folder, kind, source.slide_id)) as temporary:
+        with atomic_file(picture_path(folder, kind, slide_id)) as temporary:
             temporary.write_bytes(encoded(pixels, FOLDERS[kind]))
 
 
@@ -46,18 +55,18 @@ def encoded(pixels: Pixels, extension: str) -> bytes:
     return cv2.imencode(extension, cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR), options)[1].tobytes()
 
 
-def _read_pixels(source: SlideSource, record: TileRecord) -> tuple[Overview | None, list[Pixels]]:
+def read_views(source: SlideSource, record: TileRecord) -> Views | None:
     if source.kind == "features":
-        return None, []
+        return None
     try:
         with (
             source.open() as slide,
             closing(slide.read_tiles(record.corners[record.telling], record.side_level0, _TILE_PX)) as read,
         ):
             tiles = [blank(_TILE_PX, _TILE_PX) if tile is None else tile for tile in read]
-            return read_thumbnail(slide, _LONG_SIDE_PX), tiles
+            return Views(read_thumbnail(slide, _LONG_SIDE_PX), tiles, slide.scanned_level0[:2])
     except (SlideError, OSError):
-        return None, []
+        return None
 
 
 def _bare_canvas(record: TileRecord) -> Overview:

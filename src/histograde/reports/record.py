@@ -54,6 +54,7 @@ class TileRecord:
     attention: Floats | None
     telling: Integers  # the tiles to look at first
     votes: bool = False  # whether the tiles' classes made the slide's grade
+    has_places: bool = True  # False where the corners are only good for drawing the tiles side by side
 
     @property
     def calls(self) -> Integers:
@@ -105,7 +106,7 @@ def read_run(folder: Path) -> Run:
 def write_tiles(folder: Path, slide_id: str, tiles: TileRecord) -> None:
     with atomic_file(_tiles_path(folder, slide_id)) as temporary, h5py.File(temporary, "w", locking=False) as file:
         file.attrs["histograde_format"] = FORMAT_VERSION
-        file.attrs["votes"] = tiles.votes
+        file.attrs.update(votes=tiles.votes, has_places=tiles.has_places)
         coords = file.create_dataset("coords", data=tiles.corners)
         coords.attrs["patch_size_level0"] = tiles.side_level0
         if tiles.mpp is not None:
@@ -128,6 +129,7 @@ def read_tiles(folder: Path, slide_id: str) -> TileRecord:
             attention=file["attention"][()] if "attention" in file else None,
             telling=file["telling"][()],
             votes=bool(file.attrs["votes"]),
+            has_places=bool(file.attrs["has_places"]),
         )
 
 

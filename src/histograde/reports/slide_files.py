@@ -8,7 +8,7 @@ from histograde.grader.ensemble import Evidence
 from histograde.grader.grader import Call, telling_tiles
 from histograde.grader.settings import GraderSettings
 from histograde.reports.geojson import GEOJSON_FOLDER, write_geojson
-from histograde.reports.pictures import FOLDERS, TELLING_TILES, write_pictures
+from histograde.reports.pictures import FOLDERS, TELLING_TILES, read_views, write_pictures
 from histograde.reports.record import EVIDENCE_FOLDER, TileRecord, write_tiles
 from histograde.slides.sources import SlideSource
 
@@ -25,12 +25,13 @@ def write_slide_files(
         attention=evidence.attention,
         telling=telling_tiles(call, evidence, settings, TELLING_TILES),
         votes=settings.votes,
+        has_places=bag.has_places,
     )
     write_tiles(folder, source.slide_id, tiles)
-    write_pictures(folder, source, tiles)
-    # Ready-cut tiles have no place on a slide.
-    if not bag.tile_names:
-        write_geojson(folder, source.slide_id, tiles, settings.scale)
+    views = read_views(source, tiles)
+    write_pictures(folder, source.slide_id, tiles, views)
+    if bag.on_slide:
+        write_geojson(folder, source.slide_id, tiles, settings.scale, views.origin if views else (0, 0))
 
 
 def clear_slide_files(folder: Path) -> None:

@@ -95,7 +95,7 @@ def find(number: int) -> dict[str, str]:
 
 def _scale_flags(scale: Scale) -> list[str]:
     """The run does not know what a scale's file was called."""
-    if scale.name in BUILT_IN and scale.model_dump() == BUILT_IN[scale.name].model_dump():
+    if (usual := BUILT_IN.get(scale.name)) and (scale.grades, scale.costs) == (usual.grades, usual.costs):
         return ["--scale", scale.name]
     if scale.model_dump() == Scale(name=scale.name, grades=scale.grades).model_dump():
         return ["--grades", ",".join(scale.grades)]

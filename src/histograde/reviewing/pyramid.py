@@ -25,7 +25,7 @@ class Pyramid:
 
     def __init__(self, slide: Slide) -> None:
         self.slide = slide
-        self.top_level = max(math.ceil(math.log2(max(slide.size_level0) / _TOP_PX)), 0)
+        self.top_level = max(math.ceil(math.log2(max(slide.scanned_level0[2:]) / _TOP_PX)), 0)
         # The slide closes when the last request lets go of it, and not under one that is still reading.
         weakref.finalize(self, slide.__exit__, None, None, None)
 

@@ -81,6 +81,7 @@ class Shelf:
     def _read_evidence(self, number: int) -> TileRecord | None:
         slide = self._study.slides[number]
         try:
-            return read_tiles(self._study.folder, slide.slide_id) if slide.grade else None
-        except OSError:
+            tiles = read_tiles(self._study.folder, slide.slide_id)
+        except OSError:  # a slide that failed has none
             return None
+        return tiles if tiles.has_places else None

@@ -68,9 +68,13 @@ def stage_of(number: int) -> Stage:
     if isinstance(folder := pyramid.slide, TileFolder):
         pairs = zip(folder.files, folder.corners.tolist(), strict=True)
         return Stage(gallery=[{"name": file.name, "corner": corner} for file, corner in pairs])
-    width, height = pyramid.slide.size_level0
     address = url_for("pictures.tile", number=number, level=0, column=0, row=0)
-    zoom = {"width": width, "height": height, "mpp": _mpp(number, pyramid), "top": pyramid.top_level, "tile": TILE_PX}
+    zoom = {
+        "box": pyramid.slide.scanned_level0,
+        "mpp": _mpp(number, pyramid),
+        "top": pyramid.top_level,
+        "tile": TILE_PX,
+    }
     return Stage(zoom=zoom | {"url": address.replace("/0/0/0.jpg", "/{level}/{column}/{row}.jpg")})
 
 

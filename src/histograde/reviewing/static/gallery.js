@@ -1,6 +1,6 @@
 // The stage for a folder of tiles. A tile's paint is a band below it, so the tissue keeps its colours.
 
-import { $ } from "page";
+import { $, clamp } from "page";
 
 const USUAL_PX = 236;
 const SMALLEST_PX = 96;
@@ -56,14 +56,14 @@ export class Gallery {
   }
 
   zoomBy(steps) {
-    this.resize(Math.min(Math.max(this.side * Math.SQRT2 ** steps, SMALLEST_PX), this.container.clientWidth));
+    this.resize(clamp(this.side * Math.SQRT2 ** steps, SMALLEST_PX, this.container.clientWidth));
   }
 
   /** A few tiles fill the stage; many are shown at about their own size. */
   fit() {
     const { clientWidth, clientHeight } = this.container;
     const sideWith = (columns) => Math.min((clientWidth - 40) / columns - 12, (clientHeight - 96) / Math.ceil(this.tiles.length / columns) - 44);
-    this.resize(Math.min(Math.max(USUAL_PX, ...[1, 2, 3, 4].map(sideWith)), 2 * USUAL_PX));
+    this.resize(clamp(Math.max(...[1, 2, 3, 4].map(sideWith)), USUAL_PX, 2 * USUAL_PX));
   }
 
   resize(side) {

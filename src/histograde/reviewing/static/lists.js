@@ -1,13 +1,13 @@
 // The screens that list slides or people.
 
-import { $, $$, follow, onKeys } from "page";
+import { $, $$, clamp, follow, onKeys } from "page";
 
 const SEARCH_DELAY_MS = 150;
 
 function moveFocus(step) {
   const rows = $$("[data-row]");
   const current = rows.indexOf(document.activeElement.closest("[data-row]"));
-  rows[Math.min(Math.max(current + step, 0), rows.length - 1)]?.querySelector("a").focus();
+  rows[clamp(current + step, 0, rows.length - 1)]?.querySelector("a").focus();
 }
 
 /** Show the results as the user types, and leave the cursor where it is. */

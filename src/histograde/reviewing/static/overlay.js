@@ -1,5 +1,6 @@
 // Paints a map over the slide, from the tiles' own level-0 boxes.
 
+import { clamp } from "page";
 import { turned } from "turns";
 
 // As a tile grows from the first of these sizes on screen to the second, its paint gives way to a frame: cells are
@@ -28,7 +29,7 @@ export class Overlay {
   /** The opacity of a sure tile's inside. */
   fill(view) {
     if (!this.map) return 0;
-    return this.map.opacity * Math.min(Math.max((FRAMED_PX - view.scale * this.map.side) / (FRAMED_PX - FILLED_PX), 0), 1);
+    return this.map.opacity * clamp((FRAMED_PX - view.scale * this.map.side) / (FRAMED_PX - FILLED_PX), 0, 1);
   }
 
   draw(view) {
@@ -49,7 +50,7 @@ export class Overlay {
     context.globalAlpha = 1;
     context.fillStyle = this.surround;
     context.fillRect(0, 0, width, height);
-    context.clearRect(...box(0, 0, this.slide.width, this.slide.height));
+    context.clearRect(...box(...this.slide.box));
     if (this.map) {
       this.paintTiles(context, box, view);
       this.numberTopTiles(context, box);

@@ -2,6 +2,7 @@
 
 export const $ = (selector) => document.querySelector(selector);
 export const $$ = (selector) => [...document.querySelectorAll(selector)];
+export const clamp = (value, least, most) => Math.min(Math.max(value, least), most);
 
 const TOAST_MS = 4000;
 const bindings = new Map();

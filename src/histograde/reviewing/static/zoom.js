@@ -1,6 +1,6 @@
 // The stage for a whole slide, on Leaflet. A place is (x, y) in level-0 pixels, and a scale is CSS pixels to one of those.
 
-import { $, $$, element } from "page";
+import { $, $$, clamp, element } from "page";
 import { Minimap } from "minimap";
 import { Overlay } from "overlay";
 import { turned } from "turns";
@@ -26,7 +26,8 @@ export class DeepZoom {
     const slide = (this.slide = JSON.parse(container.dataset.slide));
     const tileSize = Math.round((slide.tile * SHOWN_SIZE) / devicePixelRatio);
     this.unit = tileSize / slide.tile; // the scale at zoom 0
-    this.bounds = L.latLngBounds(place(0, 0), place(slide.width, slide.height));
+    const [left, top, width, height] = slide.box; // the part that was scanned
+    this.bounds = L.latLngBounds(place(left, top), place(left + width, top + height));
     const projection = {
       project: ({ lng, lat }) => L.point(turned([lng, lat], this.quarters)),
       unproject: ({ x, y }) => place(...turned([x, y], -this.quarters)),
@@ -117,7 +118,7 @@ export class DeepZoom {
 
   fitZoom(quarters = this.quarters) {
     const { x, y } = this.map.getSize();
-    const [width, height] = turned([this.slide.width, this.slide.height], quarters).map(Math.abs);
+    const [width, height] = turned(this.slide.box.slice(2), quarters).map(Math.abs);
     return this.zoomAt(Math.min((x - 32) / width, (y - 112) / height, MAX_SCALE));
   }
 
@@ -159,9 +160,9 @@ export class DeepZoom {
     const { map } = this;
     const step = map.getSize().multiplyBy(byField ? 0.9 : 0.25);
     const wanted = map.containerPointToLatLng(map.getSize().divideBy(2).add([x * step.x, y * step.y]));
-    const clamp = (value, most) => Math.min(Math.max(value, 0), most);
+    const [left, top, width, height] = this.slide.box;
     this.endGlide();
-    map.panTo(place(clamp(wanted.lng, this.slide.width), clamp(wanted.lat, this.slide.height)), { animate: true, duration: 0.2 });
+    map.panTo(place(clamp(wanted.lng, left, left + width), clamp(wanted.lat, top, top + height)), { animate: true, duration: 0.2 });
   }
 
   zoomBy(doublings, about) {
@@ -173,7 +174,7 @@ export class DeepZoom {
     const { map } = this;
     const running = this.glide;
     const anchor = running?.about.equals(about) ? running.anchor : map.containerPointToLatLng(about);
-    this.glide = { zoom: Math.min(Math.max(zoom, map.getMinZoom()), map.getMaxZoom()), about, anchor, frame: running?.frame };
+    this.glide = { zoom: clamp(zoom, map.getMinZoom(), map.getMaxZoom()), about, anchor, frame: running?.frame };
     if (running) return;
     map._stop();
     map._moveStart(true, false);

@@ -1,0 +1,180 @@
+import csv
+import re
+import shutil
+
+import cv2
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+from reviewing.runs import CALLS, MARKUP, MPP, SIDE
+
+from histograde.workflows.review import review
+
+expect.set_options(timeout=20_000)
+
+
+def answer(page, keys="", note=""):
+    """By keyboard alone."""
+    expect(page.locator("#save")).to_contain_text(re.compile(r"\w+ .* Enter"))  # its script has run
+    for key in keys:
+        page.keyboard.press(key)
+    if note:
+        page.keyboard.press("n")
+        page.keyboard.type(note)
+    expect(page.locator("#save")).to_be_enabled()
+    with page.expect_navigation():
+        page.keyboard.press("Enter")
+
+
+def start(page):
+    with page.expect_navigation():
+        page.keyboard.press("Enter")
+
+
+def exported(page):
+    page.get_by_role("link", name="Export").click()
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Download reviewed.csv").click()
+    with download.value.path().open(encoding="utf-8-sig") as file:
+        return {row["slide_id"].lstrip("'"): row for row in csv.DictReader(file)}
+
+
+def test_triage_by_keyboard(run, open_page):
+    with review(run, name="Lee", port=0) as server:
+        page = open_page(server.url)
+        expect(page.locator("td.name")).to_have_text(list(CALLS))
+        start(page)
+        expect(page.locator(".problem")).to_contain_text("cannot open")
+        answer(page, "x", "Scan it again")
+        expect(page.locator("#save")).to_contain_text("Confirm GG2 3+4")
+        answer(page)
+        expect(page.locator("h1")).to_have_text(MARKUP)
+        answer(page, "4", MARKUP)  # the grade that it opened with: the score must stay 4+4
+        expect(page.locator("#gallery b")).to_have_text(["benign 100%", "GG2 100%", "not graded"])
+        page.keyboard.press("t")
+        expect(page.locator("#gallery .current small")).to_have_text("invasive-1.png")
+        answer(page, "44")
+        expect(page.locator(".empty")).to_contain_text("has been read")
+
+        page.keyboard.press("u")
+        expect(page.locator("#save")).to_contain_text("Change to GG4 3+5")
+        answer(page, "55")
+        page.get_by_role("link", name=re.compile("^All")).click()
+        page.wait_for_load_state()
+        page.keyboard.press("/")
+        page.keyboard.type("again")
+        expect(page.locator("td.name")).to_have_text(["corrupt"])
+        assert page.evaluate("window.hurt") is None
+
+        rows = exported(page)
+    assert {slide_id: (row["gleason_score"], row["source"], row["notes"]) for slide_id, row in rows.items()} == {
+        "corrupt": ("", "excluded", "Lee: Scan it again"),
+        "core-10": ("3+4", "reviewed", ""),
+        MARKUP: ("4+4", "reviewed", f"Lee: {MARKUP}"),
+        "carcinoma-tiles": ("5+4", "reviewed", ""),
+    }
+
+
+def test_two_blind_readers_then_consensus_then_export(run, open_page):
+    keys = {
+        "Ana": {"corrupt": "x", "core-10": "2", MARKUP: "1", "carcinoma-tiles": "5", "core-9": "0"},
+        "Ben": {"corrupt": "x", "core-10": "3", MARKUP: "4", "carcinoma-tiles": "5", "core-9": "0"},
+    }
+    with review(run, name="Lee", readers="Ana", port=0) as server:
+        lead = open_page(server.url)
+        links = lead.locator("td.name a").evaluate_all("links => links.map(link => link.pathname.split('/')[2])")
+        ids = dict(zip(map(int, links), CALLS, strict=True))
+        lead.get_by_role("link", name="People").click()
+        lead.get_by_placeholder("Name").fill("Ben")
+        lead.get_by_role("button", name="Make a link").click()
+        # Tabs of one browser, in turn: each must stay its own reader's.
+        pages = {name: open_page(lead.get_by_label(f"The link of {name}").input_value()) for name in keys}
+        for page in pages.values():
+            start(page)
+        for number in sorted(ids):
+            for name, page in pages.items():
+                expect(page.locator("h1")).to_have_text(f"Slide {number}")
+                answer(page, keys[name][ids[number]], note="Small glands" if ids[number] == "core-10" else "")
+        expect(pages["Ana"].locator(".progress")).to_contain_text("5 of 5")
+        pages["Ana"].get_by_role("link", name="Slide 1").click()
+        expect(pages["Ana"].locator("#answer textarea")).to_be_disabled()
+
+        lead.get_by_role("link", name="Consensus").click()
+        expect(lead.locator("td.id a")).to_have_text([MARKUP, "core-10"])
+        lead.get_by_role("link", name="Start").click()
+        expect(lead.locator(".reading")).to_have_text([re.compile(r"Ana blind\s+GG1"), re.compile(r"Ben blind\s+GG4")])
+        expect(lead.locator("#map-on")).not_to_be_checked()
+        answer(lead, "x", "Crushed")
+        answer(lead, "3")
+        expect(lead.locator(".progress")).to_contain_text("2 of 2")
+        rows = exported(lead)
+    columns = ("reader_Ana", "reader_Ben", "grade", "source")
+    assert {slide_id: tuple(row[column] for column in columns) for slide_id, row in rows.items()} == {
+        "corrupt": ("", "", "", "excluded"),
+        "core-10": ("GG2", "GG3", "GG3", "settled"),
+        MARKUP: ("GG1", "GG4", "", "excluded"),
+        "carcinoma-tiles": ("GG5", "GG5", "GG5", "agreed"),
+        "core-9": ("benign", "benign", "benign", "agreed"),
+    }
+
+
+def still_stage(page):
+    """The stage's pixels, once it has stopped moving and its tiles have come."""
+    clip, last = page.locator("#stage").bounding_box(), None
+    for _ in range(50):
+        page.wait_for_function("() => !document.querySelector('.leaflet-tile:not(.leaflet-tile-loaded)')")
+        picture = page.screenshot(clip=clip, style=".floating { visibility: hidden }")
+        if picture == last:
+            return cv2.imdecode(np.frombuffer(picture, np.uint8), cv2.IMREAD_COLOR)[..., ::-1].astype(int)
+        last = picture
+        page.wait_for_timeout(100)
+    raise AssertionError("the stage never came to rest")
+
+
+def box_of(mask):
+    """The largest patch's left, top, right and bottom, which leaves out the thin outline of a top tile."""
+    _, _, stats, _ = cv2.connectedComponentsWithStats(mask.astype(np.uint8))
+    x, y, width, height, _ = stats[1 + stats[1:, cv2.CC_STAT_AREA].argmax()]
+    return np.array([x, y, x + width, y + height])
+
+
+@pytest.mark.parametrize(("pixel_ratio", "turn"), [(1, ""), (1.5, "r")])
+def test_the_map_lies_on_the_tissue_and_the_ruler_is_true_at_two_zooms(run, open_page, pixel_ratio, turn):
+    """The slide has one dark tile, near its far corner, and the evidence says that this tile is GG2."""
+    with review(run, port=0) as server:
+        page = open_page(server.url, pixel_ratio)
+        page.get_by_role("link", name="core-10").click()
+        expect(page.locator("#maps")).to_be_visible()
+        sides = []
+        for keys in (turn, "t"):
+            for key in keys:
+                page.keyboard.press(key)
+            painted = still_stage(page)
+            page.keyboard.press("h")
+            bare = still_stage(page)
+            page.keyboard.press("h")
+            marker = box_of((np.ptp(bare, axis=2) < 8) & (bare.max(axis=2) < 150))
+            paint = box_of(painted[..., 0] - painted[..., 2] > 40)
+            assert np.abs(paint - marker).max() <= 2
+            sides.append((marker[2] - marker[0]) / pixel_ratio)
+            micrometres = int(page.locator("#ruler span").inner_text().removesuffix(" µm"))
+            ruler_px = page.locator("#ruler i").bounding_box()["width"]
+            assert micrometres / ruler_px == pytest.approx(SIDE * MPP / sides[-1], rel=0.03)
+        assert sides[1] > 3 * sides[0]
+
+
+def test_a_moved_slide_is_found_and_a_failed_save_loses_nothing(run, open_page):
+    shutil.move(run.parent / "slides", run.parent / "archive")
+    with review(run, port=0) as server:
+        page = open_page(server.url)
+        page.get_by_role("link", name="core-10").click()
+        expect(page.locator(".problem")).to_contain_text("no longer at")
+        page.locator("#folder").fill(f'"{run.parent / "archive"}"')
+        page.keyboard.press("Enter")
+        expect(page.locator("#toast")).to_contain_text("Slides found: 5.")
+        expect(page.locator("#save")).to_be_enabled()
+    page.locator("textarea").fill("A long thought")
+    page.keyboard.press("Enter")
+    expect(page.locator("#answer .error")).to_contain_text("did not answer")
+    expect(page.locator("textarea")).to_have_value("A long thought")
+    expect(page.locator("#save")).to_be_enabled()

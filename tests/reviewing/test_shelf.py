@@ -1,0 +1,66 @@
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import tifffile
+from reviewing.runs import CALLS, MARKER, SIDE, number_of
+
+from histograde.reports.record import write_run
+from histograde.reviewing import pyramid
+from histograde.reviewing.pyramid import TILE_PX, Pyramid
+from histograde.reviewing.shelf import Moved, Shelf
+from histograde.reviewing.study import Study
+from histograde.slides.discovery import source_at
+
+
+def test_moved_slides_are_found_at_any_depth_and_remembered(study, run):
+    archive = run.parent / "archive"
+    shutil.move(run.parent / "slides", archive / "2024" / "batch 1")
+    with pytest.raises(Moved, match=r"no longer at .*core-9\.tiff"):
+        Shelf(study).pyramid(number_of(study, "core-9"))
+    assert Shelf(study).look_in(archive) == (len(CALLS), 0)
+    with Study(run) as restarted:
+        assert Shelf(restarted).source(number_of(restarted, "carcinoma-tiles")).path.parent.name == "batch 1"
+
+
+def test_another_scan_of_the_same_name_is_never_shown_in_its_place(study, lead, run):
+    slides, number = run.parent / "slides", number_of(study, "core-9")
+    shutil.copy(slides / "core-10.tiff", slides / "core-9.tiff")
+    assert "no longer the scan that was graded" in lead.get(f"/slides/{number}").text
+    assert lead.get(f"/slides/{number}/zoom/0/0/0.jpg").status_code == 404
+    assert "does not hold the scan" in lead.post(f"/slides/{number}/folder", folder=str(slides)).text
+    assert "does not exist" in lead.post(f"/slides/{number}/folder", folder=str(slides / "typo")).text
+
+
+def test_a_run_on_feature_files_can_be_given_its_scans(study, run):
+    sources = [source_at(path) for path in (run.parent / "slides").iterdir()]
+    features = [replace(source, path=run / f"{source.slide_id}.h5", kind="features") for source in sources]
+    write_run(run, study.scale, "", [], features)
+    with Study(run) as again:
+        shelf, number = Shelf(again), number_of(again, "core-9")
+        with pytest.raises(Moved, match="feature file"):
+            shelf.pyramid(number)
+        assert shelf.look_in(run.parent / "slides") == (len(CALLS), 0)
+        assert shelf.source(number).path.name == "core-9.tiff"
+
+
+@pytest.mark.parametrize("level", [0, 1, 2])
+def test_every_level_has_the_marker_in_its_place_also_when_read_in_blocks(run, monkeypatch, level):
+    monkeypatch.setattr(pyramid, "_BLOCK_LEVEL0", 512)
+    opened, span = Pyramid(source_at(run.parent / "slides" / "core-9.tiff").open()), TILE_PX << level
+    rows = [[opened.tile(level, column, row) for column in range(-(-3001 // span))] for row in range(-(-2003 // span))]
+    ys, xs = np.nonzero(np.vstack([np.hstack(row) for row in rows]).max(axis=2) < 150)
+    expected = np.array([*MARKER, MARKER[0] + SIDE, MARKER[1] + SIDE]) / 2**level
+    assert np.abs([xs.min(), ys.min(), xs.max() + 1, ys.max() + 1] - expected).max() <= 1
+
+
+def test_a_damaged_part_does_not_pass_for_glass(run):
+    path = run.parent / "slides" / "core-9.tiff"
+    with tifffile.TiffFile(path) as tiff:
+        offset = tiff.pages[0].dataoffsets[2]
+    with path.open("r+b") as file:
+        file.seek(offset)
+        file.write(bytes(64))
+    opened = Pyramid(source_at(path).open())
+    assert opened.tile(0, 1, 0).max() <= 200 < opened.tile(0, 2, 0).min()

@@ -1,0 +1,55 @@
+import pytest
+from reviewing.runs import Visitor, number_of
+
+from histograde.reviewing.standing import standing_of
+from histograde.reviewing.store import Reading
+
+KINDS = {"Ana": "blind", "Ben": "blind", "Rev": "review", "Sam": "review", "Lee": "consensus"}
+
+
+@pytest.mark.parametrize(
+    ("readings", "state", "grade"),
+    [
+        ("", "open", None),
+        ("Rev=GG1", "reviewed", "GG1"),
+        ("Rev=GG1 Rev=GG2", "reviewed", "GG2"),
+        ("Rev=GG1 Sam=GG2", "disputed", None),
+        ("Rev=GG1 Sam=GG2 Rev=GG2", "agreed", "GG2"),
+        ("Ana=GG1", "open", None),
+        ("Ana=GG1 Rev=GG2", "reviewed", "GG2"),
+        ("Ana=GG1 Ben=GG1", "agreed", "GG1"),
+        ("Ana=GG1 Ben=GG1 Rev=GG2", "disputed", None),
+        ("Ana=GG1 Ben=", "disputed", None),
+        ("Ana=GG1 Ben=GG3 Lee=GG1 Lee=GG2", "settled", "GG2"),
+        ("Ana=GG1 Ben=GG3 Lee=", "settled", None),
+    ],
+)
+def test_what_readings_add_up_to(readings, state, grade):
+    pairs = [each.split("=") for each in readings.split()]
+    standing = standing_of([Reading(1, KINDS[n], n, g or None, None, "", None, "") for n, g in pairs], ["Ana", "Ben"])
+    assert (standing.state, standing.grade) == (state, grade)
+
+
+def test_one_group_with_two_scores_is_agreed_but_has_no_score(study, ana, ben):
+    ana.answer("blind", "core-9", "4+5")
+    ben.answer("blind", "core-9", "5+4")
+    standing = study.standings()[number_of(study, "core-9")]
+    assert (standing.state, standing.grade, standing.gleason_score) == ("agreed", "GG5", None)
+
+
+def test_a_blind_reading_is_shown_to_nobody_until_no_reader_is_awaited(study, lead, ana, ben):
+    page = f"/slides/{number_of(study, 'core-9')}"
+    ana.answer("blind", "core-9", "4+5", "Necrosis")
+    assert "Necrosis" not in lead.get(page).text
+    assert lead.listed(search="necrosis") == []
+    lead.post("/people/withdraw", name="Ben")
+    assert "Necrosis" in lead.get(page).text
+
+
+def test_only_a_disagreement_is_settled_and_only_consensus_changes_it(study, lead, ana, ben):
+    ana.answer("blind", "core-9", "3+3")
+    assert lead.answer("consensus", "core-9", "3+4").status_code == 409
+    ben.answer("blind", "core-9", "4+4")
+    assert lead.answer("consensus", "core-9", "3+4").status_code == 200
+    assert Visitor(study, "Rev", "reviewer").answer("slides", "core-9", "5+5").status_code == 409
+    assert study.standings()[number_of(study, "core-9")].grade == "GG2"
