@@ -13,6 +13,7 @@ from histograde.synthetic.pyramid import write_pyramid
 
 MPP, TILE_UM, SIDE = 1.0, 64.0, 64
 PINK, PURPLE = (230, 140, 190), (130, 70, 170)
+GRADES = ("pink", "purple")
 
 
 def write_slide(path, seed=0, columns=6, rows=4, purple_columns=0):
@@ -52,3 +53,14 @@ class Faulty(SlideSource):
 
         slide.tile_reader = tile_reader
         return slide
+
+
+def write_cohort(folder, count=12):
+    """Slides of two grades, `pink` and `purple`, and their table."""
+    (folder / "slides").mkdir(parents=True)
+    lines = ["slide_id,patient_id,grade"]
+    for number in range(count):
+        write_slide(folder / "slides" / f"{number:03}.tiff", number, columns=4, rows=2, purple_columns=3 * (number % 2))
+        lines.append(f"{number:03},p{number},{GRADES[number % 2]}")
+    (folder / "labels.csv").write_text("\n".join(lines))
+    return folder / "slides", folder / "labels.csv"

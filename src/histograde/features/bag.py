@@ -69,8 +69,6 @@ class Bag:
 
     def facts(self) -> dict[str, object]:
         """What a slide's row in a table says of its bag."""
-        if self.settings.made_by:
-            return {"tiles": len(self.features), "mpp": self.mpp and round(self.mpp, 4)}
         return {
             "tiles": len(self.features),
             "tissue_share": round(self.tissue_share, 3),

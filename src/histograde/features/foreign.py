@@ -54,7 +54,7 @@ class Foreign:
             corners=corners,
             side_level0=side,
             mpp=mpp if on_slide else None,
-            tissue_share=1.0,
+            tissue_share=1.0,  # of what that tool kept
             damaged_tiles=0,
             settings=self.settings,
             precision="unknown",

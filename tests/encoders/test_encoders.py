@@ -1,0 +1,91 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import timm
+import torch
+from safetensors.torch import load_file, save_file
+
+from histograde.encoders.networks import load_network
+from histograde.encoders.presets import PRESETS
+from histograde.encoders.resolve import resolve_encoder, restore_encoder, save_encoder
+from histograde.encoders.runtime import choose_hardware, start_runtime
+from histograde.encoders.spec import Recipe
+from histograde.execution.errors import HistogradeError
+from histograde.slides.images import read_image
+from histograde.slides.whole_slide import WholeSlide
+from histograde.synthetic.pyramid import write_pyramid
+
+
+@pytest.mark.parametrize("name", ["resnet50", "dinov2-small"])
+def test_fast_features_match_openslide_and_fp32_torch(name, shared_data, tmp_path):
+    """Real tissue and real weights, through the scaled decoder and OpenVINO at its default precision."""
+    patches = sorted((shared_data / "gleason_patches").glob("*/*.jpg"))[::17]
+    write_pyramid(tmp_path / "slide.tiff", np.hstack([read_image(path) for path in patches]), 0.25, levels=1)
+    corners, encoder = np.array([(750 * number, 0) for number in range(len(patches))]), resolve_encoder(name)
+    with WholeSlide(tmp_path / "slide.tiff") as slide:
+        fast = np.stack(
+            list(start_runtime(encoder, choose_hardware("cpu")).encode(slide.read_tiles(corners, 750, 224)))
+        )
+        tiles = np.stack(list(map(slide.openslide_reader(corners, 750, 224), range(len(corners)))))
+    exact = load_network(encoder)(torch.from_numpy(tiles))
+    assert torch.cosine_similarity(torch.from_numpy(fast), exact).mean() >= 0.995
+
+
+def test_local_weights_work_as_a_folder_or_a_file(tiny_encoder, tmp_path):
+    weights = load_file(tiny_encoder / "model.safetensors")
+    torch.save({"state_dict": {f"module.{name}": tensor for name, tensor in weights.items()}}, tmp_path / "last.ckpt")
+    from_file = resolve_encoder(f"test_resnet:{tmp_path / 'last.ckpt'}")
+    found = load_network(from_file).backbone.state_dict()
+    assert all(torch.equal(found[name], tensor) for name, tensor in weights.items())
+    save_encoder(from_file, tmp_path / "bundled")
+    assert restore_encoder(from_file.pin, tmp_path / "bundled").pin == from_file.pin
+    with pytest.raises(HistogradeError, match="local files"):
+        restore_encoder(from_file.pin)
+
+
+def test_other_weights_are_never_taken_for_the_pinned_ones(tiny_encoder, tmp_path):
+    other = shutil.copytree(tiny_encoder, tmp_path / "tiny")
+    weights = load_file(tiny_encoder / "model.safetensors")
+    weights.pop(min(name for name in weights if name.endswith("weight")))
+    save_file(weights, other / "model.safetensors")
+    with pytest.raises(HistogradeError, match="vectors would differ"):
+        restore_encoder(resolve_encoder(tiny_encoder).pin, other)
+    with pytest.raises(HistogradeError, match="lack 1 of"):
+        load_network(resolve_encoder(other))
+
+
+class Touches:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return Path.touch, (self.path,)
+
+
+def test_weights_that_hold_code_are_refused_unrun(tmp_path):
+    torch.save({"weight": Touches(tmp_path / "ran")}, tmp_path / "weights.pth")
+    with pytest.raises(HistogradeError, match="not a plain state dict"):
+        resolve_encoder(f"resnet18:{tmp_path / 'weights.pth'}")
+    assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(("name", "registers"), [("uni", 0), ("virchow", 0), ("virchow2", 4)])
+def test_pathology_presets_build_and_pool_as_their_cards_say(name, registers, tmp_path):
+    """On a small transformer with random weights, since theirs are gated."""
+    recipe = Recipe(**PRESETS[name].recipe.model_dump() | {"input_px": 32})
+    shape = {"img_size": 32, "embed_dim": 24, "depth": 1, "num_heads": 2, "reg_tokens": registers, "global_pool": ""}
+    theirs = (
+        {"init_values": 1e-5} if name == "uni" else {"mlp_layer": timm.layers.SwiGLUPacked, "act_layer": torch.nn.SiLU}
+    )
+    model = timm.create_model("vit_tiny_patch16_224", num_classes=0, **shape, **theirs).eval()
+    save_file(model.state_dict(), tmp_path / "model.safetensors")
+    (tmp_path / "config.json").write_text(json.dumps({"architecture": "vit_tiny_patch16_224", "model_args": shape}))
+    (tmp_path / "encoder.json").write_text(recipe.model_dump_json())
+
+    tiles = torch.randint(256, (2, 32, 32, 3), dtype=torch.uint8)
+    tokens = model(((tiles / 255 - torch.tensor(recipe.mean)) / torch.tensor(recipe.std)).permute(0, 3, 1, 2))
+    expected = tokens[:, 0] if name == "uni" else torch.cat([tokens[:, 0], tokens[:, 1 + registers :].mean(1)], 1)
+    torch.testing.assert_close(load_network(resolve_encoder(tmp_path))(tiles), expected, atol=1e-4, rtol=1e-4)

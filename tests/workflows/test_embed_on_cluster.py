@@ -1,0 +1,85 @@
+"""A real Dask scheduler, and two worker processes, on loopback."""
+
+import os
+import shutil
+import subprocess
+import sys
+from contextlib import ExitStack
+from functools import partial
+
+import numpy as np
+import pytest
+from execution import errands
+from features.made import GRADES, TILE_UM, write_cohort
+
+import histograde
+from histograde import HistogradeError
+from histograde.execution.executor import run_all
+from histograde.features import spread
+from histograde.features.store import read_bag
+
+distributed = pytest.importorskip("distributed")
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """The workers have a working folder of their own, as they would on another machine."""
+    elsewhere = tmp_path_factory.mktemp("elsewhere")
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "HISTOGRADE_CORES": "1"}
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_kwargs": {"dashboard": False}}
+    with ExitStack() as stack:
+        scheduler = stack.enter_context(distributed.LocalCluster(n_workers=0, processes=True, **options))
+        address, workers = scheduler.scheduler_address, {}
+        for _ in range(2):
+            words = "-m", "distributed.cli.dask_worker", address, "--host", "127.0.0.1", "--nthreads", "1"
+            more = "--no-nanny", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
+            worker = stack.enter_context(
+                subprocess.Popen([sys.executable, *words, *more], cwd=elsewhere, env=environment)
+            )
+            stack.callback(worker.kill)
+            workers[worker.pid] = worker
+        scheduler.wait_for_workers(2, timeout=120)
+        yield address, workers
+
+
+def test_each_worker_is_sent_the_function_once_and_refusals_come_back(cluster):
+    results = dict(run_all(errands.Counter(), range(12), cluster=cluster[0]))
+    assert {item: result[2] for item, result in results.items()} == {n: n * n for n in range(12)}
+    calls = {pid: max(c for p, c, _ in results.values() if p == pid) for pid, _, _ in results.values()}
+    assert calls.keys() == cluster[1].keys() and sum(calls.values()) == 12
+    with pytest.raises(HistogradeError, match="No tea"):
+        list(run_all(errands.refuse, ["tea"], cluster=cluster[0]))
+
+
+def test_results_equal_the_local_ones_though_a_worker_is_killed(cluster, tiny_encoder, tmp_path, monkeypatch):
+    address, workers = cluster
+    monkeypatch.chdir(tmp_path)
+    slides, labels = write_cohort(tmp_path)
+    (slides / "broken.svs").write_bytes(b"not a slide")
+    embed = partial(histograde.embed, encoder=tiny_encoder, tile_um=TILE_UM, device="cpu")
+    local = embed("slides", out="local")
+    histograde.train("local", labels, grades=GRADES, method="linear", folds=3, out="grader")
+    graded = histograde.grade("grader", "slides", out="graded here", device="cpu")
+
+    # When the first bag arrives, both workers have more to do.
+    wait_for, victim = spread._wait_for, next(iter(workers.values()))
+    monkeypatch.setattr(spread, "_wait_for", lambda path: (victim.kill(), wait_for(path)))
+    shutil.copytree("slides", "copies")
+    remote = embed("copies", out="remote", cluster=address)
+    assert victim.wait(10) != 0
+    assert remote.table.read_text() == local.table.read_text() and remote.failed.keys() == {"broken"}
+    for name, path in local.files.items():
+        np.testing.assert_allclose(read_bag(remote.files[name]).features, read_bag(path).features, atol=1e-5)
+
+    far = histograde.grade("grader", "copies", out="graded there", device="cpu", cluster=address)
+    far_rows, near_rows = ({row["slide_id"]: row for row in result.rows} for result in (far, graded))
+    assert far_rows == {name: pytest.approx(row, abs=1e-3) for name, row in near_rows.items()}
+    pictures = [
+        {path.name for path in (tmp_path / out / "thumbnails").iterdir()} for out in ("graded here", "graded there")
+    ]
+    assert pictures[0] == pictures[1] and len(pictures[0]) == 12
+
+
+def test_workers_that_cannot_see_the_cache_are_refused(tmp_path):
+    with pytest.raises(HistogradeError, match="HISTOGRADE_CACHE"):
+        spread._settle("cpu", "auto", tmp_path / "not on this machine")
