@@ -1,12 +1,15 @@
+import os
 import shutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
 import tifffile
+from features import made
 from reviewing.runs import CALLS, MARKER, SIDE, number_of
 
-from histograde.reports.record import write_run
+from histograde.execution.errors import SlideError
+from histograde.reports.record import fingerprint, write_run
 from histograde.reviewing import pyramid
 from histograde.reviewing.pyramid import TILE_PX, Pyramid
 from histograde.reviewing.shelf import Moved, Shelf
@@ -64,3 +67,17 @@ def test_a_damaged_part_does_not_pass_for_glass(run):
         file.write(bytes(64))
     opened = Pyramid(source_at(path).open())
     assert opened.tile(0, 1, 0).max() <= 200 < opened.tile(0, 2, 0).min()
+
+
+def test_a_slide_that_failed_by_crashing_its_decoder_does_not_crash_the_server(study, run, monkeypatch):
+    shelf = Shelf(study)
+    monkeypatch.setattr(
+        shelf, "source", lambda _: made.Faulty("corrupt", run.parent / "slides" / "core-9.tiff", "file")
+    )
+    with pytest.raises(SlideError, match="crashed"):
+        shelf.pyramid(number_of(study, "corrupt")).square(0, 0, made.SIDE, 64)
+
+
+def test_a_pipe_is_not_waited_on_for_its_fingerprint(tmp_path):
+    os.mkfifo(tmp_path / "pipe.svs")
+    assert fingerprint(source_at(tmp_path / "pipe.svs")) is None

@@ -64,7 +64,7 @@ def read_views(source: SlideSource, record: TileRecord) -> Views | None:
             closing(slide.read_tiles(record.corners[record.telling], record.side_level0, _TILE_PX)) as read,
         ):
             tiles = [blank(_TILE_PX, _TILE_PX) if tile is None else tile for tile in read]
-            return Views(read_thumbnail(slide, _LONG_SIDE_PX), tiles, slide.scanned_level0[:2])
+            return Views(read_thumbnail(slide, _LONG_SIDE_PX), tiles, slide.origin_level0)
     except (SlideError, OSError):
         return None
 

@@ -67,7 +67,7 @@ class TileRecord:
 
 def fingerprint(source: SlideSource) -> str | None:
     """Tells two scans of one name apart, and survives a move or a copy. None where the scan is not to hand."""
-    if source.kind == "features":
+    if source.kind == "features" or (source.kind == "file" and not source.path.is_file()):
         return None
     try:
         files = tile_files(source.path) if source.kind == "tiles" else [source.path]

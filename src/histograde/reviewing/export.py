@@ -2,9 +2,11 @@
 
 from collections import Counter
 from dataclasses import asdict, dataclass
+from itertools import zip_longest
 from pathlib import Path
 
 from histograde.execution.spreadsheet import write_csv
+from histograde.reviewing.graded import natural_key
 from histograde.reviewing.standing import Standing
 from histograde.reviewing.store import Reading
 from histograde.reviewing.study import Study
@@ -28,45 +30,37 @@ class Export:
 
 def reviewed_table(study: Study) -> Export:
     """The slides that a person has read or labelled. The model's own grade never becomes a label."""
-    standings, people = study.standings(), study.store.people()
     # With a prefix, since a person may be called Pat, Set or Label.
-    raters = {person.name: f"{'reader' if person.role == 'reader' else 'reviewer'}_{person.name}" for person in people}
-    file_names = Counter(slide_id_of(slide.place.path.name) for slide in study.slides.values())
-    splits = {label.patient_id: label.split for label in study.labels.values() if label.patient_id}
-    has_splits = any(label.split != "train" for label in study.labels.values())
-    has_patients = any(map(study.patient, study.slides))
-    moves, rows = study.store.moves(), list[Row]()
-    for number, slide in sorted(study.slides.items(), key=lambda item: item[1].slide_id):
-        standing, label, patient = standings[number], study.label(number), study.patient(number)
+    raters = {
+        person.name: f"{'reader' if person.role == 'reader' else 'reviewer'}_{person.name}"
+        for person in study.store.people()
+    }
+    patients, splits, paths = _patients(study), _splits(study), _paths(study)
+    standings, shares, rows = study.standings(), [f"p_{grade}" for grade in study.scale.grades], list[Row]()
+    for number, slide in sorted(study.slides.items(), key=lambda item: natural_key(item[1].slide_id)):
+        standing, label = standings[number], study.label(number)
         if not standing.readings and label.grade is None:
             continue
         source = _source(standing, has_label=label.grade is not None)
         final = label if source == "original" else standing
-        own = {name: standing.last_by(name) for name in raters}
-        name = slide_id_of(slide.place.path.name)
+        own = {column: standing.last_by(name) for name, column in raters.items()}
         rows.append(
             {
                 "slide_id": slide.slide_id,
-                "patient_id": (patient or f"slide/{slide.slide_id}") if has_patients else None,
+                "patient_id": patients.get(number),
                 "grade": final.grade,
                 "gleason_score": final.gleason_score,
                 "source": source,
-                **{raters[name]: reading and reading.grade for name, reading in own.items()},
+                **{column: reading and reading.grade for column, reading in own.items()},
                 "original_grade": label.grade,
                 "model_grade": slide.grade,
                 "confidence": slide.confidence,
                 "decision": "accept" if slide.accepted else "review",
-                **{f"p_{g}": slide.probabilities[i] if slide.probabilities else None for i, g in _grades(study)},
-                # A new slide of a test patient must not be learned from.
-                "split": (label.split or splits.get(label.patient_id or patient or "", "train"))
-                if has_splits
-                else None,
+                **dict(zip_longest(shares, slide.probabilities)),
+                "split": splits.get(number),
                 "dataset": label.dataset,
                 "mpp": slide.place.mpp,
-                # Only where the id would not find the file, so that the table works wherever the slides are put.
-                "path": str(moves.get(number, slide.place.path))
-                if name != slide.slide_id or file_names[name] > 1
-                else None,
+                "path": paths.get(number),
                 "notes": _notes([*own.values(), *(standing.deciding if standing.state == "settled" else ())]),
             }
         )
@@ -81,8 +75,36 @@ def readings_table(study: Study) -> Export:
     return Export(["slide_id", "kind", "name", "grade", "gleason_score", "note", "model_grade", "at"], rows, [])
 
 
-def _grades(study: Study) -> enumerate[str]:
-    return enumerate(study.scale.grades)
+def _patients(study: Study) -> dict[int, str]:
+    """For every slide or for none, as a label table must have them."""
+    if not any(map(study.patient, study.slides)):
+        return {}
+    return {number: study.patient(number) or f"slide/{slide.slide_id}" for number, slide in study.slides.items()}
+
+
+def _splits(study: Study) -> dict[int, str]:
+    """A slide that had no label takes its patient's split, so that a test patient is never learned from."""
+    if all(label.split == "train" for label in study.labels.values()):
+        return {}
+    known = {label.patient_id: label.split for label in study.labels.values() if label.patient_id}
+    for number in study.slides:
+        if (patient := study.patient(number)) and (split := study.label(number).split):
+            known.setdefault(patient, split)
+    return {
+        number: study.label(number).split or known.get(study.patient(number) or "") or "train"
+        for number in study.slides
+    }
+
+
+def _paths(study: Study) -> dict[int, str]:
+    """Only where the id would not find the file, so that the table works wherever the slides are put."""
+    names = {number: slide_id_of(slide.place.path.name) for number, slide in study.slides.items()}
+    counts, moves = Counter(names.values()), study.store.moves()
+    return {
+        number: str(moves.get(number, slide.place.path))
+        for number, slide in study.slides.items()
+        if names[number] != slide_id_of(slide.slide_id) or counts[names[number]] > 1
+    }
 
 
 def _source(standing: Standing, has_label: bool) -> str:

@@ -5,11 +5,10 @@ import socket
 import threading
 import time
 from contextlib import AbstractContextManager
-from typing import Any, cast
+from typing import Any
 
-import waitress
 from waitress import wasyncore
-from waitress.server import BaseWSGIServer
+from waitress.server import create_server
 
 from histograde.execution.errors import HistogradeError
 from histograde.reviewing.app import MAX_REQUEST_BYTES, create_app
@@ -35,7 +34,7 @@ class ReviewServer(AbstractContextManager["ReviewServer"]):
         self.url = self._link(coordinator)
         # A viewer asks for many tiles at once, so a queue is no news.
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
-        server = waitress.create_server(
+        self._server: Any = create_server(
             create_app(study, shelf),
             self._channels,
             sockets=[listener],
@@ -43,7 +42,6 @@ class ReviewServer(AbstractContextManager["ReviewServer"]):
             max_request_body_size=MAX_REQUEST_BYTES,
             ident="histograde",
         )
-        self._server = cast(BaseWSGIServer, server)
         self._thread = threading.Thread(target=self._server.run, name="histograde-review", daemon=True)
         self._thread.start()
 
@@ -63,7 +61,7 @@ class ReviewServer(AbstractContextManager["ReviewServer"]):
             self._server.task_dispatcher.shutdown()
             self._server.trigger.pull_trigger(lambda: wasyncore.close_all(self._channels))
             self._thread.join()
-        self._study.store.close()
+        self._study.close()
 
     def __exit__(self, *error: object) -> None:
         self.close()

@@ -6,6 +6,8 @@ from functools import lru_cache
 from pathlib import Path
 
 from histograde.execution.errors import Problems, SlideError
+from histograde.features.readers import Readers
+from histograde.features.reading import reason_for
 from histograde.reports.record import TileRecord, fingerprint, read_tiles
 from histograde.reviewing.pyramid import Pyramid
 from histograde.reviewing.study import Study
@@ -22,6 +24,8 @@ class Moved(SlideError):
 class Shelf:
     def __init__(self, study: Study) -> None:
         self._study, self._moves = study, study.store.moves()
+        self._readers = Readers(feeding_gpu=False)
+        study.callback(self._readers.close)
         self.pyramid = lru_cache(_OPEN_SLIDES)(self._open)
         self.evidence = lru_cache(_OPEN_SLIDES)(self._read_evidence)
 
@@ -73,10 +77,13 @@ class Shelf:
         return False
 
     def _open(self, number: int) -> Pyramid:
+        source = self.source(number)
+        # A slide may have failed by crashing the decoder, which must not take the server with it.
+        is_suspect = source.kind == "file" and self._study.slides[number].grade is None
         try:
-            return Pyramid(self.source(number).open())
-        except OSError as error:
-            raise SlideError(f"It cannot be read ({error.strerror}).") from error
+            return Pyramid(self._readers.visit(source) if is_suspect else source.open())
+        except Exception as error:
+            raise SlideError(reason_for(error)) from error
 
     def _read_evidence(self, number: int) -> TileRecord | None:
         slide = self._study.slides[number]

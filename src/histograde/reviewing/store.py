@@ -86,7 +86,7 @@ class Store:
     def number_slides(self, fingerprints: Mapping[str, str | None]) -> dict[str, int]:
         """A slide keeps its number from run to run. Another scan under an old id gets a new one."""
         with self._transaction():
-            known = defaultdict(dict[str | None, int])
+            known: dict[str, dict[str | None, int]] = defaultdict(dict)
             for number, slide_id, fingerprint in self._query("SELECT number, slide_id, fingerprint FROM slides"):
                 known[slide_id][fingerprint] = number
             numbers = {}

@@ -4,7 +4,7 @@ import threading
 import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from contextlib import ExitStack
 from pathlib import Path
 
 from histograde.cohort.table import header_key
@@ -21,14 +21,16 @@ MAX_NOTE = 2000
 _NO_LABEL = Label()
 
 
-class Study(AbstractContextManager["Study"]):
+class Study(ExitStack):
     """Slides go by their numbers in the database, which tell a blind reader nothing."""
 
     def __init__(self, folder: Path) -> None:
+        super().__init__()
         self.folder, self.run = folder, read_run(folder)
         self.scale, self._stamp = self.run.scale, self._run_stamp()
         graded = read_graded(folder, self.run)
         self.store = Store(folder / DATABASE_FILE, self.scale.grades)
+        self.callback(self.store.close)
         numbers = self.store.number_slides({slide.slide_id: slide.place.fingerprint for slide in graded})
         self.slides = {numbers[slide.slide_id]: slide for slide in graded}  # those most in need first
         self.labels = labels_from_json(self.store.label_table())
@@ -36,9 +38,6 @@ class Study(AbstractContextManager["Study"]):
         self._readings: dict[int, list[Reading]] = defaultdict(list)
         self._readings_seen, self._blind_readers = 0, frozenset[str]()
         self._standings = dict.fromkeys(self.slides, Standing())
-
-    def __exit__(self, *error: object) -> None:
-        self.store.close()
 
     def is_stale(self) -> bool:
         """Whether `grade` has written to the folder since it was read."""
