@@ -88,7 +88,12 @@ def test_the_seed_decides_and_held_out_labels_do_not():
 
 def test_settings_override_the_schedule_even_with_no_decay():
     paper = TrainingSettings(epochs=15, learning_rate=1e-3, batch_size=32, weight_decay=0, patience=15)
-    assert mil_schedule("transmil", paper) == Schedule(1e-3, 0, 32, 15, 15)
+    assert mil_schedule("transmil", paper, 10_000) == Schedule(1e-3, 0, 32, 15, 15)
+
+
+def test_a_large_cohort_takes_larger_batches_and_fewer_epochs():
+    small, large = (mil_schedule("abmil", TrainingSettings(), slides) for slides in (100, 10_000))
+    assert (small.batch_bags, small.max_epochs, large.batch_bags, large.max_epochs) == (8, 80, 64, 20)
 
 
 @pytest.mark.parametrize("wrong", [{"loss": "mse"}, {"epochs": 0}, {"learning_rate": np.nan}, {"batch_size": -1}])

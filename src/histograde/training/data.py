@@ -1,5 +1,6 @@
 """The bags that a grader learns from."""
 
+import copy
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -21,28 +22,33 @@ class BagSet:
         count: int,
         read: Callable[[int], NDArray[np.float32]],
         device: str = "cpu",
-        memory_bytes: int = MEMORY_BYTES,
+        memory_bytes: int | None = None,
         like: "BagSet | None" = None,
     ) -> None:
         self._read, self.device = read, torch.device(device)
+        if memory_bytes is None:
+            on_gpu = self.device.type == "cuda"
+            memory_bytes = torch.cuda.mem_get_info(self.device)[0] // 3 if on_gpu else MEMORY_BYTES
         self._held: dict[int, Tensor] = {}
         self.sizes = np.zeros(count, dtype=np.intp)
-        means, mean_squares = [], []
+        means, mean_square = [], torch.zeros(read(0).shape[1], dtype=torch.float64)
         for index in range(count):
             tiles = torch.from_numpy(read(index))
+            wide = tiles.to(torch.float64, copy=True)
             self.sizes[index] = len(tiles)
-            means.append(tiles.double().mean(dim=0))
-            mean_squares.append(tiles.double().square().mean(dim=0))
+            means.append(wide.mean(dim=0))
+            mean_square += wide.square_().mean(dim=0) / count
             memory_bytes -= tiles.nbytes
             if memory_bytes >= 0:
-                self._held[index] = tiles
+                self._held[index] = tiles.to(self.device)
         self.width = len(means[0])
         self.standardiser: Standardiser = like.standardiser if like else Standardiser(self.width)
         if like is None:
-            self.standardiser.set_from_moments(torch.stack(means).mean(dim=0), torch.stack(mean_squares).mean(dim=0))
+            self.standardiser.set_from_moments(torch.stack(means).mean(dim=0), mean_square)
         self.means = self.standardiser(torch.stack(means)).numpy()
+        self._on_device = copy.deepcopy(self.standardiser).to(self.device)
         for index, tiles in self._held.items():
-            self._held[index] = self.standardiser(tiles).to(self.device)
+            self._held[index] = self._on_device(tiles)
 
     def __len__(self) -> int:
         return len(self.sizes)
@@ -55,4 +61,4 @@ class BagSet:
         return Bags.of([self._held[index] if index in self._held else self._load(index) for index in indices])
 
     def _load(self, index: int) -> Tensor:
-        return self.standardiser(torch.from_numpy(self._read(index))).to(self.device)
+        return self._on_device(torch.from_numpy(self._read(index)).to(self.device))

@@ -19,6 +19,9 @@ BatchLoss = Callable[[Bags, list[int]], Tensor]  # the mean over some bags, give
 
 UPSAMPLING = 1.5
 _MAX_BATCH_TILES = 65_536
+_MAX_BATCH_BAGS = 64
+_LEAST_STEPS = 100  # in an epoch, before batches grow
+_SLIDES_FOR_ALL_EPOCHS = 2500
 _SCORING_BATCH_BAGS = 32
 
 
@@ -30,13 +33,15 @@ class Schedule:
     max_epochs: int
     patience: int
 
-    def under(self, settings: TrainingSettings) -> "Schedule":
+    def under(self, settings: TrainingSettings, slides: int) -> "Schedule":
+        """Where `settings` are silent, a large cohort takes larger batches, and fewer of its longer epochs."""
+        shorter = min(_SLIDES_FOR_ALL_EPOCHS / slides, 1)
         return Schedule(
             learning_rate=settings.learning_rate or self.learning_rate,
             weight_decay=self.weight_decay if settings.weight_decay is None else settings.weight_decay,
-            batch_bags=settings.batch_size or self.batch_bags,
-            max_epochs=settings.epochs or self.max_epochs,
-            patience=settings.patience or self.patience,
+            batch_bags=settings.batch_size or min(max(self.batch_bags, slides // _LEAST_STEPS), _MAX_BATCH_BAGS),
+            max_epochs=settings.epochs or max(round(self.max_epochs * shorter), 10),
+            patience=settings.patience or max(round(self.patience * shorter), 3),
         )
 
 

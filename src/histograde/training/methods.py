@@ -80,7 +80,9 @@ def _fit_topk(task: Task, fold: Fold, seed: int) -> tuple[Head, Curve | None]:
 def _fit_ordinal(task: Task, fold: Fold, seed: int) -> tuple[Head, Curve | None]:
     head = OrdinalAttention(task.bags.width, len(task.costs)).to(task.bags.device)
     loss = partial(one_sided_regression, costs=torch.tensor(task.costs, dtype=torch.float32, device=task.bags.device))
-    return head, train_head(head, loss, task.bags, task.truth, fold, schedule_of("ordinal", task.settings), seed)
+    return head, train_head(
+        head, loss, task.bags, task.truth, fold, schedule_of("ordinal", task.settings, len(task.bags)), seed
+    )
 
 
 def _fit_mil(name: str, task: Task, fold: Fold, seed: int) -> tuple[Head, Curve | None]:
@@ -95,8 +97,8 @@ METHODS: dict[str, Callable[[Task, Fold, int], tuple[Head, Curve | None]]] = {
 }
 
 
-def schedule_of(method: str, settings: TrainingSettings) -> Schedule:
-    return _ORDINAL.under(settings) if method == "ordinal" else mil_schedule(method, settings)
+def schedule_of(method: str, settings: TrainingSettings, slides: int) -> Schedule:
+    return _ORDINAL.under(settings, slides) if method == "ordinal" else mil_schedule(method, settings, slides)
 
 
 def cross_validate(method: str, task: Task, advance: Advance) -> Fitted:

@@ -21,8 +21,8 @@ _USUAL = Schedule(learning_rate=5e-4, weight_decay=5e-3, batch_bags=8, max_epoch
 _SCHEDULES = {"transmil": replace(_USUAL, learning_rate=3e-4, max_epochs=40, patience=10)}
 
 
-def mil_schedule(name: str, settings: TrainingSettings) -> Schedule:
-    return _SCHEDULES.get(name, _USUAL).under(settings)
+def mil_schedule(name: str, settings: TrainingSettings, slides: int) -> Schedule:
+    return _SCHEDULES.get(name, _USUAL).under(settings, slides)
 
 
 def head_options(name: str, scale: Scale) -> dict[str, str | int | float | bool]:
@@ -58,5 +58,5 @@ def fit_mil(
             return head.reading.loss(head.outputs(batch), targets.of(slides), grade_loss)
 
         return head, run_epochs(
-            head, learning_loss, stopping_loss, bags, truth, fold, mil_schedule(name, settings), seed
+            head, learning_loss, stopping_loss, bags, truth, fold, mil_schedule(name, settings, len(bags)), seed
         )

@@ -79,7 +79,9 @@ def _head_seconds(arm: Arm, study: Study, settings: TrainingSettings) -> float:
     fold, quick = Fold(everything, everything[: len(sample) // 5 + 1], everything[:1]), replace(settings, epochs=1)
     task = task_of(sample, [fold], study.scale, quick, arm.embedder.hardware.device)
     epoch = _best_time(partial(cross_validate, settings.method, task, lambda _: None)) / len(sample)
-    epochs = 1 if settings.method in ("linear", "topk") else schedule_of(settings.method, settings).max_epochs
+    epochs = (
+        1 if settings.method in ("linear", "topk") else schedule_of(settings.method, settings, len(examples)).max_epochs
+    )
     return epoch * len(examples) * _learning_share(settings) * epochs * settings.folds
 
 
