@@ -92,7 +92,7 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), **self._environment},
-            start_new_session=True,  # Ctrl-C is for the parent, whose end ends the child
+            process_group=0,  # Ctrl-C is for the parent, whose end ends the child
         )
         self._end = weakref.finalize(self, _end, process)
         if sys.platform == "linux":

@@ -14,9 +14,7 @@ from histograde.slides.blue_ratio import blue_ratio
 from histograde.slides.images import TileFolder
 from histograde.slides.sources import SlideSource
 from histograde.slides.tiling import TileLayout, Tiling
-from histograde.slides.tissue import find_tissue
 
-_BLUE_RATIO_PX = 56
 _open: dict[str, tuple[Slide, ExitStack]] = {}  # the slide that this process read last
 
 
@@ -61,9 +59,7 @@ def read_block(visit: Visit, corners: Corners, side_level0: int, side_px: int, t
         if (tile := read(position)) is not None:
             block.tiles[position], block.readable[position] = tile, True
             if rated:
-                step = max(side_px // _BLUE_RATIO_PX, 1)
-                sample = np.ascontiguousarray(tile[::step, ::step])
-                block.blue_ratios[position] = blue_ratio(sample * find_tissue(sample, 1000.0)[..., None])
+                block.blue_ratios[position] = blue_ratio(tile)
 
     with ThreadPoolExecutor(threads) as pool:
         list((pool.map if threads > 1 else map)(fill, range(count)))
