@@ -81,6 +81,12 @@ def check_size(width: int, height: int) -> None:
         )
 
 
+def downsamples_of(sizes: Sequence[tuple[int, int]]) -> list[float]:
+    """Each level's, from the long side. The short side's rounding would make a biopsy drift along its length."""
+    axis = int(sizes[0][1] > sizes[0][0])
+    return [sizes[0][axis] / size[axis] for size in sizes]
+
+
 def level_for(downsamples: Sequence[float], wanted: float) -> int:
     """The smallest level that need not be enlarged."""
     return max((level for level, own in enumerate(downsamples) if own <= wanted * DOWNSAMPLE_TOLERANCE), default=0)

@@ -17,6 +17,7 @@ FOLDER_RULES = ("auto", "tiles", "images")
 MAX_TILE_PX = 1024
 _TIFF_TILE_WIDTH = 322
 _BESIDE_FEATURES = ("int8", "filter", "encoder")
+_MASK_FOLDERS = ("mask", "masks")
 _OTHER_SLIDES = set(WHOLE_SLIDE_EXTENSIONS) - {".dcm"}
 # These commands write pictures and weights, which a search of a parent folder must not take for slides.
 _OUTPUT_MARKERS = tuple(f".histograde-{command}" for command in ("grade", "train", "inspect", "compare"))
@@ -26,8 +27,8 @@ def source_at(path: Path) -> SlideSource:
     """The slide that is this very file or folder, or of which it is a part."""
     if (path / MIRAX_INDEX).is_file():
         beside = (file for file in path.absolute().parent.iterdir() if file.name.lower() == f"{path.name.lower()}.mrxs")
-        file = next(beside, path.absolute().with_name(f"{path.name}.mrxs"))
-        return SlideSource(slide_id_of(file.name), file, "file")
+        # A folder that has lost its .mrxs file is refused when it is opened, and so gets its row.
+        return SlideSource(unicodedata.normalize("NFC", path.absolute().name), next(beside, path / MIRAX_INDEX), "file")
     if is_dicom(path):
         return next((slide for slide, files in _dicom_slides(path.parent, ()) if path in files), _file_source(path))
     if path.is_dir():
@@ -90,6 +91,10 @@ def _without_side_files(sources: list[SlideSource], expected_ids: Collection[str
             return False
         if _in_mask_folder(source) and source.slide_id in ids:
             return True
+        if source.kind == "tiles" and file_names and source.slide_id not in expected_ids:
+            owners = (masked_id(slide_id_of(tile.name)) for tile in tile_files(path))
+            if path.name.lower() in _MASK_FOLDERS or any(owner in ids for owner in owners):
+                return True
         if (source.kind == "tiles" and path.name in file_names) or (
             path.parent.name in file_names and path.name.startswith(f"{path.parent.name}_")
         ):
@@ -106,7 +111,7 @@ def _without_side_files(sources: list[SlideSource], expected_ids: Collection[str
 
 
 def _in_mask_folder(source: SlideSource) -> bool:
-    return source.path.parent.name.lower() in ("mask", "masks")
+    return source.path.parent.name.lower() in _MASK_FOLDERS
 
 
 def _dicom_slides(folder: Path, expected_ids: Collection[str]) -> list[tuple[SlideSource, list[Path]]]:

@@ -47,12 +47,22 @@ def find_blurred(slide: Slide, corners: Corners, side_level0: int, mpp: float, o
     suspects = {*sample, *islice(softest, _MIN_SOFTEST + len(sample))}
     while batch := sorted(index for index in suspects if index >= 0 and not seen[index]):
         seen[batch] = True
-        tiles = slide.read_tiles(corners[batch] - margin, look_level0, look_px)
-        blurred[batch] = [tile is not None and sharpness(tile) < MIN_SHARPNESS for tile in tiles]
+        looks = corners[batch] - margin
+        for index, corner, tile in zip(batch, looks, slide.read_tiles(looks, look_level0, look_px), strict=True):
+            if tile is not None:
+                blurred[index] = sharpness(_scanned_part(tile, slide, corner, look_level0)) < MIN_SHARPNESS
         found = cells[batch][blurred[batch]].tolist()
         suspects = {int(grid[x + across, y + down]) for x, y in found for across, down in _NEIGHBOURS}
         suspects.update(islice((index for index in softest if not seen[index]), len(found)))
     return blurred
+
+
+def _scanned_part(tile: Pixels, slide: Slide, corner: Corners, side_level0: int) -> Pixels:
+    """The edge of the scan is sharp, whatever the focus."""
+    start, scale = np.array(slide.scanned_level0[:2]) - corner, len(tile) / side_level0
+    left, top = np.ceil(start * scale).clip(0).astype(int)
+    right, bottom = np.floor((start + slide.scanned_level0[2:]) * scale).clip(0).astype(int)
+    return part if (part := tile[top:bottom, left:right]).size else tile
 
 
 def _rough_sharpness(overview: Overview, corners: Corners, side_level0: int) -> NDArray[np.float64]:

@@ -76,14 +76,15 @@ def find_ink(colours: Colours, stained: Mask, grain: Mask, mpp: float) -> Mask:
     bluest, reddest = min(254, usual_hue - 30), max(342, usual_hue + 12)
     # Black pen over tissue has the colour of dense nuclei, but is far darker than the rest of the slide.
     black = ~padding & (colours.brightness < min(round(0.3 * usual_brightness), 70))
+    dark = colours.brightness < round(0.55 * usual_brightness)
     cores_and_fringes = (
-        (black, colours.brightness < round(0.55 * usual_brightness)),
+        (black, dark),
         (colours.within(70, 222, 0.3), colours.within(70, 222, 0.08) | (colours.within(70, 254, 0.08) & smooth)),
         (colours.deep_blue(), colours.within(200, bluest, 0.25) | (colours.within(200, 254, 0.08) & smooth)),
         (colours.deep_red(), colours.within(reddest, 380, 0.45) | (colours.within(342, 380, 0.06) & smooth)),
         (colours.deep_yellow(), colours.within(14, 70, 0.35) | (colours.within(14, 70, 0.06) & smooth)),
         # Purple and pink pens have the very hues of the stains.
-        (colours.within(0, 359, 0.56) & smooth, colours.within(0, 359, 0.3) & smooth),
+        (colours.within(0, 359, 0.56) & smooth, colours.within(0, 359, 0.3) & (smooth | dark)),
     )
     # The edge of a coverslip or a bubble is a narrow grey shadow, which dulls the tissue that it crosses.
     dim = colours.brightness < round(0.8 * usual_brightness)

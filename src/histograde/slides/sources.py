@@ -39,7 +39,9 @@ class SlideSource:
         extension = extension_of(self.path.name)
         if extension in UNSUPPORTED_EXTENSIONS:
             raise SlideError(f"{extension} files cannot be read. Export it as SVS or as a tiled, pyramidal TIFF.")
-        if extension == ".mrxs" and not (self.path.is_file() and (self.path.with_suffix("") / MIRAX_INDEX).is_file()):
+        if self.path.name == MIRAX_INDEX or (
+            extension == ".mrxs" and not (self.path.with_suffix("") / MIRAX_INDEX).is_file()
+        ):
             raise SlideError(
                 f"A MIRAX slide is a .mrxs file and a folder of the same name, which holds {MIRAX_INDEX}. "
                 "One of the two is missing: copy them together."
@@ -72,11 +74,9 @@ class SlideSource:
         if self.kind == "tiles":
             files = tile_files(self.path)
         else:
-            files = self._companions()
-            if self.path.exists() or not files:  # a MIRAX folder without its file is refused when it is opened
-                files.insert(0, self.path)
-                with self.path.open("rb") as file:
-                    digest.update(file.read(_SAMPLE_BYTES))
+            files = [self.path, *self._companions()]
+            with self.path.open("rb") as file:
+                digest.update(file.read(_SAMPLE_BYTES))
         if self.mask is not None:
             digest.update(self.mask.read_bytes())
         for path in files:

@@ -1,6 +1,7 @@
 """OME-TIFF and every other TIFF that is no scanner's own format, through tifffile."""
 
 import math
+import struct
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import lru_cache
@@ -20,6 +21,7 @@ from histograde.slides.base import (
     TileReader,
     blank,
     check_size,
+    downsamples_of,
     level_for,
     on_white,
 )
@@ -49,7 +51,7 @@ class TiffSlide(Slide):
             try:
                 # Left to itself, tifffile opens whatever other files the XML names.
                 self._read_layout(stack.enter_context(tifffile.TiffFile(path, _multifile=False)))
-            except (ValueError, IndexError, KeyError, TypeError, ZeroDivisionError, RuntimeError) as error:
+            except (ValueError, LookupError, TypeError, ArithmeticError, RuntimeError, struct.error) as error:
                 raise SlideError(_DAMAGED) from error
             self._closing = stack.pop_all()
 
@@ -63,9 +65,7 @@ class TiffSlide(Slide):
         ome = described.get(self.size_level0)
         _check_colours(pyramid[0], ome)
         self._levels = [_stored_level(level, self._file, tiff.is_ome) for level in pyramid]
-        width, height = self.size_level0
-        # As OpenSlide reckons them, so that a file's tiles lie in the same place whichever reads it.
-        self._downsamples = [(width / level.size[0] + height / level.size[1]) / 2 for level in self._levels]
+        self._downsamples = downsamples_of([level.size for level in self._levels])
         self.format_name = "OME-TIFF" if tiff.is_ome else "tiled TIFF" if page.is_tiled else "TIFF"
         if ome and ome.pixel_size_um:
             self.pixel_size_um, self.mpp_source = ome.pixel_size_um, "OME-XML"

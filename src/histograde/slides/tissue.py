@@ -26,7 +26,7 @@ _MIN_DARKENING = 7
 class Survey:
     tissue: Mask  # with its gland lumina, and without specks
     ink: Mask
-    hidden: Mask  # has the grain of tissue but not its colour: it lies under pen, or is of some other stain
+    hidden: Mask  # left out, but with the grain or the hue of tissue: it may lie under pen, or be of another stain
 
 
 def survey(pixels: Pixels, mpp: float) -> Survey:
@@ -43,7 +43,9 @@ def survey(pixels: Pixels, mpp: float) -> Survey:
     # A picture smaller than a hole must not be filled whole.
     tissue |= small_parts(~tissue, min(_MAX_HOLE_MM2 / pixel_mm2, tissue.sum()))
     tissue &= ~(ink | opened(colours.brightness < NEAR_BLACK, max(gap, 3)))
-    hidden = opened(closed(coloured, gap) & grain & ~tissue, max(window_px(_MIN_HIDDEN_UM, mpp), 7))
+    # Dark tissue that is far out of focus cannot be told from a purple pen.
+    doubtful = (closed(coloured, gap) & grain) | (ink & stained & colours.within(256, 344, 0.0))
+    hidden = opened(doubtful & ~tissue, max(window_px(_MIN_HIDDEN_UM, mpp), 7))
     return Survey(tissue, ink, hidden)
 
 

@@ -8,7 +8,17 @@ import openslide
 import tifffile
 
 from histograde.execution.errors import SlideError
-from histograde.slides.base import FLUORESCENCE, Corners, Pixels, Slide, TileReader, level_for, on_white, resized
+from histograde.slides.base import (
+    FLUORESCENCE,
+    Corners,
+    Pixels,
+    Slide,
+    TileReader,
+    downsamples_of,
+    level_for,
+    on_white,
+    resized,
+)
 from histograde.slides.jpeg_tiles import find_jpeg_levels
 from histograde.slides.stored_tiles import SharedFile, StoredLevel, StoredTileReader
 
@@ -33,7 +43,8 @@ class WholeSlide(Slide):
             raise SlideError(f"OpenSlide cannot open it ({detail}). Copy it again, or export it as SVS.") from error
         self.size_level0 = self._handle.dimensions
         self._properties = dict(self._handle.properties)
-        self._downsamples = self._handle.level_downsamples
+        self._own_downsamples = self._handle.level_downsamples
+        self._downsamples = downsamples_of(self._handle.level_dimensions)
         vendor = self._properties[openslide.PROPERTY_NAME_VENDOR]
         if self._is_fluorescence(vendor):
             self._handle.close()
@@ -90,7 +101,8 @@ class WholeSlide(Slide):
         side = round(side_level0 / self._downsamples[level])
 
         def read(index: int) -> Pixels | None:
-            x, y = corners[index].tolist()
+            # OpenSlide divides by its own downsample, and blurs what does not then fall on a whole pixel.
+            x, y = (round(round(n / self._downsamples[level]) * self._own_downsamples[level]) for n in corners[index])
             try:
                 return resized(on_white(self._handle.read_region((x, y), level, (side, side))), side_px)
             except openslide.OpenSlideError:

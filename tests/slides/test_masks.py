@@ -1,0 +1,72 @@
+import numpy as np
+import pytest
+from slides import made
+
+from histograde.execution.errors import HistogradeError, Problems, SlideError
+from histograde.slides.discovery import find_slides
+from histograde.slides.masks import attach_masks
+
+PIXELS = made.tissue(400, 800)
+LEFT_HALF = np.arange(50)[None].repeat(25, axis=0) < 25
+
+
+def attached(slides, masks):
+    problems = Problems()
+    sources = attach_masks(find_slides([slides], problems), masks, problems)
+    problems.refuse_if_any()
+    return sources
+
+
+@pytest.mark.parametrize(
+    "name", ["a.1.tif/a.1.tif_mask_use.png", "a.1.png", "a.1.tif.png", "x/a.1_Mask.PNG", "mask_a.1.png"]
+)
+def test_a_mask_is_found_by_its_usual_names(tmp_path, name):
+    for slide in "a.1", "b":
+        made.tiled_tiff(tmp_path / f"{slide}.tif", PIXELS)
+    made.png(tmp_path / "masks" / "a.1.tif" / "a.1.tif_thumb.png", PIXELS)
+    mask = made.png(tmp_path / "masks" / name, LEFT_HALF)
+    assert [(s.slide_id, s.mask) for s in attached(tmp_path, tmp_path / "masks")] == [("a.1", mask), ("b", None)]
+
+
+@pytest.mark.parametrize("values", [LEFT_HALF, LEFT_HALF.astype(np.uint8), np.dstack([LEFT_HALF * np.uint8(255)] * 3)])
+def test_a_mask_replaces_all_our_judgement(tmp_path, values):
+    green = made.tiled_tiff(tmp_path / "a.tif", PIXELS[..., [1, 0, 2]])
+    layout = made.layout_of(green, tile_um=200, mask=made.png(tmp_path / "m.png", values))
+    assert layout.corners.tolist() == [[0, 0], [200, 0], [0, 200], [200, 200]]
+    assert layout.tissue_shares.sum() == 1
+
+
+def test_a_mask_of_just_the_scanned_part_is_put_in_its_place(tmp_path):
+    path = made.mirax(tmp_path / "a.mrxs", made.tissue(256, 512))
+    layout = made.layout_of(path, tile_um=256, mask=made.png(tmp_path / "m.png", LEFT_HALF))
+    assert layout.corners.tolist() == [[512, 256]]
+
+
+def test_the_signature_follows_the_mask(tmp_path):
+    made.tiled_tiff(tmp_path / "a.tif", PIXELS)
+    signatures = {attached(tmp_path, None)[0].signature()}
+    for values in LEFT_HALF, ~LEFT_HALF:
+        made.png(tmp_path / "a_mask.png", values)
+        signatures.add(attached(tmp_path, tmp_path)[0].signature())
+    assert len(signatures) == 3
+
+
+@pytest.mark.parametrize(
+    ("values", "words"),
+    [(LEFT_HALF.T, "not the shape"), (LEFT_HALF & False, "marks no tissue"), (made.on_glass(PIXELS), "a picture")],
+)
+def test_a_mask_that_cannot_be_right_fails_its_slide(tmp_path, values, words):
+    with pytest.raises(SlideError, match=words):
+        made.layout_of(made.tiled_tiff(tmp_path / "a.tif", PIXELS), mask=made.png(tmp_path / "m.png", values))
+
+
+def test_no_masks_or_two_for_a_slide_are_refused(tmp_path):
+    slide = made.tiled_tiff(tmp_path / "a.tif", PIXELS)
+    with pytest.raises(HistogradeError, match="not a folder"):
+        attached(slide, tmp_path / "masks")
+    with pytest.raises(HistogradeError, match="no mask of any"):
+        attached(slide, tmp_path)
+    for name in "a_mask.png", "mask_a.png":
+        made.png(tmp_path / name, LEFT_HALF)
+    with pytest.raises(HistogradeError, match="several masks"):
+        attached(slide, tmp_path)
