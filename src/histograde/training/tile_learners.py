@@ -47,7 +47,7 @@ class TileSchedule:
 
 
 FROZEN = TileSchedule(
-    learning_rate=2e-3, weight_decay=0.02, batch_size=128, epochs=30, patience=10, epoch_tiles=200_000
+    learning_rate=2e-3, weight_decay=0.05, batch_size=128, epochs=30, patience=10, epoch_tiles=200_000
 )
 TUNED = TileSchedule(learning_rate=1e-3, weight_decay=0.0, batch_size=32, epochs=10, patience=10, epoch_tiles=20_000)
 # Pretrained weights are moved gently, and a transformer's, which no batch norm steadies, much more so.

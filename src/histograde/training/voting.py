@@ -15,8 +15,8 @@ from histograde.training.loop import Curve
 from histograde.training.methods import Fitted, Task
 
 _SHARPNESS = (2.0, 1.0, 4.0, 16.0)
-_MIN_TILES = (1, 2, 3, 5, 8, 13, 21)
-_LARGEST_MINIMUM = 0.15  # as a share of the median slide
+_MIN_TILES = (1, 2, 3, 4, 5, 6, 8, 11, 16, 22, 32)
+_LARGEST_MINIMUM = 0.25  # as a share of the median slide
 _SLIDES_TO_TUNE_ON = 500
 
 
