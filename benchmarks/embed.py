@@ -18,12 +18,10 @@ from embed_timing import TILE_UM, Run, histograde, timed, workspace
 
 from histograde.encoders.runtime import choose_hardware
 from histograde.execution.parallel import usable_cores
+from histograde.slides.discovery import source_at
+from histograde.workflows.embedding import new_embedder
 
-OURS = {
-    "default": ("--encoder", "resnet50"),
-    "int8": ("--encoder", "resnet50", "--precision", "int8"),
-    "dinov2": ("--encoder", "dinov2-small"),
-}
+OURS = {"default": ("resnet50", "auto"), "int8": ("resnet50", "int8"), "dinov2": ("dinov2-small", "auto")}
 LABELS = {
     "lazyslide": "LazySlide, as shipped",
     "plain": "OpenSlide + fp32 torch",
@@ -51,9 +49,12 @@ def theirs(way: str, python: object, slide: Path, scratch: Path) -> Run:
     return replace(run, tiles=len(np.load(scratch / "features.npy")))
 
 
-def ours(options: tuple[str, ...], slide: Path, scratch: Path, repeats: int) -> Run:
-    arguments = slide, "--tile-um", TILE_UM, "--device", "cpu", *options
-    _warm_up, *runs = (histograde("embed", *arguments, scratch=scratch) for _ in range(1 + repeats))
+def ours(encoder: str, precision: str, slide: Path, scratch: Path, repeats: int) -> Run:
+    # The conversion and the calibration, which are made once.
+    options = {"tile_um": TILE_UM, "min_tissue": None, "default_tile_um": TILE_UM, "device": "cpu"}
+    list(new_embedder([source_at(slide)], encoder=encoder, precision=precision, **options).encode([]))
+    arguments = slide, "--tile-um", TILE_UM, "--device", "cpu", "--encoder", encoder, "--precision", precision
+    runs = [histograde("embed", *arguments, scratch=scratch) for _ in range(repeats)]
     return sorted(runs, key=lambda run: run.seconds)[repeats // 2]
 
 
@@ -62,7 +63,7 @@ def main(slide: Path, peer_env: Path, skip: str, repeats: int) -> None:
     with workspace() as scratch:
         for way in [way for way in (*OURS, "tuned", "plain", "lazyslide") if way not in skip.split(",")]:
             if way in OURS:
-                runs[way] = ours(OURS[way], slide, scratch, repeats)
+                runs[way] = ours(*OURS[way], slide, scratch, repeats)
             else:
                 runs[way] = theirs(way, peer_python(peer_env) if way == "lazyslide" else sys.executable, slide, scratch)
     bases = [way for way in ("lazyslide", "plain") if way in runs]

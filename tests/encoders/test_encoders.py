@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import timm
 import torch
 from safetensors.torch import load_file, save_file
 
+from histograde.encoders import resolve
 from histograde.encoders.networks import load_network
 from histograde.encoders.presets import PRESETS
 from histograde.encoders.resolve import resolve_encoder, restore_encoder, save_encoder
@@ -89,3 +91,16 @@ def test_pathology_presets_build_and_pool_as_their_cards_say(name, registers, tm
     tokens = model(((tiles / 255 - torch.tensor(recipe.mean)) / torch.tensor(recipe.std)).permute(0, 3, 1, 2))
     expected = tokens[:, 0] if name == "uni" else torch.cat([tokens[:, 0], tokens[:, 1 + registers :].mean(1)], 1)
     torch.testing.assert_close(load_network(resolve_encoder(tmp_path))(tiles), expected, atol=1e-4, rtol=1e-4)
+
+
+def test_a_remembered_digest_does_not_outlive_a_change(tiny_encoder, tmp_path, monkeypatch):
+    monkeypatch.setattr(resolve, "_LARGE_BYTES", 1000)
+    monkeypatch.setattr(resolve, "_SETTLED_SECONDS", -1)
+    monkeypatch.setenv("HISTOGRADE_CACHE", str(tmp_path / "cache"))
+    weights = shutil.copytree(tiny_encoder, tmp_path / "tiny") / "model.safetensors"
+    first, before = resolve_encoder(weights.parent).pin, weights.stat()
+    assert any((tmp_path / "cache" / "digests").iterdir()) and resolve_encoder(weights.parent).pin == first
+    weights.write_bytes(weights.read_bytes()[:-1] + b"\x55")
+    while weights.stat().st_ctime_ns == before.st_ctime_ns or weights.stat().st_mtime_ns != before.st_mtime_ns:
+        os.utime(weights, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert resolve_encoder(weights.parent).pin.fingerprint != first.fingerprint

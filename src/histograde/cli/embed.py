@@ -7,6 +7,7 @@ from typer import Option
 
 from histograde.cli import options
 from histograde.cli.ending import exit_if_any_failed
+from histograde.execution.processes import ONE_THREAD, start_spare
 from histograde.execution.progress import log
 
 
@@ -33,6 +34,7 @@ def embed(
 ) -> None:
     """Turn slides into feature files, one for each."""
     arguments = dict(locals())
+    start_spare(ONE_THREAD, "histograde.features.reading")
     from histograde.workflows.embed import embed
 
     result = embed(**arguments)

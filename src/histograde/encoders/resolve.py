@@ -3,7 +3,9 @@
 import hashlib
 import json
 import shutil
+import time
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,8 @@ from histograde.execution.errors import HistogradeError
 from histograde.execution.files import PathLike, atomic_file, cache_entry, cache_folder, write_text
 
 _PREPROCESSOR_FILE = "preprocessor_config.json"
+_LARGE_BYTES = 10_000_000
+_SETTLED_SECONDS = 5
 
 
 def resolve_encoder(encoder: PathLike) -> Encoder:
@@ -105,9 +109,26 @@ def _pinned(name: str, folder: Path, recipe: Recipe, hub_id: str | None = None, 
 def _digest(text: bytes, files: Iterable[Path]) -> str:
     digest = hashlib.sha256(text)
     for path in files:
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
+        digest.update(_file_digest(path))
     return digest.hexdigest()[:32]
+
+
+def _file_digest(path: Path) -> bytes:
+    """A large file's digest is remembered, since gigabytes of weights would delay every start by seconds."""
+    status = path.stat()
+    # Unlike the date of the content, that of the last change cannot be set back, nor is it kept by a copy.
+    state = path.resolve(), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    note = cache_folder("digests") / hashlib.sha256(repr(state).encode()).hexdigest()[:32]
+    with suppress(OSError):
+        if len(known := note.read_bytes()) == hashlib.sha256().digest_size:
+            return known
+    with path.open("rb") as file:
+        found = hashlib.file_digest(file, "sha256").digest()
+    # A file that has only just been written could change again within one tick of its disk's clock.
+    if status.st_size > _LARGE_BYTES and time.time() - status.st_ctime > _SETTLED_SECONDS:
+        with suppress(OSError), atomic_file(note) as temporary:
+            temporary.write_bytes(found)
+    return found
 
 
 def _without_pickle(folder: Path) -> Path:

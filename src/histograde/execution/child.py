@@ -5,6 +5,7 @@ import pickle
 import sys
 import threading
 import traceback
+from importlib import import_module
 from queue import SimpleQueue
 from typing import BinaryIO
 
@@ -38,6 +39,8 @@ def main() -> None:
     os.dup2(2, 1)
     calls: SimpleQueue[bytes] = SimpleQueue()
     threading.Thread(target=_listen, args=(os.fdopen(os.dup(sys.stdin.fileno()), "rb"), calls), daemon=True).start()
+    for module in sys.argv[1:]:
+        import_module(module)
     while True:
         answer = _answer(calls.get())
         try:

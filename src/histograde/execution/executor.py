@@ -67,7 +67,7 @@ def _run_on_processes(
         with pool.lend() as worker:
             for _ in range(_TRIES):
                 with suppress(WorkerLost):
-                    if not worker.is_running:
+                    if not worker.has_answered:
                         worker.call(_install, payload)
                     return worker.call(_apply, item)
         return WorkerLost()

@@ -18,7 +18,10 @@ from typing import Any, TypeVar
 Result = TypeVar("Result")
 Environment = Mapping[str, str]
 
+ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1")
+
 _PIPE_BYTES = 1 << 20
+_spares: list["Worker"] = []
 
 
 class WorkerLost(Exception):
@@ -33,19 +36,16 @@ class Worker:
     """One process, started when it is first needed, and again after it has died."""
 
     def __init__(self, environment: Environment) -> None:
-        self._environment = environment
+        self.environment = environment
+        self.has_answered = False  # since the process that it now has was started
         self._process: subprocess.Popen[bytes] | None = None
         self._end: Callable[[], object] = lambda: None
         self._closed = False
 
-    @property
-    def is_running(self) -> bool:
-        return self._process is not None
-
     def call(self, function: Callable[..., Result], *arguments: Any, patience: float | None = None) -> Result:
         """What `function` returns or raises there. After `patience` seconds the process is killed."""
         request = pickle.dumps((Path.cwd(), function, arguments))
-        process = self._process or self._start()
+        process = self._process or self.start()
         assert process.stdin and process.stdout
         hung = threading.Event()
 
@@ -70,13 +70,14 @@ class Worker:
             raise
         finally:
             timer.cancel()
+        self.has_answered = True
         if not returned:
             raise value
         return value
 
     def stop(self) -> None:
         """End the process. The next call gets a new one."""
-        self._process = None
+        self._process, self.has_answered = None, False
         self._end()
 
     def close(self) -> None:
@@ -84,14 +85,15 @@ class Worker:
         self._closed = True
         self.stop()
 
-    def _start(self) -> "subprocess.Popen[bytes]":
+    def start(self, *modules: str) -> "subprocess.Popen[bytes]":
+        """The process imports `modules` while it waits for its first call."""
         if self._closed:
             raise WorkerLost
         self._process = process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "histograde.execution.child"],
+            [sys.executable, "-P", "-m", "histograde.execution.child", *modules],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), **self._environment},
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(sys.path), **self.environment},
             process_group=0,  # Ctrl-C is for the parent, whose end ends the child
         )
         self._end = weakref.finalize(self, _end, process)
@@ -110,11 +112,20 @@ def _end(process: "subprocess.Popen[bytes]") -> None:
         pass
 
 
+def start_spare(environment: Environment, module: str) -> None:
+    """Start a worker for the next `Workers` of this environment, so that it loads while the caller itself does."""
+    if not _spares:
+        _spares.append(worker := Worker(environment))
+        worker.start(module)
+
+
 class Workers:
     """Workers for several threads to share. The one used last is lent first, so no more start than are needed."""
 
     def __init__(self, environments: Sequence[Environment]) -> None:
         self._all = [Worker(environment) for environment in environments]
+        if _spares and _spares[0].environment == environments[0]:
+            self._all[0] = _spares.pop()
         self._idle: LifoQueue[Worker] = LifoQueue()
         for worker in reversed(self._all):
             self._idle.put(worker)

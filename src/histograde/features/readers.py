@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from histograde.execution.errors import HistogradeError, SlideError
-from histograde.execution.parallel import CORES_VARIABLE, ordered_map, usable_cores
-from histograde.execution.processes import WorkerLost, Workers
+from histograde.execution.parallel import ordered_map, usable_cores
+from histograde.execution.processes import ONE_THREAD, WorkerLost, Workers
 from histograde.features import reading
 from histograde.features.reading import Block, Visit
 from histograde.slides.base import Corners, Pixels, Slide, TileReader
@@ -39,8 +39,7 @@ class Readers:
         self.laying = min(cores // 4 + 1, 8)
         self._threads = 1 if feeding_gpu else min(cores, 2)
         self._patience = _patience()
-        alone = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1")
-        self._workers = Workers([{CORES_VARIABLE: str(cores), **alone}] * (self.reading + self.laying))
+        self._workers = Workers([ONE_THREAD] * (self.reading + self.laying))
 
     def visit(self, source: SlideSource) -> "RemoteSlide":
         return RemoteSlide(self, Visit(source, uuid.uuid4().hex))
@@ -63,7 +62,7 @@ class Readers:
             # Twice, since another slide may have harmed the first process. Only a new one tells whose fault it is.
             for _ in range(2):
                 try:
-                    if not worker.is_running:
+                    if not worker.has_answered:
                         worker.call(reading.load)  # off the slide's clock
                     return worker.call(function, visit, *arguments, patience=patience)
                 except WorkerLost as lost:
