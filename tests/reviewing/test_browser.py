@@ -172,7 +172,9 @@ def test_a_moved_slide_is_found_and_a_failed_save_loses_nothing(run, open_page):
         page.locator("#folder").fill(f'"{run.parent / "archive"}"')
         page.keyboard.press("Enter")
         expect(page.locator("#toast")).to_contain_text("Slides found: 5.")
-        expect(page.locator("#save")).to_be_enabled()
+        page.get_by_text("5+3").click()
+        page.keyboard.press("ArrowRight")  # moves the slide, and not the choice
+        expect(page.locator("#save:enabled")).to_contain_text("Change to GG4 5+3")
     page.locator("textarea").fill("A long thought")
     page.keyboard.press("Enter")
     expect(page.locator("#answer .error")).to_contain_text("did not answer")

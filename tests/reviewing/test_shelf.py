@@ -22,7 +22,9 @@ def test_moved_slides_are_found_at_any_depth_and_remembered(study, run):
     shutil.move(run.parent / "slides", archive / "2024" / "batch 1")
     with pytest.raises(Moved, match=r"no longer at .*core-9\.tiff"):
         Shelf(study).pyramid(number_of(study, "core-9"))
+    assert Shelf(study).count_absent() == len(CALLS)
     assert Shelf(study).look_in(archive) == (len(CALLS), 0)
+    assert Shelf(study).count_absent() == 0
     with Study(run) as restarted:
         assert Shelf(restarted).source(number_of(restarted, "carcinoma-tiles")).path.parent.name == "batch 1"
 

@@ -45,6 +45,8 @@ def read_graded(folder: Path, run: Run) -> list[Graded]:
     for index, (row, slide_id) in enumerate(zip(read.table.rows, read.slide_ids, strict=True)):
         # Reading a table strips an extension, which an id such as that of a.svs.tiff still ends with.
         slide_id = written if (written := read.table.cell(row, "slide")) in run.slides else slide_id
+        if not slide_id:  # reported already
+            continue
         if slide_id not in run.slides:
             problems.add(
                 f"{read.table.place(row)}: slide '{slide_id}' was not in this run. If a spreadsheet changed its id, "

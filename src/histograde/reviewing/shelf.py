@@ -69,6 +69,12 @@ class Shelf:
         self.pyramid.cache_clear()
         return len(found), len(lost) - len(found)
 
+    def count_absent(self) -> int:
+        """A quick look, which opens no file."""
+        paths = {n: slide.place.path for n, slide in self._study.slides.items() if slide.place.kind != "features"}
+        present = {number for places in (paths, self._moves) for number, path in places.items() if path.exists()}
+        return len(self._study.slides.keys() - present)
+
     def is_lost(self, number: int) -> bool:
         try:
             self.source(number)

@@ -88,7 +88,7 @@ class Study(ExitStack):
             if known and known.role != role:
                 raise HistogradeError(
                     f"{known.name} is already a {known.role} of this run, and cannot also be a {role}. "
-                    "Give another name."
+                    f"Give another name{' with --name' if role == 'coordinator' else ''}."
                 )
             return known if known and known.token else self.store.add_link(known.name if known else name, role)
 

@@ -35,7 +35,7 @@ def review(
 
     `name` is the coordinator's, by default the login name. `readers` get links for blind reading, and `reviewers` links
     that show the model. `labels` is the slides' original label table, and `slides` the folder that they have moved to.
-    All four are remembered.
+    Links, labels and places are remembered.
     """
     with ExitStack() as on_refusal:
         study = on_refusal.enter_context(Study(Path(folder)))
@@ -44,11 +44,13 @@ def review(
             _keep_labels(study, Path(labels), ColumnNames(slide_column, label, patient_column, split_column))
         if slides is not None:
             log.info("Slides found in %s: %d. Still missing: %d.", slides, *shelf.look_in(Path(slides)))
-        coordinator = study.invite(getpass.getuser() if name is None else name, "coordinator")
+        elif absent := shelf.count_absent():
+            log.warning("%d slides have moved, or were graded from features. Give their folder with --slides.", absent)
         for reader in _names(readers):
             study.invite(reader, "reader")
         for reviewer in _names(reviewers):
             study.invite(reviewer, "reviewer")
+        coordinator = study.invite(_login_name() if name is None else name, "coordinator")
         _warn_of_dropped_slides(study)
         server = ReviewServer(study, shelf, coordinator, port)
         on_refusal.pop_all()
@@ -78,6 +80,13 @@ def export_review(
             raise HistogradeError(f"No slide of {folder} has been read yet. Review some first, without --export.")
         table.write(path)
     return path
+
+
+def _login_name() -> str:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError) as error:
+        raise HistogradeError("This account has no name to sign readings with. Give yours with --name.") from error
 
 
 def _names(names: str | Sequence[str]) -> list[str]:

@@ -51,7 +51,13 @@ export function takeAnswer(form, shown) {
   }
 
   for (const row of form.querySelectorAll(".choice")) {
-    row.addEventListener("click", (event) => event.target.closest("label") || choose(row, 0));
+    row.addEventListener("click", (event) => {
+      if (!event.detail) return; // the keyboard, on a radio button
+      // A click must not leave the focus on a radio button, where the arrows that move the slide would change the grade.
+      event.preventDefault();
+      if (event.target.control) event.target.control.checked = true;
+      choose(row, 0);
+    });
     // Only a second press changes the score: a first may just repeat the grade that the page opened with.
     onKeys({ [row.dataset.key]: (event) => event.repeat || choose(row, row === lastRow ? 1 : 0) });
   }

@@ -15,7 +15,11 @@ function mapsOf(evidence, firstName) {
   const swatch = (colour) => element("i", { className: "swatch", style: `background: ${css(colour)}` });
   const ofValues = (name, values, low, high) => ({
     name,
-    legend: [low, element("i", { className: "ramp", style: `background: linear-gradient(90deg, ${ramp.map(css)})` }), high],
+    legend: [
+      low,
+      element("i", { className: "ramp", style: `background: linear-gradient(90deg, ${ramp.map(css)})` }),
+      high,
+    ],
     paint: values.map((value) => ({
       colour: css(ramp[Math.round(value * (ramp.length - 1))]),
       strength: FAINTEST + (1 - FAINTEST) * value,
@@ -63,7 +67,10 @@ export async function showEvidence(stage) {
     const map = maps[layer.selectedIndex];
     $("#legend").replaceChildren(...map.legend);
     stage.paint(on.checked ? { ...evidence, paint: map.paint, opacity: opacity.value / 100 } : null);
-    localStorage.setItem("map", JSON.stringify({ on: startsOff ? kept.on : on.checked, layer: map.name, opacity: opacity.value }));
+    localStorage.setItem(
+      "map",
+      JSON.stringify({ on: startsOff ? kept.on : on.checked, layer: map.name, opacity: opacity.value }),
+    );
   }
   /** To choose a map or its opacity is to ask to see it. */
   function show(change) {
@@ -80,14 +87,17 @@ export async function showEvidence(stage) {
   layer.addEventListener("change", () => show(() => layer.blur()));
   onKeys({
     h: () => on.click(),
-    m: (event) => show(() => (layer.selectedIndex = (layer.selectedIndex + (event.shiftKey ? maps.length - 1 : 1)) % maps.length)),
+    m: (event) =>
+      show(() => (layer.selectedIndex = (layer.selectedIndex + (event.shiftKey ? maps.length - 1 : 1)) % maps.length)),
     "[": () => show(() => opacity.stepDown(2)),
     "]": () => show(() => opacity.stepUp(2)),
   });
   stage.onHover = (tile) => {
     const row = on.checked && evidence.probabilities[tile];
     const shares = row && evidence.classes.map((name, index) => [row[index], name]).sort((a, b) => b[0] - a[0]);
-    const text = shares ? shares.filter(([share]) => share >= 0.05).map(([share, name]) => `${name} ${percent(share)}`) : [];
+    const text = shares
+      ? shares.filter(([share]) => share >= 0.05).map(([share, name]) => `${name} ${percent(share)}`)
+      : [];
     Object.assign($("#readout"), { textContent: `This tile: ${text.join(" · ")}`, hidden: !shares });
   };
   linkTopTiles(evidence, stage);

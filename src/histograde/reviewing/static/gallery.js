@@ -28,7 +28,10 @@ export class Gallery {
 
   enlarge(index) {
     const [tile, dialog] = [this.tiles[index], $("#enlarged")];
-    const words = [`${index + 1} of ${this.tiles.length}`, ...["small", "b"].map((part) => tile.querySelector(part).textContent)];
+    const words = [
+      `${index + 1} of ${this.tiles.length}`,
+      ...["small", "b"].map((part) => tile.querySelector(part).textContent),
+    ];
     this.enlarged = index;
     dialog.querySelector("img").src = tile.querySelector("img").src;
     dialog.querySelector("p").textContent = words.filter(Boolean).join(" · ");
@@ -52,7 +55,10 @@ export class Gallery {
   }
 
   pan(x, y, byField) {
-    this.container.scrollBy({ top: (x + y) * (byField ? 0.9 * this.container.clientHeight : SCROLL_PX), behavior: "smooth" });
+    this.container.scrollBy({
+      top: (x + y) * (byField ? 0.9 * this.container.clientHeight : SCROLL_PX),
+      behavior: "smooth",
+    });
   }
 
   zoomBy(steps) {
@@ -62,7 +68,8 @@ export class Gallery {
   /** A few tiles fill the stage; many are shown at about their own size. */
   fit() {
     const { clientWidth, clientHeight } = this.container;
-    const sideWith = (columns) => Math.min((clientWidth - 40) / columns - 12, (clientHeight - 96) / Math.ceil(this.tiles.length / columns) - 44);
+    const sideWith = (columns) =>
+      Math.min((clientWidth - 40) / columns - 12, (clientHeight - 96) / Math.ceil(this.tiles.length / columns) - 44);
     this.resize(clamp(Math.max(...[1, 2, 3, 4].map(sideWith)), USUAL_PX, 2 * USUAL_PX));
   }
 

@@ -55,7 +55,8 @@ export class Minimap {
   }
 
   markSeen(view) {
-    if (view.scale >= (this.slide.mpp ? this.slide.mpp / SEEN_UM : SEEN_SCALE)) this.seen.rect(...this.shrunk(view.field));
+    if (view.scale >= (this.slide.mpp ? this.slide.mpp / SEEN_UM : SEEN_SCALE))
+      this.seen.rect(...this.shrunk(view.field));
     this.draw(view);
   }
 

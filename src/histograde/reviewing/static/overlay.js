@@ -23,7 +23,9 @@ export class Overlay {
 
   tileAt(x, y) {
     const side = this.map?.side;
-    return this.map?.corners.findIndex(([left, top]) => x >= left && x < left + side && y >= top && y < top + side) ?? -1;
+    return (
+      this.map?.corners.findIndex(([left, top]) => x >= left && x < left + side && y >= top && y < top + side) ?? -1
+    );
   }
 
   /** The opacity of a sure tile's inside. */
@@ -84,7 +86,11 @@ export class Overlay {
     const { corners, side, telling } = this.map;
     const size = NUMBER_PX * devicePixelRatio;
     Object.assign(context, { globalAlpha: 1, strokeStyle: INK, lineWidth: devicePixelRatio });
-    Object.assign(context, { font: `600 ${0.7 * size}px system-ui, sans-serif`, textAlign: "center", textBaseline: "middle" });
+    Object.assign(context, {
+      font: `600 ${0.7 * size}px system-ui, sans-serif`,
+      textAlign: "center",
+      textBaseline: "middle",
+    });
     for (const [rank, tile] of [...telling.entries()].reverse()) {
       const [left, top, across, down] = box(...corners[tile], side);
       // A number as big as its tile would hide it, and goes beside it.

@@ -86,7 +86,9 @@ for (const time of $$("time")) {
 // A picture that cannot be had leaves a gap, not the browser's broken icon.
 const hide = (image) => (image.style.visibility = "hidden");
 document.addEventListener("error", (event) => event.target.matches?.(".thumbnail") && hide(event.target), true);
-$$(".thumbnail").filter((image) => image.complete && !image.naturalWidth).forEach(hide);
+$$(".thumbnail")
+  .filter((image) => image.complete && !image.naturalWidth)
+  .forEach(hide);
 
 // A page that the Back button restores would show the readings as they were.
 addEventListener("pageshow", (event) => event.persisted && location.reload());

@@ -17,7 +17,7 @@ if ($("#maps")) showEvidence(stage).catch(() => warn("The map could not be loade
 $("#show-keys").addEventListener("click", () => $("#keys").showModal());
 // A control that was clicked would keep the focus, and take Enter and the arrows for itself.
 document.addEventListener("click", (event) => {
-  if (event.detail && !$("dialog[open]")) document.activeElement.closest("button, summary, #maps input, .choice input")?.blur();
+  if (event.detail && !$("dialog[open]")) document.activeElement.closest("button, summary, #maps input")?.blur();
 });
 
 onKeys({
@@ -27,7 +27,8 @@ onKeys({
   "?": () => $("#keys").showModal(),
 });
 if (stage) {
-  const pan = (x, y) => (event) => !event.target.matches("input") && stage.pan(x, y, event.shiftKey);
+  const pan = (x, y) => (event) =>
+    !event.target.matches("[type=radio], [type=range]") && stage.pan(x, y, event.shiftKey);
   onKeys({
     arrowleft: pan(-1, 0),
     arrowright: pan(1, 0),

@@ -51,7 +51,13 @@ export class DeepZoom {
 
     // The coarsest level stays beneath the others, so that a jump never lands on white.
     const backdrop = this.addLayer({ tileSize, maxNativeZoom: -slide.top });
-    const detail = this.addLayer({ tileSize, maxNativeZoom: 0, updateWhenIdle: false, updateInterval: 80, keepBuffer: 4 });
+    const detail = this.addLayer({
+      tileSize,
+      maxNativeZoom: 0,
+      updateWhenIdle: false,
+      updateInterval: 80,
+      keepBuffer: 4,
+    });
     detail.on("tileerror", () => warn("Part of the slide could not be loaded, and may look blurred. Reload the page."));
     this.ready = new Promise((resolve) => backdrop.once("load", resolve));
 
@@ -63,7 +69,10 @@ export class DeepZoom {
   }
 
   addLayer(options) {
-    const along = (axis) => ({ x, y }) => Math.floor(turned([x + 0.5, y + 0.5], -this.quarters)[axis]);
+    const along =
+      (axis) =>
+      ({ x, y }) =>
+        Math.floor(turned([x + 0.5, y + 0.5], -this.quarters)[axis]);
     const address = { level: ({ z }) => -z, column: along(0), row: along(1) };
     const limits = { bounds: this.bounds, minZoom: -Infinity, minNativeZoom: -this.slide.top };
     return L.tileLayer(this.slide.url, { ...address, ...limits, ...options })
@@ -73,12 +82,16 @@ export class DeepZoom {
 
   listen(container) {
     const { map } = this;
-    container.addEventListener("wheel", (event) => {
-      event.preventDefault();
-      // A pinch on a trackpad comes as small turns of the wheel with Ctrl.
-      const pixels = event.deltaY * (event.deltaMode ? 33 : event.ctrlKey && Math.abs(event.deltaY) < 50 ? 4 : 1);
-      this.zoomBy(-pixels / WHEEL_PX_TO_DOUBLE, map.mouseEventToContainerPoint(event));
-    }, { passive: false });
+    container.addEventListener(
+      "wheel",
+      (event) => {
+        event.preventDefault();
+        // A pinch on a trackpad comes as small turns of the wheel with Ctrl.
+        const pixels = event.deltaY * (event.deltaMode ? 33 : event.ctrlKey && Math.abs(event.deltaY) < 50 ? 4 : 1);
+        this.zoomBy(-pixels / WHEEL_PX_TO_DOUBLE, map.mouseEventToContainerPoint(event));
+      },
+      { passive: false },
+    );
     map.on("dblclick", (event) => this.zoomBy(event.originalEvent.shiftKey ? -1 : 1, event.containerPoint));
     map.on("dragstart", () => this.endGlide());
     map.on("move", () => this.redraw());
@@ -94,14 +107,23 @@ export class DeepZoom {
     const size = this.map.getSize();
     const [west, south, east, north] = this.map.getBounds().toBBoxString().split(",").map(Number);
     const field = [west, south, east - west, north - south];
-    return { x, y, scale: this.unit * 2 ** this.map.getZoom(), quarters: this.quarters, width: size.x, height: size.y, field };
+    return {
+      x,
+      y,
+      scale: this.unit * 2 ** this.map.getZoom(),
+      quarters: this.quarters,
+      width: size.x,
+      height: size.y,
+      field,
+    };
   }
 
   redraw() {
     const view = this.view();
     this.overlay.draw(view);
     // The stain's own pink and purple would pass for colours of the map.
-    this.map.getPane("tilePane").style.filter = `grayscale(${Math.min(2 * this.overlay.fill(view), 1)})`;
+    const grey = Math.min(2 * this.overlay.fill(view), 1);
+    this.map.getPane("tilePane").style.filter = grey ? `grayscale(${grey})` : "";
     this.minimap.draw(view);
     this.showScale(view.scale);
     $("#turn span").textContent = `${90 * this.quarters}°`;
@@ -143,7 +165,10 @@ export class DeepZoom {
   goTo([x, y], side) {
     const size = this.map.getSize();
     this.overlay.marked = { x, y, side };
-    this.flyTo(place(x + side / 2, y + side / 2), this.zoomAt(Math.min(Math.min(size.x, size.y) / side / 1.8, MAX_SCALE)));
+    this.flyTo(
+      place(x + side / 2, y + side / 2),
+      this.zoomAt(Math.min(Math.min(size.x, size.y) / side / 1.8, MAX_SCALE)),
+    );
   }
 
   flyTo(centre, zoom) {
@@ -153,16 +178,26 @@ export class DeepZoom {
 
   jumpTo(x, y) {
     this.endGlide();
-    this.map.panBy(this.map.latLngToContainerPoint(place(x, y)).subtract(this.map.getSize().divideBy(2)), { animate: false });
+    this.map.panBy(this.map.latLngToContainerPoint(place(x, y)).subtract(this.map.getSize().divideBy(2)), {
+      animate: false,
+    });
   }
 
   pan(x, y, byField) {
     const { map } = this;
     const step = map.getSize().multiplyBy(byField ? 0.9 : 0.25);
-    const wanted = map.containerPointToLatLng(map.getSize().divideBy(2).add([x * step.x, y * step.y]));
+    const wanted = map.containerPointToLatLng(
+      map
+        .getSize()
+        .divideBy(2)
+        .add([x * step.x, y * step.y]),
+    );
     const [left, top, width, height] = this.slide.box;
     this.endGlide();
-    map.panTo(place(clamp(wanted.lng, left, left + width), clamp(wanted.lat, top, top + height)), { animate: true, duration: 0.2 });
+    map.panTo(place(clamp(wanted.lng, left, left + width), clamp(wanted.lat, top, top + height)), {
+      animate: true,
+      duration: 0.2,
+    });
   }
 
   zoomBy(doublings, about) {
