@@ -9,16 +9,19 @@ COARSER_THAN_TRAINING = 1.5
 
 
 def flaws_of(bag: Bag, coarsest_mpp: float) -> list[str]:
-    flaws = []
-    total = len(bag.features) + bag.damaged_tiles + bag.blurred_tiles
-    if bag.damaged_tiles > MAX_DAMAGED_SHARE * total:
-        flaws.append(f"The file is damaged: {bag.damaged_tiles:,} of {total:,} tiles could not be read.")
-    elif bag.blurred_tiles > MAX_BLURRED_SHARE * total:
-        flaws.append(f"{bag.blurred_tiles:,} of {total:,} tiles are out of focus, and were not graded.")
-    elif bag.tissue_share < MIN_TISSUE_SHARE:
-        flaws.append(
-            f"Only {bag.tissue_share:.0%} of the tissue was graded; the rest is under pen, or too thin for a tile."
-        )
+    flaws = scan_flaws(len(bag.features), bag.damaged_tiles, bag.blurred_tiles, bag.tissue_share)
     if bag.mpp is not None and bag.mpp > COARSER_THAN_TRAINING * coarsest_mpp:
         flaws.append(f"The scan is coarser ({bag.mpp:.2f} um/px) than the grader knows ({coarsest_mpp:.2f}).")
     return flaws
+
+
+def scan_flaws(tiles: int, damaged: int, blurred: int, tissue_share: float) -> list[str]:
+    """Those that show with no grader."""
+    total = tiles + damaged + blurred
+    if damaged > MAX_DAMAGED_SHARE * total:
+        return [f"The file is damaged: {damaged:,} of {total:,} tiles could not be read."]
+    if blurred > MAX_BLURRED_SHARE * total:
+        return [f"{blurred:,} of {total:,} tiles are out of focus, and are left out."]
+    if tissue_share < MIN_TISSUE_SHARE:
+        return [f"Only {tissue_share:.0%} of the tissue is graded; the rest is under pen, or too thin for a tile."]
+    return []

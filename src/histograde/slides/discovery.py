@@ -7,7 +7,6 @@ from pathlib import Path
 from PIL import Image
 
 from histograde.execution.errors import HistogradeError, Problems
-from histograde.execution.progress import log
 from histograde.slides.dicom_series import is_dicom, series_id, series_in
 from histograde.slides.masks import masked_id
 from histograde.slides.names import FEATURE_EXTENSIONS, WHOLE_SLIDE_EXTENSIONS, extension_of, slide_id_of
@@ -104,10 +103,7 @@ def _without_side_files(sources: list[SlideSource], expected_ids: Collection[str
             return True  # a VMS slide's pixels, map and macro picture
         return source.slide_id not in expected_ids and masked_id(source.slide_id) in ids
 
-    slides = [source for source in sources if not belongs_to_another(source)]
-    if len(slides) < len(sources):
-        log.info("Passed over %d masks and other pictures that belong to the slides.", len(sources) - len(slides))
-    return slides
+    return [source for source in sources if not belongs_to_another(source)]
 
 
 def _in_mask_folder(source: SlideSource) -> bool:

@@ -1,0 +1,115 @@
+"""What a reader process finds out about a slide for `inspect`. It imports little, since every reader waits for that."""
+
+import time
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+
+from histograde.features.reading import Visit, reason_for
+from histograde.slides.base import WHITE, Slide
+from histograde.slides.shapes import Mask
+from histograde.slides.tiling import Search, TileLayout, Tiling, search
+
+# Told apart with any colour vision, and unlike any stain.
+TILE_COLOUR, TISSUE_COLOUR, INK_COLOUR, BLUR_COLOUR = (30, 36, 48), (0, 158, 115), (230, 159, 0), (86, 180, 233)
+DAMAGE_COLOUR = (163, 38, 27)
+_PICTURE_PX = 640
+_MIN_DRAWN_TILE_PX = 6
+_TIMED_TILES = 8
+_TIMED_PX = 224
+
+
+@dataclass(frozen=True)
+class Findings:
+    """As much as was learnt before the slide failed, if it did."""
+
+    failure: str = ""
+    format: str = ""
+    size_level0: tuple[int, int] | None = None
+    mpp: float | None = None
+    mpp_source: str = ""
+    tissue_mm2: float | None = None
+    tiles: int = 0
+    tissue_share: float | None = None
+    blurred_tiles: int = 0
+    damaged_tiles: int = 0  # of those that the overview shows; reading every tile may find more
+    reading_seconds: float = 0.0  # on one core, to find the tissue and read every tile
+    picture: bytes = b""  # a JPEG
+    mask: bytes = b""  # a PNG, as --masks takes it
+
+
+def examine(visit: Visit, tiling: Tiling, with_pictures: bool) -> Findings:
+    source, found, started = visit.source, Findings(), time.process_time()
+    try:
+        with source.open() as slide:
+            found = Findings(format=slide.format_name)
+            if source.kind != "tiles":
+                mpp, told = (source.mpp, "given") if source.mpp else (slide.stated_mpp(), slide.mpp_source)
+                found = replace(found, size_level0=slide.size_level0, mpp=mpp, mpp_source=told)
+            seen = search(slide, tiling, source.mpp, source.mask)
+            searching_seconds = time.process_time() - started
+            if seen.mpp is not None:
+                pixel_mm2 = (seen.mpp * seen.overview.downsample / 1000) ** 2
+                found = replace(found, tissue_mm2=float(seen.found.tissue.sum() * pixel_mm2))
+            if with_pictures:
+                found = replace(found, picture=_picture(seen), mask=_mask(seen) if seen.mpp else b"")
+            layout = seen.layout(tiling)
+            return replace(
+                found,
+                tiles=len(layout.corners),
+                tissue_share=min(float(layout.tissue_shares.sum()), 1.0),
+                blurred_tiles=layout.blurred_tiles,
+                damaged_tiles=layout.damaged_tiles,
+                reading_seconds=searching_seconds + _seconds_for_a_tile(slide, layout) * len(layout.corners),
+            )
+    except Exception as error:  # whatever one file provokes in a decoder belongs in that file's row
+        return replace(found, failure=reason_for(error))
+
+
+def _seconds_for_a_tile(slide: Slide, layout: TileLayout) -> float:
+    corners, started = layout.corners[len(layout.corners) // 2 :][:_TIMED_TILES], time.process_time()
+    read = slide.tile_reader(corners, layout.side_level0, _TIMED_PX)
+    for position in range(len(corners)):
+        read(position)
+    return (time.process_time() - started) / len(corners)
+
+
+def _out_of_focus(seen: Search) -> Mask:
+    blurred = np.zeros_like(seen.found.tissue)
+    starts, ends = seen.overview.boxes(seen.corners[seen.blurred], seen.side_level0)
+    for (left, top), (right, bottom) in zip(starts, ends, strict=True):
+        blurred[top:bottom, left:right] = True
+    return blurred
+
+
+def _mask(seen: Search) -> bytes:
+    kept = (seen.found.tissue & ~_out_of_focus(seen)).astype(np.uint8) * WHITE
+    return cv2.imencode(".png", kept, [cv2.IMWRITE_PNG_BILEVEL, 1])[1].tobytes()
+
+
+def _picture(seen: Search) -> bytes:
+    """The overview, with the tissue outlined, the tiles drawn, and what was left out tinted."""
+    overview = seen.overview
+    scale = _PICTURE_PX / max(overview.pixels.shape)
+    size = [max(round(length * scale), 1) for length in overview.pixels.shape[1::-1]]
+    picture = cv2.resize(overview.pixels, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC)
+
+    def fitted(mask: Mask) -> Mask:
+        method = cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR
+        return np.asarray(cv2.resize(mask.astype(np.uint8) * WHITE, size, interpolation=method) > WHITE // 2)
+
+    tints = (seen.found.ink, INK_COLOUR), (_out_of_focus(seen), BLUR_COLOUR), (overview.damaged, DAMAGE_COLOUR)
+    for mask, colour in tints:
+        if mask is not None:
+            tinted = fitted(mask)
+            picture[tinted] = 0.35 * picture[tinted] + 0.65 * np.array(colour)
+    if (tile_px := seen.side_level0 * scale / overview.downsample) >= _MIN_DRAWN_TILE_PX:
+        ruled = picture.copy()
+        for corner in seen.corners[~seen.blurred] * scale / overview.downsample:
+            start, end = np.rint([corner, corner + tile_px]).astype(int).tolist()
+            cv2.rectangle(ruled, start, end, TILE_COLOUR)
+        picture = cv2.addWeighted(ruled, 0.5, picture, 0.5, 0)
+    outlines, _ = cv2.findContours(fitted(seen.found.tissue).astype(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
+    cv2.drawContours(picture, outlines, -1, TISSUE_COLOUR, 2)
+    return cv2.imencode(".jpg", picture[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 80])[1].tobytes()

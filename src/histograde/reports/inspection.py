@@ -1,0 +1,167 @@
+"""What `inspect` found, as a page, a table and plain text."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from histograde.execution.spreadsheet import write_csv
+from histograde.features import examination
+from histograde.features.examination import Findings
+from histograde.reports.page import data_uri, write_page
+
+Status = Literal["failed", "not on disk", "not in table", "check", "ready"]
+
+_WORST_FIRST: tuple[Status, ...] = ("failed", "check", "not on disk", "not in table", "ready")
+_LEGEND = {
+    "tissue": examination.TISSUE_COLOUR,
+    "tile": examination.TILE_COLOUR,
+    "pen, ink or shadow": examination.INK_COLOUR,
+    "out of focus": examination.BLUR_COLOUR,
+    "unreadable": examination.DAMAGE_COLOUR,
+}
+_HEADINGS = "Slide", "Format", "Size, px", "um/px", "From", "Tissue, mm2", "Tiles", "Covered", "Status"
+_NUMBERS = (2, 3, 5, 6, 7)
+
+
+@dataclass(frozen=True)
+class InspectedSlide:
+    slide_id: str
+    status: Status
+    reason: str
+    findings: Findings
+    path: Path | None = None
+    mask: Path | None = None  # the user's own
+    patient_id: str | None = None
+    grade: str | None = None
+    split: str | None = None
+
+    def cells(self) -> list[str]:
+        found = self.findings
+        return [
+            self.slide_id,
+            found.format,
+            "{:,} x {:,}".format(*found.size_level0) if found.size_level0 else "",
+            "" if found.mpp is None else f"{found.mpp:.3g}",
+            found.mpp_source,
+            "" if found.tissue_mm2 is None else f"{found.tissue_mm2:,.2f}",
+            f"{found.tiles:,}" if found.tiles else "",
+            "" if found.tissue_share is None else f"{found.tissue_share:.0%}",
+            self.status,
+        ]
+
+    def row(self) -> dict[str, object]:
+        found = self.findings
+        width, height = found.size_level0 or (None, None)
+        return {
+            "slide_id": self.slide_id,
+            "status": self.status,
+            "tiles": found.tiles,
+            "reason": self.reason,
+            "format": found.format,
+            "width": width,
+            "height": height,
+            "mpp": found.mpp and float(f"{found.mpp:.4g}"),
+            "mpp_source": found.mpp_source,
+            "tissue_mm2": found.tissue_mm2 and round(found.tissue_mm2, 3),
+            "tissue_share": found.tissue_share and round(found.tissue_share, 3),
+            "blurred_tiles": found.blurred_tiles,
+            "damaged_tiles": found.damaged_tiles,
+            "patient_id": self.patient_id,
+            "grade": self.grade,
+            "split": self.split,
+            "file": self.path and str(self.path),
+            "mask": self.mask and str(self.mask),
+        }
+
+
+@dataclass(frozen=True)
+class Inspection:
+    slides: list[InspectedSlide]
+    problems: list[str]  # what would make `train` or `embed` refuse
+    warnings: list[str]
+    tile_um: float
+    grades: dict[str, dict[str, int]]  # the usable slides of each split, by grade
+    patients: dict[str, int]  # by split
+    seconds: float  # about how long embedding would take
+    seconds_basis: str
+
+    @property
+    def failed(self) -> dict[str, str]:
+        return {slide.slide_id: slide.reason for slide in self.slides if slide.status == "failed"}
+
+    @property
+    def tiles(self) -> int:
+        return sum(slide.findings.tiles for slide in self.slides)
+
+    @property
+    def duration(self) -> str:
+        for unit, length in (("days", 86_400), ("hours", 3600), ("minutes", 60)):
+            if self.seconds >= 2 * length:
+                return f"{self.seconds / length:,.0f} {unit}"
+        return f"{max(round(self.seconds, -1), 10):.0f} seconds"
+
+    def count(self, status: Status) -> int:
+        return sum(slide.status == status for slide in self.slides)
+
+    def grade_table(self) -> list[list[str]]:
+        if not self.grades:
+            return []
+        return [["Split", "Patients", *next(iter(self.grades.values()))]] + [
+            [split, f"{self.patients[split]:,}", *(f"{count:,}" for count in counts.values())]
+            for split, counts in self.grades.items()
+        ]
+
+    def __str__(self) -> str:
+        rows = [
+            [*slide.cells()[:-1], f"{slide.status}{': ' if slide.reason else ''}{slide.reason}"]
+            for slide in self.slides
+        ]
+        parts = [_aligned([_HEADINGS, *rows], _NUMBERS)]
+        if table := self.grade_table():
+            parts.append(_aligned(table, range(1, len(table[0]))))
+        for title, lines in (("To mend before training or grading", self.problems), ("Worth knowing", self.warnings)):
+            if lines:
+                parts.append(f"{title}:" + "".join(f"\n  - {_printable(line)}" for line in lines))
+        counts = ", ".join(
+            f"{count:,} {status.replace('check', 'to check')}"
+            for status in _WORST_FIRST[::-1]
+            if (count := self.count(status))
+        )
+        parts.append(f"Slides: {counts}. Tiles: {self.tiles:,}, of {self.tile_um:g} um.")
+        if self.seconds:
+            parts[-1] += f"\nEmbedding would take about {self.duration}, {self.seconds_basis}."
+        return "\n\n".join(parts)
+
+
+def write_inspection(page: Path, table: Path, inspection: Inspection) -> None:
+    rows = [slide.row() for slide in inspection.slides]
+    write_csv(table, list(rows[0]), rows)
+    slides = sorted(inspection.slides, key=lambda slide: _WORST_FIRST.index(slide.status))
+    write_page(
+        page,
+        "inspection.html",
+        inspection=inspection,
+        slides=slides,
+        headings=_HEADINGS,
+        numbers=_NUMBERS,
+        legend=_LEGEND,
+        pictured=[
+            (slide, data_uri(slide.findings.picture, "image/jpeg")) for slide in slides if slide.findings.picture
+        ],
+    )
+
+
+def _aligned(rows: Sequence[Sequence[str]], right: Sequence[int]) -> str:
+    """Never wrapped, so that each slide is one line for `grep`."""
+    rows = [[_printable(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(
+        "  ".join((str.rjust if n in right else str.ljust)(cell, widths[n]) for n, cell in enumerate(row)).rstrip()
+        for row in rows
+    )
+
+
+def _printable(text: str) -> str:
+    """A file's name may hold signs that a terminal would obey."""
+    return "".join(sign if sign.isprintable() else ascii(sign)[1:-1] for sign in text)
