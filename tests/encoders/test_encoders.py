@@ -9,12 +9,13 @@ import timm
 import torch
 from safetensors.torch import load_file, save_file
 
-from histograde.encoders import resolve
+from histograde.encoders import openvino_runtime, resolve
 from histograde.encoders.networks import load_network
 from histograde.encoders.presets import PRESETS
 from histograde.encoders.resolve import resolve_encoder, restore_encoder, save_encoder
-from histograde.encoders.runtime import choose_hardware, start_runtime
+from histograde.encoders.runtime import Hardware, choose_hardware, start_runtime
 from histograde.encoders.spec import Recipe
+from histograde.encoders.torch_runtime import TorchRuntime
 from histograde.execution.errors import HistogradeError
 from histograde.slides.images import read_image
 from histograde.slides.whole_slide import WholeSlide
@@ -104,3 +105,30 @@ def test_a_remembered_digest_does_not_outlive_a_change(tiny_encoder, tmp_path, m
     while weights.stat().st_ctime_ns == before.st_ctime_ns or weights.stat().st_mtime_ns != before.st_mtime_ns:
         os.utime(weights, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert resolve_encoder(weights.parent).pin.fingerprint != first.fingerprint
+
+
+def test_two_streams_through_one_runtime_do_not_mix(tiny_encoder):
+    encoder, tiles = resolve_encoder(tiny_encoder), np.random.default_rng(0).integers(256, size=(60, 1, 1, 3))
+    tiles = np.tile(tiles, (1, 32, 32, 1)).astype(np.uint8)
+    for runtime in (start_runtime(encoder, Hardware("cpu", "fp32")), TorchRuntime(encoder, "cpu", "fp32")):
+        alone = np.stack(list(runtime.encode(tiles)))
+        forwards, backwards = zip(*zip(runtime.encode(tiles), runtime.encode(tiles[::-1]), strict=True), strict=True)
+        np.testing.assert_allclose([forwards, backwards[::-1]], [alone, alone], atol=1e-5)
+
+
+def test_a_conversion_that_fills_the_disk_is_not_kept(tiny_encoder, tmp_path, monkeypatch):
+    resource, encoder = pytest.importorskip("resource"), resolve_encoder(tiny_encoder)
+    monkeypatch.setenv("HISTOGRADE_CACHE", str(tmp_path))
+    usual, save = resource.getrlimit(resource.RLIMIT_FSIZE), openvino_runtime.save_graph
+
+    def cramped(*arguments):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, usual[1]))
+        try:
+            save(*arguments)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+
+    monkeypatch.setattr(openvino_runtime, "save_graph", cramped)
+    with pytest.raises(HistogradeError, match="Free some space"):
+        openvino_runtime.converted(encoder)
+    assert not list((tmp_path / "graphs").iterdir())

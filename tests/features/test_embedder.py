@@ -6,8 +6,10 @@ from dataclasses import replace
 import numpy as np
 import psutil
 import pytest
+import tifffile
 import torch
 from features.made import SIDE, Faulty, source_of, write_slide
+from PIL import Image
 
 from histograde.encoders.networks import load_network
 from histograde.encoders.resolve import resolve_encoder
@@ -148,8 +150,6 @@ def test_context_needs_a_larger_tile_and_a_whole_slide(embedder_of, tmp_path):
         embedder_of(context_um=64)
     (tmp_path / "cut").mkdir()
     with source_of(write_slide(tmp_path / "s.tiff")).open() as slide:
-        from PIL import Image
-
         Image.fromarray(next(slide.read_tiles(np.array([[128, 128]]), 224, 224))).save(tmp_path / "cut" / "a.png")
     (outcome,) = embedder_of(context_um=128).embed([SlideSource("cut", tmp_path / "cut", "tiles")])
     assert isinstance(outcome, Failed) and "no surroundings" in outcome.reason
@@ -178,3 +178,14 @@ def test_forgetting_frees_the_cache(embedder_of, sources, tmp_path, monkeypatch)
     np.testing.assert_array_equal(loose, outcome.bag.features[0])
     embedder.forget(sources)
     assert not [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
+
+
+def test_a_bad_stored_tile_is_dropped_and_counted_and_shifts_no_vector(embedder_of, tmp_path):
+    sound, broken = (source_of(write_slide(tmp_path / name, columns=12, rows=8)) for name in ("a.tiff", "b.tiff"))
+    with tifffile.TiffFile(broken.path) as tiff, broken.path.open("r+b") as file:
+        file.seek(tiff.pages[0].dataoffsets[2 * 8 + 3])
+        file.write(bytes(tiff.pages[0].databytecounts[2 * 8 + 3]))
+    whole, rest = (outcome.bag for outcome in embedder_of().embed([sound, broken]))
+    assert 4 <= len(whole.features) - len(rest.features) <= min(rest.damaged_tiles, 16)
+    by_corner = dict(zip(map(tuple, whole.corners), whole.features, strict=True))
+    np.testing.assert_array_equal(rest.features, [by_corner[tuple(corner)] for corner in rest.corners])

@@ -12,7 +12,7 @@ import numpy as np
 import openvino as ov
 
 from histograde.encoders.graphs import GRAPH_FILE
-from histograde.encoders.openvino_runtime import ConversionError, OpenVinoRuntime, converted
+from histograde.encoders.openvino_runtime import ConversionError, OpenVinoRuntime, converted, save_graph
 from histograde.encoders.spec import Encoder
 from histograde.execution.errors import HistogradeError
 from histograde.execution.progress import log
@@ -45,7 +45,7 @@ def quantise(encoder: Encoder, tiles: Sequence[Pixels], folder: Path) -> None:
             subset_size=len(tiles),
             model_type=nncf.ModelType.TRANSFORMER if attends else None,
         )
-    ov.save_model(quantised, folder / GRAPH_FILE, compress_to_fp16=False)
+    save_graph(quantised, folder / GRAPH_FILE)
 
     checked = tiles[:: max(len(tiles) // _CHECKED_TILES, 1)]
     runtimes = OpenVinoRuntime(exact, "fp32"), OpenVinoRuntime(folder, "int8")

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from histograde.encoders.graphs import GRAPH_FILE, graph_folder
 from histograde.encoders.spec import Encoder
-from histograde.execution.files import cache_entry
+from histograde.execution.errors import HistogradeError
+from histograde.execution.files import cache_entry, cache_folder
 from histograde.execution.parallel import usable_cores
 from histograde.execution.progress import log
 from histograde.slides.base import Pixels
@@ -48,13 +49,15 @@ class OpenVinoRuntime:
             "INFERENCE_NUM_THREADS": usable_cores(),
             "ENABLE_CPU_PINNING": False,  # the readers share these cores, and so may another run
         }
-        model = ov.Core().compile_model(folder / GRAPH_FILE, "CPU", settings)
-        # Twice as many as can run, so that a core that finishes finds its next tile waiting.
-        count = 2 * model.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")
-        self._requests = [model.create_infer_request() for _ in range(count)]
+        try:
+            self._model = ov.Core().compile_model(folder / GRAPH_FILE, "CPU", settings)
+        except RuntimeError as error:
+            raise HistogradeError(f"OpenVINO cannot load {folder}. Delete that folder, and run again.") from error
 
     def encode(self, tiles: Iterable[Pixels]) -> Iterator[NDArray[np.float32]]:
-        idle, running = list(self._requests), deque[ov.InferRequest]()
+        # Twice as many as can run, so that a core that finishes finds its next tile waiting.
+        count = 2 * self._model.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")
+        idle, running = [self._model.create_infer_request() for _ in range(count)], deque[ov.InferRequest]()
 
         def oldest() -> NDArray[np.float32]:
             request = running.popleft()
@@ -92,4 +95,15 @@ def _convert(encoder: Encoder, path: Path) -> None:
     expected = network(torch.from_numpy(probe)).numpy()
     if not np.linalg.norm(found - expected) <= 0.01 * np.linalg.norm(expected):
         raise ConversionError("OpenVINO's copy of it gives other vectors.")
-    ov.save_model(graph, path, compress_to_fp16=False)
+    save_graph(graph, path)
+
+
+def save_graph(graph: ov.Model, path: Path) -> None:
+    try:
+        ov.save_model(graph, path, compress_to_fp16=False)
+        ov.Core().read_model(path)  # which shows a file that was cut short
+    except RuntimeError as error:
+        raise HistogradeError(
+            f"The converted encoder could not be written to {cache_folder('')}. Free some space there, or move the "
+            "cache with HISTOGRADE_CACHE."
+        ) from error

@@ -43,16 +43,14 @@ class TorchRuntime:
         except torch.OutOfMemoryError as error:
             raise HistogradeError(_NO_MEMORY) from error
         self.batch_tiles = _BATCH_TILES[self._device.type]
-        shape = self.batch_tiles, encoder.pin.recipe.input_px, encoder.pin.recipe.input_px, 3
+        self._side_px = encoder.pin.recipe.input_px
         self._upload = torch.cuda.Stream(self._device) if self._device.type == "cuda" else None
-        pinned = self._upload is not None
-        self._buffers = [
-            torch.zeros(shape, dtype=torch.uint8, pin_memory=pinned) for _ in range(_BATCHES_IN_FLIGHT + 1)
-        ]
 
     def encode(self, tiles: Iterable[Pixels]) -> Iterator[NDArray[np.float32]]:
         stream, in_flight = iter(tiles), deque[_Launched]()
-        for buffer in cycle(self._buffers):
+        shape, pinned = (self.batch_tiles, self._side_px, self._side_px, 3), self._upload is not None
+        buffers = (torch.empty(shape, dtype=torch.uint8, pin_memory=pinned) for _ in range(_BATCHES_IN_FLIGHT + 1))
+        for buffer in cycle(buffers):
             slots, count = buffer.numpy()[: self.batch_tiles], 0
             for count, tile in enumerate(islice(stream, len(slots)), start=1):
                 slots[count - 1] = tile

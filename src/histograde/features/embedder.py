@@ -72,13 +72,14 @@ class Embedder:
 
     def embed(self, sources: Sequence[SlideSource]) -> Generator[Embedded | Failed, None, None]:
         """An outcome for every source, as each is ready. One slide's failure does not stop the rest."""
-        missing = []
+        missing, ready = [], 0
         for source in sources:
             if isinstance(found := self._look_up(source), Order):
                 missing.append(found)
             else:
+                ready += isinstance(found, Embedded)
                 yield found
-        if ready := len(sources) - len(missing):
+        if ready:
             log.info("Features were ready for %d of %d slides.", ready, len(sources))
         if not missing:
             return
