@@ -8,6 +8,7 @@ from workflows.painted import COLUMNS, NAMES, ROWS, SIDE, read_rows, tile, write
 import histograde
 from histograde import HistogradeError
 from histograde.execution.files import cache_folder
+from histograde.training.tile_checkpoint import Checkpoint
 
 
 def train(painted, out, labels=None, **options):
@@ -58,6 +59,24 @@ def test_fine_tuning_changes_the_backbone_and_the_grader_carries_it(painted, tmp
     monkeypatch.setenv("HISTOGRADE_CACHE", str(tmp_path / "cache"))
     graded = histograde.grade(result.grader, painted.slides / "patient-9-s5.tiff", out=tmp_path / "out")
     assert graded.rows[0]["grade"] == "GG5"
+
+
+def test_fine_tuning_that_is_cut_short_goes_on_to_the_same_grader(painted, tmp_path, monkeypatch):
+    options = {"method": "weak-finetune", "init": "pretrained", "epochs": 2, "annotations": painted.annotations}
+    whole, save, epochs = train(painted, tmp_path / "whole", **options), Checkpoint.save, []
+
+    def save_and_stop_at_the_third(*arguments):
+        epochs.append(save(*arguments))
+        if len(epochs) == 3:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Checkpoint, "save", save_and_stop_at_the_third)
+    with pytest.raises(KeyboardInterrupt):
+        train(painted, tmp_path / "cut", **options)
+    resumed = train(painted, tmp_path / "cut", **options)
+    assert len(epochs) == 4
+    assert (resumed.grader / "grader.json").read_text() == (whole.grader / "grader.json").read_text()
+    assert not any(cache_folder("checkpoints").iterdir())
 
 
 def test_tile_labels_from_a_table_may_lie_off_the_grid(painted, tmp_path):

@@ -1,6 +1,5 @@
 """From labelled bags to a grader's heads, by any method."""
 
-import shutil
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -39,6 +38,12 @@ class Fit:
     held_out: Indices  # the examples that some fold's model had no part of
     candidates: list[Candidate]  # the chosen one first
     curves: dict[str, list[Curve]]
+    tile_models: list[TileModels]
+
+    def discard_tuned(self) -> None:
+        """A fine-tuned encoder waits in the cache only until a grader holds it, or a study has scored it."""
+        for models in self.tile_models:
+            models.discard()
 
     def as_it_sees(self, material: Material) -> Material:
         """Other slides, with bags of this grader's encoder."""
@@ -68,13 +73,8 @@ def fit_grader(material: Material, embedder: Embedder, scale: Scale, settings: T
     ensemble.standardiser = task.bags.standardiser
     ensemble.members = nn.ModuleList(nn.ModuleList(each.heads) for each in chosen.values())
     curves = {name: each.curves for name, each in fitted.items() if each.curves}
-    return Fit(Grader(described, ensemble, embedder.kit), embedder, examples, task, held_out, candidates, curves)
-
-
-def discard_tuned(fit: Fit) -> None:
-    """A fine-tuned encoder waits in the cache only until a grader holds it, or a study has scored it."""
-    if fit.task.settings.fine_tunes and fit.embedder.kit.encoder is not None:
-        shutil.rmtree(fit.embedder.kit.encoder.folder, ignore_errors=True)
+    grader = Grader(described, ensemble, embedder.kit)
+    return Fit(grader, embedder, examples, task, held_out, candidates, curves, list(voters.values()))
 
 
 def folds_of(examples: Sequence[Example], settings: TrainingSettings) -> list[Fold]:

@@ -18,7 +18,7 @@ from histograde.execution.files import atomic_file
 from histograde.features.embedder import Embedder
 from histograde.scales.scale import Scale
 from histograde.training.examples import Material
-from histograde.training.fit import discard_tuned, fit_grader
+from histograde.training.fit import fit_grader
 from histograde.training.names import SCORED_ON_TILES
 from histograde.training.settings import TrainingSettings
 from histograde.training.tile_vectors import tile_vectors, tiles_digest
@@ -52,7 +52,7 @@ class Arm:
     @cached_property
     def digest(self) -> str:
         """Of all that a run's outcome depends on, but its settings."""
-        digest = hashlib.sha256(f"{self.embedder.settings.model_dump_json()} {self.embedder.hardware}".encode())
+        digest = hashlib.sha256(f"{self.embedder.settings.identity()} {self.embedder.hardware}".encode())
         for part in (self.learning, self.testing):
             for slide in part.slides:
                 row, source = slide.row, slide.source
@@ -94,7 +94,7 @@ class Study:
                 parts.append(np.asarray(ensemble.tile_classes(vectors[start : start + _TILES_AT_ONCE])))
         if settings.fine_tunes:
             fit.embedder.forget([slide.source for slide in (*arm.learning.slides, *arm.testing.slides)])
-            discard_tuned(fit)
+            fit.discard_tuned()
         return Outcome(slides, np.concatenate(parts), time.perf_counter() - began)
 
     def save(self, folder: Path, run: Run, outcome: Outcome) -> None:

@@ -16,10 +16,10 @@ from histograde.features.embedder import Embedder
 from histograde.training.folds import Indices
 from histograde.training.loop import seeded
 from histograde.training.settings import TrainingSettings
+from histograde.training.tile_checkpoint import Checkpoint
 from histograde.training.tile_learners import FrozenLearner, Learner, TunedLearner
 from histograde.training.tile_loop import Lessons, classify, train_classifier
 from histograde.training.tile_pool import Parting, TilePool
-from histograde.training.tile_vectors import tiles_digest
 
 SURE = 0.5
 
@@ -31,16 +31,18 @@ def pseudo_labels(
     tuned = settings.fine_tunes or settings.tune_teacher
     own = replace(settings, init="pretrained" if tuned else "pretrained-frozen", seed=settings.split_seed)
     embedder = student.with_encoder(resolve_encoder(settings.teacher))
-    tiles = [(tiles_digest(group), group.classes.tolist(), group.row and group.row.patient) for group in pool.groups]
-    taught_by = repr((tiles, embedder.settings.model_dump_json(), embedder.hardware.precision, own))
+    taught_by = pool.digest, embedder.settings.identity(), embedder.hardware.precision, own
     paths = [_cache_path(taught_by, parting) for parting in partings]
     if missing := {path: parting for path, parting in zip(paths, partings, strict=True) if not path.exists()}:
         learner = TunedLearner(pool.groups, embedder, own) if tuned else FrozenLearner(pool.groups, embedder, {}, own)
         with learner:
             for path, parting in missing.items():
-                lessons = _teach(learner, pool, parting, class_count, own)
+                checkpoints = [Checkpoint.of(path.name, number) if tuned else None for number in range(own.teachers)]
+                lessons = _teach(learner, pool, parting, class_count, own.pseudo_labels, checkpoints)
                 with atomic_file(path) as temporary, temporary.open("wb") as file:
                     np.save(file, np.stack([lessons.tiles, lessons.classes]), allow_pickle=False)
+                for checkpoint in filter(None, checkpoints):
+                    checkpoint.discard()
     return [Lessons(*np.load(path)) for path in paths]
 
 
@@ -51,25 +53,32 @@ def surest(probabilities: Floats, most: int) -> tuple[Indices, Indices]:
     return np.concatenate(kept), np.repeat(np.arange(len(kept)), [len(each) for each in kept])
 
 
-def _teach(learner: Learner, pool: TilePool, parting: Parting, class_count: int, settings: TrainingSettings) -> Lessons:
+def _teach(
+    learner: Learner,
+    pool: TilePool,
+    parting: Parting,
+    class_count: int,
+    most: int,
+    checkpoints: Sequence[Checkpoint | None],
+) -> Lessons:
+    """A teacher is trained for each of `checkpoints`, and the best one labels."""
     learn, stop = pool.labelled(parting, learner.readable)
     candidates = pool.open(parting, learner.readable)
     if not len(candidates):
         return candidates
     best, least = None, np.inf
-    with progress("Training the teacher", settings.teachers) as advance:
-        for number in range(settings.teachers):
+    with progress("Training the teacher", len(checkpoints)) as advance:
+        for number, checkpoint in enumerate(checkpoints):
             with seeded(learner.device, parting.seed, number) as seed:
                 teacher = learner.new_classifier(class_count)
-                curve = train_classifier(teacher, learner, learn, stop, learner.schedule, seed, advance)
+                curve = train_classifier(teacher, learner, learn, stop, learner.schedule, seed, advance, checkpoint)
             if best is None or curve.stopping[curve.best_epoch] < least:
                 best, least = teacher, curve.stopping[curve.best_epoch]
     assert best is not None
     probabilities = torch.softmax(classify(best, learner, candidates.tiles), dim=1).numpy()
-    positions, classes = surest(probabilities, settings.pseudo_labels)
+    positions, classes = surest(probabilities, most)
     return Lessons(candidates.tiles[positions], classes)
 
 
-def _cache_path(taught_by: str, parting: Parting) -> Path:
-    fold = sorted(parting.stop), sorted(parting.held_out), parting.seed
-    return cache_folder("pseudo-labels") / f"{hashlib.sha256(repr((taught_by, fold)).encode()).hexdigest()[:40]}.npy"
+def _cache_path(taught_by: object, parting: Parting) -> Path:
+    return cache_folder("pseudo-labels") / f"{hashlib.sha256(repr((taught_by, parting)).encode()).hexdigest()[:40]}.npy"

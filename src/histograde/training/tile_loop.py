@@ -11,7 +11,8 @@ from torch import Tensor, nn
 
 from histograde.execution.progress import Advance
 from histograde.training.folds import Indices
-from histograde.training.loop import Curve
+from histograde.training.loop import Curve, seeded
+from histograde.training.tile_checkpoint import Checkpoint
 from histograde.training.tile_learners import Learner, TileClassifier, TileSchedule
 
 _WARM_UP_SHARE = 0.1
@@ -45,38 +46,48 @@ def train_classifier(
     schedule: TileSchedule,
     seed: int,
     advance: Advance,
+    checkpoint: Checkpoint | None = None,
 ) -> Curve:
     """Leave `classifier` at the epoch with the least loss on the stopping tiles. `advance` is given 1 in all."""
-    rng, generator = np.random.default_rng(seed), torch.Generator().manual_seed(seed)
     class_count, epoch_tiles = classifier.layer.out_features, min(len(learn), schedule.epoch_tiles or len(learn))
-    stop = stop[np.sort(rng.permutation(len(stop))[: schedule.epoch_tiles and schedule.epoch_tiles // 4])]
+    most_stopping = schedule.epoch_tiles and schedule.epoch_tiles // 4
+    stop = stop[np.sort(np.random.default_rng(seed).permutation(len(stop))[:most_stopping])]
     weights = learn.class_weights(class_count).to(learner.device)
     # Even batches, since batch norm cannot learn from a last one of a single tile.
     batches = max(round(epoch_tiles / schedule.batch_size), 1)
     steps = batches * schedule.epochs
     optimiser = torch.optim.Adam(classifier.rates(schedule), weight_decay=schedule.weight_decay, fused=True)
-    rates = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: _rate(step, steps) if schedule.anneals else 1)
-    curve, best = Curve(), classifier.state_dict()
-    for epoch in range(schedule.epochs):
+    rates = [group["lr"] for group in optimiser.param_groups]
+    best, curve = (checkpoint and checkpoint.restore(classifier, optimiser)) or (classifier.state_dict(), Curve())
+    advance(len(curve.stopping) / schedule.epochs)
+    for epoch in range(len(curve.stopping), schedule.epochs):
+        if epoch and epoch - 1 - curve.best_epoch >= schedule.patience:
+            advance(1 - epoch / schedule.epochs)
+            break
         classifier.train()
         total = torch.zeros((), device=learner.device)
-        for batch in np.array_split(rng.permutation(len(learn))[:epoch_tiles], batches):
-            logits = _logits(classifier, learner, learner.inputs(learn.tiles[batch], generator))
-            loss = _weighted_loss(logits, learn.classes[batch], weights)
-            optimiser.zero_grad()
-            loss.backward()
-            optimiser.step()
-            rates.step()
-            total += loss.detach()
-            advance(1 / steps)
+        with seeded(learner.device, seed, epoch) as own_seed:
+            order, generator = (
+                np.random.default_rng(own_seed).permutation(len(learn)),
+                torch.Generator().manual_seed(own_seed),
+            )
+            for step, batch in enumerate(np.array_split(order[:epoch_tiles], batches), epoch * batches):
+                for group, rate in zip(optimiser.param_groups, rates, strict=True):
+                    group["lr"] = rate * _rate(step, steps) if schedule.anneals else rate
+                logits = _logits(classifier, learner, learner.inputs(learn.tiles[batch], generator))
+                loss = _weighted_loss(logits, learn.classes[batch], weights)
+                optimiser.zero_grad()
+                loss.backward()
+                optimiser.step()
+                total += loss.detach()
+                advance(1 / steps)
         curve.learning.append(float(total) / batches)
         logits = classify(classifier, learner, stop.tiles)
         curve.stopping.append(float(_weighted_loss(logits, stop.classes, stop.class_weights(class_count))))
         if curve.best_epoch == epoch:
             best = copy.deepcopy(classifier.state_dict())
-        elif epoch - curve.best_epoch >= schedule.patience:
-            advance(1 - (epoch + 1) / schedule.epochs)
-            break
+        if checkpoint:
+            checkpoint.save(classifier, optimiser, best, curve)
     classifier.load_state_dict(best)
     return curve
 

@@ -1,5 +1,6 @@
 """The five ways of Dominguez-Morales et al. to train a tile classifier. They differ only in their lessons."""
 
+import shutil
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -20,6 +21,7 @@ from histograde.training.loop import Curve, seeded
 from histograde.training.names import NEED_TILE_LABELS, NEED_WEAK_LABELS
 from histograde.training.settings import TrainingSettings
 from histograde.training.teacher import pseudo_labels
+from histograde.training.tile_checkpoint import Checkpoint
 from histograde.training.tile_choice import not_among, open_tiles, weak_tiles
 from histograde.training.tile_learners import FrozenLearner, Learner, TileSchedule, TunedLearner
 from histograde.training.tile_loop import Lessons, train_classifier
@@ -35,6 +37,14 @@ class TileModels:
     layers: list[nn.Linear]  # for each fold, on vectors as the encoder gives them
     curves: list[Curve]
     encoder: Encoder | None  # if it was fine-tuned
+    checkpoints: list[Checkpoint]
+
+    def discard(self) -> None:
+        """What fine-tuning left in the cache."""
+        for checkpoint in self.checkpoints:
+            checkpoint.discard()
+        if self.encoder is not None:
+            shutil.rmtree(self.encoder.folder, ignore_errors=True)
 
 
 def train_tile_models(
@@ -52,14 +62,18 @@ def train_tile_models(
         bags = {slide.row.slide_id: slide.path for slide in material.slides}
         learner = FrozenLearner(pool.groups, embedder, bags, settings)
 
-    layers, curves, encoder = [], [], None
+    layers, curves, encoder, checkpoints = [], [], None, []
     plans = [_stages(pool, parting, learner, own, settings) for parting, own in zip(partings, taught, strict=True)]
     with learner, progress(f"Training {settings.method}", sum(map(len, plans))) as advance:
         for number, stages in enumerate(plans):
             with seeded(learner.device, settings.seed, number) as seed:
                 classifier = learner.new_classifier(class_count)
-                for learn, stop, schedule in stages:
-                    curve = train_classifier(classifier, learner, learn, stop, schedule, seed, advance)
+                for stage, (learn, stop, schedule) in enumerate(stages):
+                    if settings.fine_tunes:
+                        made_of = pool.digest, embedder.settings.identity(), embedder.hardware, settings, partings
+                        checkpoints.append(Checkpoint.of(*made_of, stage, learn.classes.tobytes()))
+                    checkpoint = checkpoints[-1] if checkpoints else None
+                    curve = train_classifier(classifier, learner, learn, stop, schedule, seed, advance, checkpoint)
             layer = classifier.layer.cpu()
             if not layer.weight.isfinite().all():
                 raise HistogradeError("Training diverged. Give a lower --learning-rate.")
@@ -73,7 +87,7 @@ def train_tile_models(
                 encoder = replace(saved, pin=saved.pin.model_copy(update={"name": name}))
             layers.append(layer)
             curves.append(curve)
-    return TileModels(layers, curves, encoder)
+    return TileModels(layers, curves, encoder, checkpoints)
 
 
 def tile_pool(material: Material, scale: Scale, settings: TrainingSettings) -> TilePool:

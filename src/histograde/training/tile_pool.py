@@ -1,7 +1,9 @@
 """Every tile that a classifier might learn from, and which of them each fold may."""
 
+import hashlib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -11,6 +13,7 @@ from histograde.execution.errors import HistogradeError
 from histograde.training.examples import Tiles
 from histograde.training.folds import STOP_SHARE
 from histograde.training.tile_loop import Lessons
+from histograde.training.tile_vectors import tiles_digest
 
 _NOBODY = ""
 
@@ -23,6 +26,10 @@ class Parting:
     held_out: Collection[str]
     seed: int
 
+    def __repr__(self) -> str:
+        """The same in every process, as a set's is not."""
+        return repr((sorted(self.stop), sorted(self.held_out), self.seed))
+
 
 class TilePool:
     """Numbered as a learner numbers `groups`: labelled tiles, then weak ones, then those open to a teacher."""
@@ -33,6 +40,14 @@ class TilePool:
         self._patients = [group.row.patient if group.row else _NOBODY for group in self.groups]
         self._all = Lessons(np.arange(sum(self._sizes)), np.concatenate([group.classes for group in self.groups]))
         self._kinds = np.repeat(["l"] * len(labelled) + ["w"] * len(weak) + ["o"] * len(open), self._sizes)
+
+    @cached_property
+    def digest(self) -> str:
+        """It changes when any tile's pixels, class or patient does."""
+        digest = hashlib.sha256(self._all.classes.tobytes() + self._kinds.tobytes() + repr(self._patients).encode())
+        for group in self.groups:
+            digest.update(tiles_digest(group).encode())
+        return digest.hexdigest()
 
     def labelled(self, parting: Parting, readable: Flags) -> tuple[Lessons, Lessons]:
         return self._parted((self._kinds == "l") & readable, parting, "labelled tiles")

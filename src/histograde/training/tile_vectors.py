@@ -63,7 +63,7 @@ def tiles_digest(tiles: Tiles) -> str:
 
 
 def _cache_path(tiles: Tiles, embedder: Embedder) -> Path:
-    made_by = embedder.settings.model_dump_json(), embedder.hardware.precision
+    made_by = embedder.settings.identity(), embedder.hardware.precision
     key = hashlib.sha256(repr((tiles_digest(tiles), made_by)).encode()).hexdigest()
     return cache_folder("tile-vectors") / key[:2] / f"{key[2:40]}.npy"
 

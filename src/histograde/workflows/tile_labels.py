@@ -42,7 +42,7 @@ class TileLabels:
         return bool(self.annotations or self.tables or self.loose)
 
     def placed(self, slides: Sequence[Stored], seed: int) -> list[Tiles]:
-        problems, groups = Problems(), []
+        problems, groups, notes = Problems(), [], []
         labelled = [slide for slide in slides if slide.row.slide_id in self.annotations.keys() | self.tables.keys()]
         with progress("Placing tile labels", len(labelled)) as advance:
             for slide in labelled:
@@ -51,11 +51,17 @@ class TileLabels:
                     if slide_id in self.tables:
                         groups.append(_listed(slide, bag, self.tables[slide_id]))
                     else:
-                        groups.append(_annotated(slide, bag, self.annotations[slide_id](), seed))
+                        annotation = self.annotations[slide_id]()
+                        notes += annotation.notes
+                        groups.append(_annotated(slide, bag, annotation, seed))
                 except HistogradeError as error:
                     problems.add(f"The tile labels of '{slide_id}' do not fit it. {error}", "tile labels")
                 advance(1)
         problems.refuse_if_any()
+        for note in notes[:_MOST_NOTES]:
+            log.info("%s", note)
+        if len(notes) > _MOST_NOTES:
+            log.info("... and %d more notes on the annotations.", len(notes) - _MOST_NOTES)
         if bare := [group.row.slide_id for group in groups if group.row and not len(group)]:
             log.warning("No tile lies far enough inside an annotated region on: %s.", some_of(bare))
         return [*(group for group in groups if len(group)), *self.loose]
@@ -104,16 +110,13 @@ def _read_annotations(
     found = find_annotations(folder, inputs.rows.keys(), problems, (source.path for source in inputs.sources))
     if any(source.kind == "features" and source.slide_id in found for source in inputs.sources):
         problems.add("Annotations are placed on slides, not on feature files. Give the slides themselves.")
-    notes = [note for path in found.values() for note in read_annotation(path, scale, classes, problems).notes]
-    for note in notes[:_MOST_NOTES]:
-        log.info("%s", note)
-    if len(notes) > _MOST_NOTES:
-        log.info("... and %d more notes on the annotations.", len(notes) - _MOST_NOTES)
+    for path in found.values():
+        read_annotation(path, scale, classes, problems)
     return {slide_id: partial(read_annotation, path, scale, classes, Problems()) for slide_id, path in found.items()}
 
 
 def _annotated(slide: Stored, bag: Bag, annotation: Annotation, seed: int) -> Tiles:
-    if bag.mpp is None:
+    if bag.mpp is None or not bag.on_slide:
         raise HistogradeError("It is a folder of tiles, which have no place to draw on. Give --tile-labels.")
     with slide.source.open() as opened:
         if is_core(slide.source):
@@ -138,6 +141,8 @@ def _listed(slide: Stored, bag: Bag, table: TileTable) -> Tiles:
         placed = {corner_of[name]: index for name, index in table.named.items() if name in corner_of}
     else:
         placed = table.placed
+        if not bag.on_slide:
+            raise HistogradeError("Its feature file gives no places in pixels. Give --mpp, or the slide itself.")
         if not placed:
             raise HistogradeError("It is not a folder of tiles, so give each tile's top left corner, as x and y.")
         if elsewhere := sorted(placed.keys() - set(grid)):

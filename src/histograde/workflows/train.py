@@ -16,8 +16,8 @@ from histograde.grader.settings import GraderSettings
 from histograde.reports.training import TrainingRecord
 from histograde.scales.load import load_scale
 from histograde.scales.scale import Scale
-from histograde.training.fit import discard_tuned, fit_grader
-from histograde.training.names import NEED_TILE_LABELS
+from histograde.training.fit import fit_grader
+from histograde.training.names import MIL_METHODS, NEED_TILE_LABELS
 from histograde.training.obstacles import Means, obstacle
 from histograde.training.presets import NO_FILTER, find_preset
 from histograde.training.safeguards import add_safeguards
@@ -164,6 +164,7 @@ def train(
     warnings = [*label_warnings(rows), *(marked.warnings if uses_tiles else [])]
     if (annotations or tile_labels) and not uses_tiles:
         warnings.append(f"{settings.method} does not learn from the tile labels. For one that does, try supervised.")
+    warnings += _idle_option_warnings(settings, grading, loss=loss, rule=rule, teacher=teacher, bluest=bluest or None)
     if recipe.expects_filter and filter is None:
         warnings.append(NO_FILTER)
     for warning in (*inputs.warnings, *warnings):
@@ -194,13 +195,25 @@ def train(
     assessments = assess(grader, {"test": tested, "set_aside": certifying, "out_of_fold": out_of_fold})
     record = TrainingRecord(assessments, cohort.failed_rows, warnings, fit.candidates, fit.curves)
     figures = write_grader(folder, replace(grader, kit=grader.kit.for_travel(bundle_encoder)), record)
-    discard_tuned(fit)
+    fit.discard_tuned()
     return TrainResult.of(folder, grader.settings, figures, cohort.failed)
 
 
 def _check_means(settings: TrainingSettings, means: Means) -> None:
     if reason := obstacle(settings, means):
         raise HistogradeError(f"Cannot train {settings.method} with --init {settings.init}. {reason}")
+
+
+def _idle_option_warnings(settings: TrainingSettings, scale: Scale, **given: object) -> list[str]:
+    method = settings.method
+    used = {
+        "loss": method in MIL_METHODS,
+        "rule": scale.scoring == "gleason" and (settings.classifies_tiles or method == "auto"),
+        "teacher": method == "teacher-student",
+        "bluest": not settings.classifies_tiles,
+    }
+    idle = [name for name, value in given.items() if value is not None and not used[name]]
+    return [f"--{name} has no effect on {method} on the {scale.name} scale." for name in idle]
 
 
 def _rare_grade_warnings(scale: Scale, counts: Sequence[int]) -> list[str]:

@@ -1,0 +1,78 @@
+import inspect
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from workflows.painted import paint, read_rows
+
+import histograde
+from histograde.cli.main import app
+
+COMMANDS = {command.callback.__name__: command.callback for command in app.registered_commands}
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "histograde", *map(str, arguments)]
+
+
+def run(*arguments):
+    return subprocess.run(command(*arguments), capture_output=True, text=True, check=False)
+
+
+def flags(painted):
+    return [part for name, value in painted.options.items() for part in (f"--{name.replace('_', '-')}", value)]
+
+
+def test_help_lists_every_command_and_imports_nothing_heavy():
+    result = subprocess.run(
+        [sys.executable, "-X", "importtime", *command("--help")[1:]], capture_output=True, text=True
+    )
+    assert result.returncode == 0
+    assert all(name.replace("_", "-") in result.stdout for name in COMMANDS)
+    assert not {line.split("|")[-1].strip() for line in result.stderr.splitlines()} & {"torch", "numpy", "pandas"}
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_a_command_takes_what_its_function_takes(name):
+    own, public = (inspect.signature(each).parameters for each in (COMMANDS[name], getattr(histograde, name)))
+    assert name in histograde.__all__
+    for option in own.keys() & public.keys():
+        assert str(own[option].default) == str(public[option].default), option
+    if name != "review":
+        assert own.keys() == public.keys()
+
+
+def test_train_then_grade_with_the_exit_status_of_each_outcome(painted, tmp_path):
+    trained = run(
+        "train", painted.slides, painted.labels, *flags(painted), "--method", "linear", "--out", tmp_path / "g"
+    )
+    assert (trained.returncode, trained.stdout) == (0, "")
+    assert "Test, 12 slides" in trained.stderr
+
+    paint(tmp_path / "new" / "a slide.tiff", [4] * 5 + [0] * 3, np.random.default_rng(0))
+    (tmp_path / "new" / "empty.svs").touch()
+    assert run("grade", tmp_path / "g", tmp_path / "new", "--out", tmp_path / "out").returncode == 1
+    rows = read_rows(tmp_path / "out" / "grades.csv")
+    assert [(row["slide_id"], row["grade"]) for row in rows] == [("empty", ""), ("a slide", "GG4")]
+
+    refused = run("grade", tmp_path / "new", tmp_path / "new", "--out", tmp_path / "other")
+    assert refused.returncode == 2
+    assert "is not a grader" in refused.stderr
+    assert "Traceback" not in refused.stderr
+
+
+def test_a_killed_comparison_resumes(painted, tmp_path):
+    arguments = "compare", painted.slides, painted.labels, *flags(painted), "--out", tmp_path
+    arguments += "--methods", "linear,abmil", "--epochs", 8, "--repeats", 2
+    with subprocess.Popen(command(*arguments), stderr=subprocess.PIPE, text=True) as first:
+        next(line for line in first.stderr if line.startswith("1 of 4: "))
+        first.kill()
+    assert first.returncode == -signal.SIGKILL
+    assert not (tmp_path / "results.csv").exists()
+    finished = len(list((tmp_path / "runs").glob("*.npz")))
+    second = run(*arguments)
+    assert second.returncode == 0
+    assert f"{4 - finished} of 4 runs to do" in second.stderr
+    assert len(read_rows(tmp_path / "results.csv")) == 4

@@ -1,0 +1,62 @@
+"""What users stored must open in every later version. Add fixtures for a new format, and never change the old ones."""
+
+import errno
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+import histograde
+from histograde import HistogradeError
+from histograde.features.store import read_bag
+from histograde.grader import storage
+
+FIXTURES = Path(__file__).parents[1] / "fixtures" / "format-1"
+
+
+@pytest.fixture
+def grader(tmp_path):
+    return shutil.copytree(FIXTURES / "vote", tmp_path / "grader")
+
+
+@pytest.mark.parametrize("name", ["vote", "topk", "clam"])
+def test_a_stored_grader_gives_a_stored_feature_file_the_row_that_it_gave(name, tmp_path):
+    expected = json.loads((FIXTURES / "rows.json").read_text())[name]
+    (row,) = histograde.grade(FIXTURES / name, FIXTURES / "synthetic.h5", out=tmp_path).rows
+    del expected["reason"]
+    assert {column: row[column] for column in expected} == pytest.approx(expected, abs=5e-3)
+
+
+def test_a_stored_feature_file_opens_whole():
+    bag = read_bag(FIXTURES / "synthetic.h5")
+    assert (bag.features.shape, bag.side_level0, bag.mpp, bag.tissue_share) == ((16, 32), 64, 1, 1)
+    assert bag.corners[0].tolist() == [64, 64]
+    assert len(bag.blue_ratios) == len(bag.tissue_fractions) == 16
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "message"),
+    [
+        ("weights.safetensors", b"cut short", "not those that"),
+        ("grader.json", b"{", "damaged or incomplete"),
+        ("grader.json", b'{"format_version": 2, "members": []}', "newer histograde"),
+        ("grader.json", b'{"format_version": 1, "members": []}', "has a bad"),
+    ],
+)
+def test_a_damaged_or_newer_grader_is_refused(grader, file, content, message):
+    (grader / file).write_bytes(content)
+    with pytest.raises(HistogradeError, match=message):
+        storage.load_grader(grader)
+
+
+def test_a_save_that_fills_the_disk_leaves_no_grader_of_mixed_parts(grader, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    other = storage.load_grader(FIXTURES / "clam")
+    monkeypatch.setattr(storage, "write_text", full)
+    with pytest.raises(OSError, match="No space"):
+        storage.save_grader(other, grader)
+    with pytest.raises(HistogradeError, match="train again"):
+        storage.load_grader(grader)

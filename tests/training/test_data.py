@@ -1,0 +1,38 @@
+import numpy as np
+import torch
+
+from histograde.scales.builtin import GLEASON
+from histograde.training.data import BagSet
+from histograde.training.selection import weigh_candidates
+from histograde.training.topk import fit_topk
+
+BAGS = [np.random.default_rng(size).normal(3, 2, (size, 8)).astype(np.float32) for size in (5, 40, 7, 20)]
+
+
+def test_bags_past_the_memory_limit_are_read_again_and_come_out_the_same():
+    reads = []
+    held, bounded = BagSet(4, BAGS.__getitem__), BagSet(4, lambda i: reads.append(i) or BAGS[i], memory_bytes=200)
+    reads.clear()
+    assert torch.equal(bounded.batch([3, 0, 1]).tiles, held.batch([3, 0, 1]).tiles)
+    assert reads == [3, 1]
+
+
+def test_a_narrowed_bag_is_standardised_as_the_whole():
+    whole = BagSet(4, BAGS.__getitem__)
+    assert torch.equal(whole.narrowed([np.array([1, 4])] * 4).batch([1]).tiles, whole.batch([1]).tiles[[1, 4]])
+
+
+def test_topk_finds_three_tiles_among_a_hundred():
+    rng, truth = np.random.default_rng(0), np.arange(80) % 2
+    bags = rng.normal(size=(80, 100, 32)).astype(np.float32)
+    bags[truth == 1, :3, :4] += 3
+    bag_set = BagSet(80, bags.__getitem__)
+    head = fit_topk(bag_set, truth, 2, np.arange(50), prior=0.25, seed=0)
+    assert (head(bag_set.batch(range(50, 80))).argmax(dim=1).numpy() == truth[50:]).all()
+
+
+def test_auto_takes_one_missed_cancer_for_worse_than_several_near_misses():
+    truth = np.array([0, 0, 1, 2, 3, 4, 5, 5])
+    calls = {"misses": [0, 0, 0, 2, 3, 4, 5, 5], "near": [0, 1, 2, 3, 3, 4, 5, 5]}
+    weighed = weigh_candidates({name: 0.9 * np.eye(6)[own] + 0.1 / 6 for name, own in calls.items()}, truth, GLEASON)
+    assert (weighed[0].methods, weighed[0].missed_cancers) == (("near",), 0)
