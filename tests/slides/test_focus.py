@@ -44,6 +44,13 @@ def test_faintness_is_not_blur():
     assert sharpness(faint) > 2 * MIN_SHARPNESS > MIN_SHARPNESS > sharpness(blur(faint, 4))
 
 
+def test_a_strong_soft_edge_is_not_blur():
+    covered = blur(np.repeat([np.arange(188.0) < 80], 188, axis=0).astype(float), 5)[..., None]
+    dense = made.HAEMATOXYLIN + 0.1 * (TISSUE[:188, :188] - made.EOSIN)
+    tile = (covered * dense + (1 - covered) * made.GLASS).round().astype(np.uint8)
+    assert sharpness(tile) > MIN_SHARPNESS > sharpness(blur(tile, 5))
+
+
 def test_real_patches_are_sharp_until_they_are_blurred(shared_data):
     tiles = [resized(read_image(path), 172) for path in sorted(shared_data.glob("gleason_patches/*/*.jpg"))[::5]]
     assert min(sharpness(blur(tile, 1)) for tile in tiles) > MIN_SHARPNESS

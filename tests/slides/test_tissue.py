@@ -100,6 +100,12 @@ def test_faint_tissue_and_a_small_fragment_are_kept_beside_dark_tissue():
     assert not found[:40, 280:].any()
 
 
+def test_a_pool_of_mounting_medium_is_not_faint_tissue():
+    pixels, tissue = scene()
+    pixels[:60] = (233, 226, 236)
+    assert find_tissue(as_jpeg(pixels), MPP)[~tissue].mean() < 0.02
+
+
 def test_saffron_is_a_stain():
     pixels, tissue = scene()
     pixels[100:300, 100:200] = TISSUE[:, :100] * np.array([1.05, 1.3, 0.7])

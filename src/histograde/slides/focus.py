@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from histograde.slides.base import Corners, Pixels, Slide
 from histograde.slides.overview import Overview
-from histograde.slides.shapes import Mask
+from histograde.slides.shapes import Mask, closed
+from histograde.slides.tissue import is_stain
 
 # Sharp H&E scores above 0.4, whatever its contrast. Under a Gaussian blur of 2 um it scores 0.3, and of 3 um 0.2.
 MIN_SHARPNESS = 0.27
@@ -22,6 +23,7 @@ _MIN_LOOK_UM = 128.0
 _SAMPLE_ONE_IN = 67  # a prime, so that the sample does not fall in one column
 _MIN_SOFTEST = 2
 _ROUNDING_NOISE = 0.1
+_EDGE_PX = 25
 _NEIGHBOURS = [(x, y) for x in (-1, 0, 1) for y in (-1, 0, 1)]
 
 
@@ -29,8 +31,16 @@ def sharpness(pixels: Pixels) -> float:
     """The contrast of a picture's finest detail over that of detail four times as coarse. NaN if it has neither."""
     grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY).astype(np.float32)
     finest, fine, coarse, coarsest = (cv2.GaussianBlur(grey, (0, 0), sigma) for sigma in (0.7, 1.4, 3, 6))
-    detail, outline = float(np.std(finest - fine)), float(np.std(coarse - coarsest))
-    return (detail - _ROUNDING_NOISE) / outline if outline > 2 * _ROUNDING_NOISE else math.nan
+    detail, outline = finest - fine, coarse - coarsest
+    if outline.std() <= 2 * _ROUNDING_NOISE:
+        return math.nan
+    whole = (detail.std() - _ROUNDING_NOISE) / outline.std()
+    # The tissue's edge is coarse detail, and can outweigh all that lies within.
+    within = cv2.erode(closed(is_stain(pixels), 5).astype(np.uint8), np.ones((_EDGE_PX, _EDGE_PX), np.uint8)) > 0
+    if within.mean() < 0.1:
+        return float(whole)
+    usual_detail, usual_outline = (np.median(np.abs(band[within])) for band in (detail, outline))
+    return float(max(whole, (usual_detail - _ROUNDING_NOISE) / max(usual_outline, 2 * _ROUNDING_NOISE)))
 
 
 def find_blurred(slide: Slide, corners: Corners, side_level0: int, mpp: float, overview: Overview) -> Mask:

@@ -20,6 +20,7 @@ _MIN_HIDDEN_UM = 100.0
 _MIN_CHROMA = 14
 _MIN_FAINT_CHROMA = 7
 _MIN_DARKENING = 7
+_FAINT_SATURATION = 18
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,10 @@ def survey(pixels: Pixels, mpp: float) -> Survey:
     """What is where in a picture of `mpp` micrometres a pixel."""
     balanced = _white_balanced(pixels)
     colours, coloured = Colours.of(balanced), _is_coloured(balanced)
-    stained = coloured & ~colours.never_stain()
     grain = find_grain(np.asarray(cv2.cvtColor(balanced, cv2.COLOR_RGB2GRAY), np.uint8), mpp)
+    # Mounting medium and uneven light tint the glass as much as the faintest tissue, but give it no grain.
+    coloured &= (colours.saturation >= _FAINT_SATURATION) | grain
+    stained = coloured & ~colours.never_stain()
     ink = find_ink(colours, stained, grain, mpp)
 
     gap, pixel_mm2 = window_px(_GAP_UM, mpp), (mpp / 1000) ** 2
