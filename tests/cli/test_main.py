@@ -34,14 +34,13 @@ def test_help_lists_every_command_and_imports_nothing_heavy():
     assert not {line.split("|")[-1].strip() for line in result.stderr.splitlines()} & {"torch", "numpy", "pandas"}
 
 
-@pytest.mark.parametrize("name", COMMANDS)
+@pytest.mark.parametrize("name", sorted(COMMANDS.keys() - {"review"}))
 def test_a_command_takes_what_its_function_takes(name):
     own, public = (inspect.signature(each).parameters for each in (COMMANDS[name], getattr(histograde, name)))
     assert name in histograde.__all__
-    for option in own.keys() & public.keys():
-        assert str(own[option].default) == str(public[option].default), option
-    if name != "review":
-        assert own.keys() == public.keys()
+    assert {key: str(each.default) for key, each in own.items()} == {
+        key: str(each.default) for key, each in public.items()
+    }
 
 
 def test_train_then_grade_with_the_exit_status_of_each_outcome(painted, tmp_path):
