@@ -21,6 +21,7 @@ __all__ = [
     "evaluate",
     "export_review",
     "grade",
+    "inspect",
     "pretrain",
     "review",
     "train",
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
     from histograde.workflows.embed import embed
     from histograde.workflows.evaluate import evaluate
     from histograde.workflows.grade import grade
+    from histograde.workflows.inspect import inspect
     from histograde.workflows.pretrain import pretrain
     from histograde.workflows.review import export_review, review
     from histograde.workflows.train import train

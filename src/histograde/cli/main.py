@@ -13,6 +13,7 @@ from histograde.cli.demo import demo
 from histograde.cli.embed import embed
 from histograde.cli.evaluate import evaluate
 from histograde.cli.grade import grade
+from histograde.cli.inspect import inspect
 from histograde.cli.pretrain import pretrain
 from histograde.cli.review import review
 from histograde.cli.train import calibrate, train
@@ -23,7 +24,20 @@ from histograde.execution.progress import log
 REFUSED = 2
 
 app = Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (demo, train, grade, review, evaluate, agreement, compare, embed, calibrate, pretrain, train_filter):
+for command in (
+    demo,
+    inspect,
+    train,
+    grade,
+    review,
+    evaluate,
+    agreement,
+    compare,
+    embed,
+    calibrate,
+    pretrain,
+    train_filter,
+):
     app.command()(command)
 
 
