@@ -56,6 +56,12 @@ def test_tiff_with_separate_planes_sixteen_bits_or_a_palette(tmp_path):
     assert np.abs(whole(tmp_path / "c.tif")[0].astype(int) - PIXELS[:, :384]).mean() < 3
 
 
+def test_grey_pictures_are_refused(tmp_path):
+    grey = PIXELS[..., 1]
+    for path in made.tiled_tiff(tmp_path / "a.tif", grey, photometric="minisblack"), made.png(tmp_path / "a.png", grey):
+        assert "not a colour image" in refusal(path, 1.0)
+
+
 def test_transparency_is_white(tmp_path):
     layer = np.dstack([PIXELS, np.full(PIXELS.shape[:2], 255, np.uint8)])
     layer[:, :100] = 0

@@ -57,9 +57,7 @@ class SlideSource:
             try:
                 return TiffSlide(self.path)
             except NotRgbError:
-                if vendor:
-                    raise
-                return ImageSlide(self.path)
+                return WholeSlide(self.path) if vendor else ImageSlide(self.path)
         if vendor is None and extension in IMAGE_EXTENSIONS + TIFF_EXTENSIONS:
             return ImageSlide(self.path)
         return WholeSlide(self.path)

@@ -32,15 +32,15 @@ from histograde.slides.stored_tiles import SharedFile, StoredLevel, StoredTileRe
 MAX_UNTILED_PIXELS = 180_000_000  # as for plain images
 _DAMAGED = "The TIFF is damaged or cut short. Copy it again."
 _SIDE_PICTURES = ("label", "macro", "overview", "thumbnail")
-_LARGEST_SIDE_PICTURE_PX = 2048
+_LARGEST_SIDE_PICTURE_PX = 4096
 _UNITS: dict[int, float] = {tifffile.RESUNIT.CENTIMETER: 10_000.0, tifffile.RESUNIT.INCH: 25_400.0}
-_JPEGS = (tifffile.COMPRESSION.JPEG, tifffile.COMPRESSION.JPEG2000, tifffile.COMPRESSION.APERIO_JP2000_YCBC)
+_GREYS = (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.MINISWHITE)
 
 Series = tifffile.TiffPageSeries
 
 
 class NotRgbError(SlideError):
-    """A TIFF with a palette or a printer's colours, or a grey one."""
+    """A TIFF whose colours tifffile does not convert, such as a palette's or a printer's."""
 
 
 class TiffSlide(Slide):
@@ -110,12 +110,14 @@ def _check_colours(series: Series, ome: OmeImage | None) -> None:
     if ome and ome.is_fluorescence:
         raise SlideError(FLUORESCENCE)
     is_rgb = page.photometric == tifffile.PHOTOMETRIC.RGB or (
-        page.photometric == tifffile.PHOTOMETRIC.YCBCR and page.compression in _JPEGS
+        page.photometric == tifffile.PHOTOMETRIC.YCBCR and page.compression == tifffile.COMPRESSION.JPEG
     )
     if not is_rgb and not (ome and ome.channels_may_be_rgb and channels * page.samplesperpixel == 3):
         if channels > 1:
             raise SlideError(f"It has {channels} channels that are not red, green and blue. {FLUORESCENCE}")
-        raise NotRgbError("It is not a colour image. Give the brightfield scan of the stained slide.")
+        if page.photometric in _GREYS:
+            raise SlideError("It is not a colour image. Give the brightfield scan of the stained slide.")
+        raise NotRgbError("Its colours are not RGB. Export it as 8-bit RGB.")
     if len(series.pages) != (1 if is_rgb or page.samplesperpixel == 3 else 3):
         raise SlideError("It holds several planes or scans. Export the one in focus as a file of its own.")
     if page.dtype not in (np.uint8, np.uint16):

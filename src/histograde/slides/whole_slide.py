@@ -27,7 +27,7 @@ _PLAIN_TIFF_VENDORS = ("aperio", "generic-tiff")
 _FORMAT_NAMES = {"aperio": "Aperio SVS", "generic-tiff": "tiled TIFF", "mirax": "MIRAX", "dicom": "DICOM"}
 _MPP_SOURCES = {"generic-tiff": "TIFF tags", "dicom": "DICOM pixel spacing"}
 _MICROMETRES_IN = {"centimeter": 10_000.0, "inch": 25_400.0}
-_NDPI_FILTER_SET = 65434
+_NDPI_FILTER_SET, _NDPI_WAVELENGTH = 65434, 65451
 
 
 class WholeSlide(Slide):
@@ -84,8 +84,9 @@ class WholeSlide(Slide):
         """By the file's own word. Tissue finding catches those that keep quiet."""
         if vendor == "hamamatsu":
             with suppress(ValueError), tifffile.TiffFile(self._path) as tiff:  # VMS is no TIFF
-                filter_set = tiff.pages.first.tags.valueof(_NDPI_FILTER_SET, "")
-                return bool(filter_set) and "bright" not in str(filter_set).lower()
+                tags = tiff.pages.first.tags
+                filter_set = str(tags.valueof(_NDPI_FILTER_SET, "")).lower()
+                return bool(filter_set and "bright" not in filter_set and tags.valueof(_NDPI_WAVELENGTH))
         return "aperio.Dye" in self._properties or "FLUOR" in self._properties.get("mirax.GENERAL.SLIDE_TYPE", "")
 
     def tile_reader(self, corners: Corners, side_level0: int, side_px: int) -> TileReader:
