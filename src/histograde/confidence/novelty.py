@@ -9,6 +9,7 @@ import numpy as np
 from histograde.evaluation.metrics import Floats
 
 MIN_DRIFT_PATIENTS = 5
+_SHARED_SCALE = 2  # a familiar slide's tiles share a little under half of their distance
 _DRIFT_P_VALUE = 0.01
 _DRIFT_EFFECT = 0.7  # the chance that a new patient is stranger than a familiar one; 0.5 with no drift
 
@@ -31,8 +32,16 @@ class Familiar:
         return cls(tiles.mean(axis=0, dtype=np.float32), np.ascontiguousarray(whitening, dtype=np.float32))
 
     def novelty(self, tiles: Floats) -> float:
-        """The median tile's Mahalanobis distance, scaled so that about 1 is ordinary. It suits a bag of any size."""
-        return float(np.median(np.sqrt(np.mean(((tiles - self.centre) @ self.whitening) ** 2, axis=1))))
+        """The larger of two Mahalanobis distances, each scaled so that about 1 is ordinary.
+
+        One is the median tile's. The other is that of the shift which the tiles share, as another organ or stain
+        gives: it can be small beside a tile's own quirks, but those cancel between tiles and it does not.
+        """
+        whitened, count = ((tiles - self.centre) @ self.whitening).astype(np.float64), len(tiles)
+        squares = np.mean(whitened**2, axis=1)
+        # The mean product of two different tiles, which unlike the square of their mean is the same for any count.
+        shared = (np.mean(whitened.sum(axis=0) ** 2) - squares.sum()) / max(count * (count - 1), 1)
+        return float(np.maximum(np.median(np.sqrt(squares)), _SHARED_SCALE * np.sqrt(np.maximum(shared, 0))))
 
 
 def has_drifted(novelty: Floats, patients: Sequence[str], reference: Sequence[float], reference_patients: int) -> bool:
