@@ -83,3 +83,9 @@ def test_results_equal_the_local_ones_though_a_worker_is_killed(cluster, tiny_en
 def test_workers_that_cannot_see_the_cache_are_refused(tmp_path):
     with pytest.raises(HistogradeError, match="HISTOGRADE_CACHE"):
         spread._settle("cpu", "auto", tmp_path / "not on this machine")
+
+
+@pytest.mark.parametrize("address", ["", "slurm", "tcp://127.0.0.1:port", "http://127.0.0.1:8787/status"])
+def test_what_is_no_address_is_refused_at_once(address):
+    with pytest.raises(HistogradeError, match="no address of a Dask scheduler"):
+        list(run_all(abs, [1], cluster=address))

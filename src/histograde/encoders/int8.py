@@ -38,6 +38,7 @@ def quantise(encoder: Encoder, tiles: Sequence[Pixels], folder: Path) -> None:
     graph = ov.Core().read_model(exact / GRAPH_FILE)
     attends = any(node.get_type_name() in ("ScaledDotProductAttention", "Softmax") for node in graph.get_ops())
     nncf.set_log_level(logging.ERROR)
+    logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # NNCF makes it look for a CUDA compiler
     with warnings.catch_warnings(action="ignore"), redirect_stdout(sys.stderr):
         quantised = nncf.quantize(
             graph,

@@ -1,6 +1,7 @@
 """The executor's Dask side. Call it through `executor.run_all`."""
 
 import pickle
+import re
 import threading
 import uuid
 from collections.abc import Callable, Generator, Iterable
@@ -89,9 +90,10 @@ def run_on_cluster(
 
 
 def _connect(address: str) -> Any:
+    cure = "Give the address that it printed, as tcp://HOST:PORT."
+    if not re.fullmatch(r"((tcp|tls)://)?[\w.:\[\]-]+:\d{1,5}", address):
+        raise HistogradeError(f"--cluster is {address!r}, which is no address of a Dask scheduler. {cure}")
     try:
         return distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
-        raise HistogradeError(
-            f"No Dask scheduler answers at {address}. Give the address that it printed, as tcp://HOST:PORT."
-        ) from error
+        raise HistogradeError(f"No Dask scheduler answers at {address}. {cure}") from error
