@@ -1,6 +1,7 @@
 """Progress and messages, on standard error."""
 
 import logging
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,14 +17,14 @@ Advance = Callable[[float], None]
 @contextmanager
 def progress(label: str, total: float) -> Iterator[Advance]:
     """Show work done and time left: as a bar in a terminal or notebook, else as an occasional log line."""
-    # Imported here so that --help, which needs the log, does not wait for Rich.
+    if not (sys.stderr.isatty() or "ipykernel" in sys.modules):
+        yield _progress_lines(label, total)
+        return
+    # Imported here so that neither --help nor a batch job waits for Rich.
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
     console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-    if not (console.is_terminal or console.is_jupyter):
-        yield _progress_lines(label, total)
-        return
     name = TextColumn("{task.description}", markup=False)
     columns = name, BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), TextColumn("left")
     with Progress(*columns, console=console, transient=True, speed_estimate_period=300) as bar:
