@@ -54,7 +54,8 @@ class _Job:
     wanted: NDArray[np.bool_] = field(default_factory=lambda: np.zeros(0, bool))  # by the filter
     sent: list[int] = field(default_factory=list)  # positions, in the order in which the encoder got them
     blue_ratios: list[float] = field(default_factory=list)
-    vectors: list[NDArray[np.float32]] = field(default_factory=list)
+    received: int = 0
+    vectors: NDArray[np.float32] | None = None  # (positions, views, width)
     all_sent: bool = False
     error: str | None = None
 
@@ -94,7 +95,7 @@ class Pipeline:
                 vector = next(vectors, None)
                 timing.model_seconds += time.perf_counter() - started - (timing.reading_seconds - reading_before)
                 if vector is not None:
-                    next(job for job in jobs if self._is_waiting(job)).vectors.append(vector)
+                    self._receive(next(job for job in jobs if self._is_waiting(job)), vector)
                 while jobs and jobs[0].all_sent and not self._is_waiting(jobs[0]):
                     timing.tiles += len(jobs[0].sent)
                     yield self._finish(jobs.popleft())
@@ -107,7 +108,14 @@ class Pipeline:
         return self._kit.load_filter()
 
     def _is_waiting(self, job: _Job) -> bool:
-        return len(job.vectors) < self._views * len(job.sent)
+        return job.received < self._views * len(job.sent)
+
+    def _receive(self, job: _Job, vector: NDArray[np.float32]) -> None:
+        if job.vectors is None:
+            job.vectors = np.empty((len(job.wanted), self._views, len(vector)), np.float32)
+        tile, view = divmod(job.received, self._views)
+        job.vectors[job.sent[tile], view] = vector
+        job.received += 1
 
     def _reads(
         self, sources: Sequence[SlideSource], readers: Readers, keeper: "TissueFilter | None"
@@ -169,15 +177,13 @@ class Pipeline:
             started = time.perf_counter()
 
     def _finish(self, job: _Job) -> Bag | str:
-        if job.error or job.layout is None or not job.sent:
+        if job.error or job.layout is None or job.vectors is None:
             return job.error or "None of its tiles could be read. Copy or scan it again."
         layout, order = job.layout, np.argsort(job.sent)
-        rows = (self._views * order[:, None] + np.arange(self._views)).ravel()
-        features = np.concatenate([job.vectors[row] for row in rows]).reshape(len(order), -1)
-        job.vectors.clear()
+        kept = np.sort(job.sent)
+        features = (job.vectors if len(kept) == len(job.vectors) else job.vectors[kept]).reshape(len(kept), -1)
         if not np.isfinite(features).all():
             return "The encoder overflowed on it. Use --precision fp32."
-        kept = np.sort(job.sent)
         # Tissue that the filter saw and set aside was not missed.
         seen = layout.tissue_shares[kept].sum() + layout.tissue_shares[~job.wanted].sum()
         return Bag(
