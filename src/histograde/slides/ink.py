@@ -4,13 +4,14 @@ Some colours are never stain. Others, where a stroke thins out or crosses tissue
 only where they join a broad core of the first kind, and only near it, so that a stroke cannot take a tumour with it.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
 
 from histograde.slides.base import WHITE, Pixels
-from histograde.slides.shapes import Mask, closed, grown, opened, window_px
+from histograde.slides.shapes import Mask, closed, grown, opened, parts_that_hold, window_px
 
 NEAR_BLACK = 45
 _CORE_UM = 50.0
@@ -77,20 +78,22 @@ def find_ink(colours: Colours, stained: Mask, grain: Mask, mpp: float) -> Mask:
     # Black pen over tissue has the colour of dense nuclei, but is far darker than the rest of the slide.
     black = ~padding & (colours.brightness < min(round(0.3 * usual_brightness), 70))
     dark = colours.brightness < round(0.55 * usual_brightness)
-    cores_and_fringes = (
-        (black, dark),
-        (colours.within(70, 222, 0.3), colours.within(70, 222, 0.08) | (colours.within(70, 254, 0.08) & smooth)),
-        (colours.deep_blue(), colours.within(200, bluest, 0.25) | (colours.within(200, 254, 0.08) & smooth)),
-        (colours.deep_red(), colours.within(reddest, 380, 0.45) | (colours.within(342, 380, 0.06) & smooth)),
-        (colours.deep_yellow(), colours.within(14, 70, 0.35) | (colours.within(14, 70, 0.06) & smooth)),
-        # Purple and pink pens have the very hues of the stains.
-        (colours.within(0, 359, 0.56) & smooth, colours.within(0, 359, 0.3) & (smooth | dark)),
-    )
+    dim, within, ink = colours.brightness < round(0.8 * usual_brightness), colours.within, np.zeros_like(stained)
+
+    def add(deep: Mask, fringe: Callable[[], Mask], core_um: float = _CORE_UM) -> None:
+        core = opened(deep, max(window_px(core_um, mpp), 3))
+        if core.any():
+            ink[_spread(core, fringe(), _REACH_UM / mpp)] = True
+
+    add(black, lambda: dark)
+    add(within(70, 222, 0.3), lambda: within(70, 222, 0.08) | (within(70, 254, 0.08) & smooth))
+    add(colours.deep_blue(), lambda: within(200, bluest, 0.25) | (within(200, 254, 0.08) & smooth))
+    add(colours.deep_red(), lambda: within(reddest, 380, 0.45) | (within(342, 380, 0.06) & smooth))
+    add(colours.deep_yellow(), lambda: within(14, 70, 0.35) | (within(14, 70, 0.06) & smooth))
+    # Purple and pink pens have the very hues of the stains.
+    add(within(0, 359, 0.56) & smooth, lambda: within(0, 359, 0.3) & (smooth | dark))
     # The edge of a coverslip or a bubble is a narrow grey shadow, which dulls the tissue that it crosses.
-    dim = colours.brightness < round(0.8 * usual_brightness)
-    ink = _spread(dim & ~padding & colours.grey(), _SHADOW_CORE_UM, dim & (colours.saturation < 77), mpp)
-    for deep, fringe in cores_and_fringes:
-        ink |= _spread(deep, _CORE_UM, fringe, mpp)
+    add(dim & ~padding & colours.grey(), lambda: dim & (colours.saturation < 77), _SHADOW_CORE_UM)
     rim = window_px(2 * _RIM_UM, mpp)
     return grown(closed(ink, rim), rim) if ink.any() else ink
 
@@ -105,13 +108,6 @@ def _usual_colour(colours: Colours, stained: Mask) -> tuple[int, float]:
     return int(np.clip(hue, 240, 346)), float(np.median(colours.brightness[::3, ::3][sample]))
 
 
-def _spread(deep: Mask, core_um: float, fringe: Mask, mpp: float) -> Mask:
-    """The parts of `deep` that are at least `core_um` broad, with the `fringe` that joins them."""
-    core = opened(deep, max(window_px(core_um, mpp), 3))
-    if not core.any():
-        return core
-    near = cv2.distanceTransform((~core).view(np.uint8), cv2.DIST_L2, 3) <= _REACH_UM / mpp
-    count, labels = cv2.connectedComponents((core | (fringe & near)).view(np.uint8))
-    joined, parts = np.zeros(count, bool), np.asarray(labels, np.int32)
-    joined[parts[core]] = True
-    return joined[parts]
+def _spread(core: Mask, fringe: Mask, reach_px: float) -> Mask:
+    near = cv2.distanceTransform((~core).view(np.uint8), cv2.DIST_L2, 3) <= reach_px
+    return parts_that_hold(core | (fringe & near), core)

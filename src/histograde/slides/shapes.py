@@ -28,7 +28,19 @@ def grown(mask: Mask, diameter_px: int) -> Mask:
 
 def small_parts(mask: Mask, area_px: float) -> Mask:
     _, labels, statistics, _ = cv2.connectedComponentsWithStats(mask.astype(np.uint8), connectivity=4)
-    return mask & (statistics[:, cv2.CC_STAT_AREA] < area_px)[np.asarray(labels)]
+    return mask & _chosen(np.asarray(labels, np.int32), statistics[:, cv2.CC_STAT_AREA] < area_px)
+
+
+def parts_that_hold(mask: Mask, seeds: Mask) -> Mask:
+    count, labels = cv2.connectedComponents(mask.astype(np.uint8))
+    parts, holds = np.asarray(labels, np.int32), np.zeros(count, bool)
+    holds[parts[seeds]] = True
+    return mask & _chosen(parts, holds)
+
+
+def _chosen(parts: NDArray[np.int32], choice: Mask) -> Mask:
+    # In bands, since NumPy widens an index to eight bytes a pixel.
+    return np.concatenate([choice.take(band) for band in np.array_split(parts, 16)])
 
 
 def _morphed(mask: Mask, operation: int, diameter_px: int) -> Mask:

@@ -33,8 +33,9 @@ class Survey:
 def survey(pixels: Pixels, mpp: float) -> Survey:
     """What is where in a picture of `mpp` micrometres a pixel."""
     balanced = _white_balanced(pixels)
-    colours, coloured = Colours.of(balanced), _is_coloured(balanced)
+    coloured, colours = _is_coloured(balanced), Colours.of(balanced)
     grain = find_grain(np.asarray(cv2.cvtColor(balanced, cv2.COLOR_RGB2GRAY), np.uint8), mpp)
+    del balanced
     # Mounting medium and uneven light tint the glass as much as the faintest tissue, but give it no grain.
     coloured &= (colours.saturation >= _FAINT_SATURATION) | grain
     stained = coloured & ~colours.never_stain()
