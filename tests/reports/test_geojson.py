@@ -3,12 +3,14 @@ import uuid
 
 import numpy as np
 import pytest
+from workflows import painted as cohort
 
+import histograde
 from histograde.cohort.annotations.files import find_annotations, read_annotation
 from histograde.cohort.tile_labels import label_grid
 from histograde.execution.errors import Problems
 from histograde.reports.geojson import GEOJSON_FOLDER, geojson_path, write_geojson
-from histograde.reports.record import TileRecord
+from histograde.reports.record import TileRecord, read_tiles
 from histograde.scales.builtin import DYSPLASIA, GLEASON
 
 SIDE, SIZE = 375, (20_000, 20_000)
@@ -70,3 +72,20 @@ def test_it_has_the_fields_that_qupath_reads(tmp_path):
         "Relative attention": 0.5,
     }
     assert len({uuid.UUID(feature["id"]) for feature in (ring, core, *tiles)}) == 11
+
+
+def test_grade_writes_the_patterns_that_a_voting_grader_found(painted, tmp_path):
+    rows = [row for row in painted.rows if row["patient_id"][-1] in "012"]
+    labels, run = cohort.write_rows(tmp_path / "labels.csv", rows), tmp_path / "run"
+    options = painted.options | {"method": "supervised", "annotations": painted.annotations}
+    trained = histograde.train(painted.slides, labels, out=tmp_path / "grader", **options)
+    histograde.grade(trained.grader, painted.slides / "patient-9-s2.tiff", out=run, precision="fp32")
+    corners = read_tiles(run, "patient-9-s2").corners
+    written, drawn = (
+        label_grid(
+            read_annotation(folder / "patient-9-s2.geojson", GLEASON, None, Problems()), corners, cohort.SIDE, SIZE
+        )
+        for folder in (run / GEOJSON_FOLDER, painted.annotations)
+    )
+    assert written.tolist() == drawn.tolist()
+    assert set(written) == {0, 1, 2}

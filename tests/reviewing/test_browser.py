@@ -31,8 +31,14 @@ def start(page):
         page.keyboard.press("Enter")
 
 
+def follow(page, name):
+    """Until the new page has loaded, scripts and all."""
+    with page.expect_navigation():
+        page.get_by_role("link", name=name).click()
+
+
 def exported(page):
-    page.get_by_role("link", name="Export").click()
+    follow(page, "Export")
     with page.expect_download() as download:
         page.get_by_role("link", name="Download reviewed.csv").click()
     with download.value.path().open(encoding="utf-8-sig") as file:
@@ -59,8 +65,7 @@ def test_triage_by_keyboard(run, open_page):
         page.keyboard.press("u")
         expect(page.locator("#save")).to_contain_text("Change to GG4 3+5")
         answer(page, "55")
-        page.get_by_role("link", name=re.compile("^All")).click()
-        page.wait_for_load_state()
+        follow(page, re.compile("^All"))
         page.keyboard.press("/")
         page.keyboard.type("again")
         expect(page.locator("td.name")).to_have_text(["corrupt"])
@@ -84,7 +89,7 @@ def test_two_blind_readers_then_consensus_then_export(run, open_page):
         lead = open_page(server.url)
         links = lead.locator("td.name a").evaluate_all("links => links.map(link => link.pathname.split('/')[2])")
         ids = dict(zip(map(int, links), CALLS, strict=True))
-        lead.get_by_role("link", name="People").click()
+        follow(lead, "People")
         lead.get_by_placeholder("Name").fill("Ben")
         lead.get_by_role("button", name="Make a link").click()
         # Tabs of one browser, in turn: each must stay its own reader's.
@@ -96,12 +101,12 @@ def test_two_blind_readers_then_consensus_then_export(run, open_page):
                 expect(page.locator("h1")).to_have_text(f"Slide {number}")
                 answer(page, keys[name][ids[number]], note="Small glands" if ids[number] == "core-10" else "")
         expect(pages["Ana"].locator(".progress")).to_contain_text("5 of 5")
-        pages["Ana"].get_by_role("link", name="Slide 1").click()
+        follow(pages["Ana"], "Slide 1")
         expect(pages["Ana"].locator("#answer textarea")).to_be_disabled()
 
-        lead.get_by_role("link", name="Consensus").click()
+        follow(lead, "Consensus")
         expect(lead.locator("td.id a")).to_have_text([MARKUP, "core-10"])
-        lead.get_by_role("link", name="Start").click()
+        follow(lead, "Start")
         expect(lead.locator(".reading")).to_have_text([re.compile(r"Ana blind\s+GG1"), re.compile(r"Ben blind\s+GG4")])
         expect(lead.locator("#map-on")).not_to_be_checked()
         answer(lead, "x", "Crushed")
@@ -143,7 +148,7 @@ def test_the_map_lies_on_the_tissue_and_the_ruler_is_true_at_two_zooms(run, open
     """The slide has one dark tile, near its far corner, and the evidence says that this tile is GG2."""
     with review(run, port=0) as server:
         page = open_page(server.url, pixel_ratio)
-        page.get_by_role("link", name="core-10").click()
+        follow(page, "core-10")
         expect(page.locator("#maps")).to_be_visible()
         sides = []
         for keys in (turn, "t"):
@@ -167,7 +172,7 @@ def test_a_moved_slide_is_found_and_a_failed_save_loses_nothing(run, open_page):
     shutil.move(run.parent / "slides", run.parent / "archive")
     with review(run, port=0) as server:
         page = open_page(server.url)
-        page.get_by_role("link", name="core-10").click()
+        follow(page, "core-10")
         expect(page.locator(".problem")).to_contain_text("no longer at")
         page.locator("#folder").fill(f'"{run.parent / "archive"}"')
         page.keyboard.press("Enter")

@@ -2,7 +2,7 @@
 
 import { $, $$, element, onKeys } from "page";
 
-const DEFAULTS = { on: true, layer: "", opacity: 60 };
+const DEFAULTS = { on: true, layer: "", opacity: 50 };
 // Even a value of 0 is faintly painted, which tells a tile that was graded from one that was not.
 const FAINTEST = 0.2;
 

@@ -3,10 +3,10 @@
 import { clamp } from "page";
 import { turned } from "turns";
 
-// As a tile grows from the first of these sizes on screen to the second, its paint gives way to a frame: cells are
-// judged by their stain.
-const FILLED_PX = 90;
-const FRAMED_PX = 180;
+// Cells are judged by their stain, so paint gives way to frames as the user zooms in: from where a tile has this size
+// on screen, or from the view of the whole slide if that is closer, until it is this many times larger. That is near 5x.
+const FILLED_PX = 58;
+const FADES_OVER = 1.6;
 const FRAME_PX = 3;
 const NUMBER_PX = 16;
 const INK = "#141820";
@@ -31,7 +31,8 @@ export class Overlay {
   /** The opacity of a sure tile's inside. */
   fill(view) {
     if (!this.map) return 0;
-    return this.map.opacity * clamp((FRAMED_PX - view.scale * this.map.side) / (FRAMED_PX - FILLED_PX), 0, 1);
+    const closer = view.scale / Math.max(FILLED_PX / this.map.side, view.fitScale);
+    return this.map.opacity * clamp((FADES_OVER - closer) / (FADES_OVER - 1), 0, 1);
   }
 
   draw(view) {

@@ -111,6 +111,7 @@ export class DeepZoom {
       x,
       y,
       scale: this.unit * 2 ** this.map.getZoom(),
+      fitScale: this.unit * 2 ** this.fitZoom(),
       quarters: this.quarters,
       width: size.x,
       height: size.y,
