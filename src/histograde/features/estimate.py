@@ -10,7 +10,7 @@ from histograde.execution.parallel import usable_cores
 from histograde.slides.base import blank
 
 # The default encoder's tiles a second on one core of an AMD EPYC, by precision.
-_USUAL_RATES = {"bf16": 25.0, "fp32": 12.0}
+_USUAL_RATES = {"bf16": 21.0, "fp32": 12.0}
 _STARTING_SECONDS = 5.0
 _TIMED_SECONDS = 1.0
 
