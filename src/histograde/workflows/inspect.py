@@ -66,7 +66,7 @@ def inspect(
 ) -> InspectResult:
     """Find each slide's tissue and tiles, and embed nothing. Print the result to see it as a table.
 
-    What would make `train` refuse comes back in `problems`. With no `scale`, the built-in one that reads most of
+    The faults of the table come back in `problems`. With no `scale`, the built-in one that reads most of
     `labels` is taken. `out` gets `report.html`, `slides.csv` and `masks/`.
     """
     paths = [Path(slides)] if isinstance(slides, str | os.PathLike) else [Path(path) for path in slides]
