@@ -103,6 +103,8 @@ def test_two_blind_readers_then_consensus_then_export(run, open_page):
         expect(pages["Ana"].locator(".progress")).to_contain_text("5 of 5")
         follow(pages["Ana"], "Slide 1")
         expect(pages["Ana"].locator("#answer textarea")).to_be_disabled()
+        pages["Ana"].keyboard.press("l")
+        expect(pages["Ana"].get_by_role("link", name="Slide 1")).to_be_focused()
 
         follow(lead, "Consensus")
         expect(lead.locator("td.id a")).to_have_text([MARKUP, "core-10"])

@@ -56,4 +56,5 @@ onKeys({
   enter: (event) => event.target === document.body && !event.repeat && follow($(".heading a.primary")),
 });
 if ($("#narrow")) narrowAsTyped($("#narrow"));
-document.getElementById(location.hash.slice(1))?.querySelector("a").focus();
+// Any sooner, and the browser's own jump to the row would take the focus away again.
+addEventListener("load", () => document.getElementById(location.hash.slice(1))?.querySelector("a").focus());
