@@ -147,3 +147,9 @@ def test_the_tables_resolution_reaches_the_slide_and_a_wrong_one_is_refused(read
 def test_no_break_spaces_and_accents_spelled_either_way(read):
     inputs = read("a\u202f1.svs e\u0301/b.svs", "slide,grade,path\na\xa01,0,\nb,0,\xe9/b.svs\n")
     assert [source.path.name for source in inputs.sources] == ["a\u202f1.svs", "b.svs"]
+
+
+@pytest.mark.parametrize("cell", ["a.jpeg", "a.jpeg.tiff"])
+def test_an_id_that_ends_like_a_file_name_finds_its_own_slide(read, cell):
+    (source,) = read("a.svs a.jpeg.tiff", f"slide_id,grade\n{cell},GG1").sources
+    assert (source.slide_id, source.path.name) == ("a.jpeg", "a.jpeg.tiff")

@@ -13,6 +13,7 @@ from histograde.cohort.table import Table, plain_spaces
 from histograde.cohort.tile_labels import TileTable
 from histograde.execution.errors import Problems
 from histograde.slides.discovery import find_slides, source_at
+from histograde.slides.names import slide_id_of
 from histograde.slides.sources import SlideSource
 from histograde.slides.tiling import check_mpp
 
@@ -72,6 +73,12 @@ def match_patients(
     return inputs
 
 
+def _as_written(row: SlideRow, ids_on_disk: set[str]) -> SlideRow:
+    """The id of `a.jpeg.tiff` is `a.jpeg`, which a table may give as it is, though it ends like a file's name."""
+    whole = (cell for cell in row.cells.values() if cell in ids_on_disk and slide_id_of(cell) == row.slide_id)
+    return replace(row, slide_id=next(whole, row.slide_id))
+
+
 def match_found(
     paths: Sequence[Path],
     rows: Sequence[SlideRow] | None,
@@ -79,7 +86,8 @@ def match_found(
     problems: Problems,
     mpp: float | None,
 ) -> Inputs:
-    by_id = {row.slide_id: row for row in rows or () if row.slide_id}
+    ids_on_disk = {source.slide_id for source in on_disk}
+    by_id = {row.slide_id: row for row in (_as_written(row, ids_on_disk) for row in rows or ()) if row.slide_id}
     found = defaultdict(list)
     for source in on_disk:
         found[plain_spaces(source.slide_id) if by_id else source.slide_id].append(source)

@@ -99,7 +99,7 @@ def check_no_slide_column(table: Table, found: Sequence[SlideSource], problems: 
 
 def is_graded_once_a_patient(rows: Sequence[SlideRow]) -> bool:
     """Whether the table looks as if each patient's grade had been written on one of the patient's rows."""
-    graded = Counter(row.patient for row in rows if row.grade is not None)
+    graded = Counter(row.patient for row in rows if row.patient_id and row.grade is not None)
     slides = Counter(row.patient for row in rows)
     return set(graded.values()) == {1} and any(slides[patient] > 1 for patient in graded)
 
