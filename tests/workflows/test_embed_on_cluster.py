@@ -1,5 +1,6 @@
 """A real Dask scheduler, and two worker processes, on loopback."""
 
+import importlib
 import os
 import shutil
 import subprocess
@@ -15,10 +16,12 @@ from features.made import GRADES, TILE_UM, write_cohort
 import histograde
 from histograde import HistogradeError
 from histograde.execution.executor import run_all
+from histograde.execution.processes import WorkerLost
 from histograde.features import spread
 from histograde.features.store import read_bag
 
 distributed = pytest.importorskip("distributed")
+on_cluster = importlib.import_module("histograde.execution.cluster")
 
 
 @pytest.fixture(scope="module")
@@ -89,3 +92,15 @@ def test_workers_that_cannot_see_the_cache_are_refused(tmp_path):
 def test_what_is_no_address_is_refused_at_once(address):
     with pytest.raises(HistogradeError, match="no address of a Dask scheduler"):
         list(run_all(abs, [1], cluster=address))
+
+
+def test_an_item_that_was_only_queued_behind_a_killer_is_not_lost(cluster, monkeypatch):
+    run = on_cluster._run
+
+    def blaming(client, plugin, items):
+        for item, result in run(client, plugin, items):
+            yield item, WorkerLost() if item == -1 or (item == -2 and len(items) > 1) else result
+
+    monkeypatch.setattr(on_cluster, "_run", blaming)
+    results = run_all(abs, [-1, -2, -3], cluster=cluster[0], if_lost=lambda item: None)
+    assert dict(results) == {-1: None, -2: 2, -3: 3}

@@ -4,7 +4,7 @@ import pickle
 import re
 import threading
 import uuid
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, TypeVar
@@ -52,41 +52,55 @@ def _apply(plugin: str, item: bytes) -> Any:
 def run_on_cluster(
     function: Callable[[Item], Result], items: Iterable[Item], address: str
 ) -> Generator[tuple[Item, Result | WorkerLost], None, None]:
-    name = f"histograde-{uuid.uuid4().hex}"
-    pending: dict[Any, Item] = {}
+    name, lost = f"histograde-{uuid.uuid4().hex}", []
     with _connect(address) as client:
         if not client.nthreads():
             log.info("Waiting for workers to join %s.", address)
         client.register_plugin(_Function(function), name)
-        finished = distributed.as_completed(loop=client.loop)
-
-        def take() -> tuple[Item, Result | WorkerLost]:
-            item = pending.pop(future := next(finished))
-            try:
-                return item, future.result()
-            except distributed.KilledWorker:
-                return item, WorkerLost()
-            except distributed.client.FutureCancelledError as error:
-                raise HistogradeError(
-                    f"The scheduler at {address} went away. Start it and run the same command again: finished work "
-                    "is kept."
-                ) from error
-
         try:
-            for item in items:
-                # As bytes, since Dask looks inside tuples and dataclasses for tasks of its own.
-                future = client.submit(_apply, name, pickle.dumps(item), pure=False)
-                pending[future] = item
-                finished.add(future)
-                while finished.has_ready() or len(pending) >= _MAX_PENDING:
-                    yield take()
-            while pending:
-                yield take()
+            for item, result in _run(client, name, items):
+                if isinstance(result, WorkerLost):
+                    lost.append(item)
+                else:
+                    yield item, result
+            # Dask also blames the tasks that were only waiting on a worker that died. Alone, each answers for itself.
+            for item in lost:
+                yield from _run(client, name, [item]) if len(lost) > 1 else [(item, WorkerLost())]
+        except distributed.client.FutureCancelledError as error:
+            raise HistogradeError(
+                f"The scheduler at {address} went away. Start it and run the same command again: finished work is kept."
+            ) from error
         finally:
             if client.status == "running":
                 with suppress(OSError):
-                    client.cancel(list(pending))
                     client.unregister_worker_plugin(name)
+
+
+def _run(client: Any, plugin: str, items: Iterable[Item]) -> Iterator[tuple[Item, Any]]:
+    finished = distributed.as_completed(loop=client.loop)
+    pending: dict[Any, Item] = {}
+
+    def take() -> tuple[Item, Any]:
+        item = pending.pop(future := next(finished))
+        try:
+            return item, future.result()
+        except distributed.KilledWorker:
+            return item, WorkerLost()
+
+    try:
+        for item in items:
+            # As bytes, since Dask looks inside tuples and dataclasses for tasks of its own.
+            future = client.submit(_apply, plugin, pickle.dumps(item), pure=False)
+            pending[future] = item
+            finished.add(future)
+            while finished.has_ready() or len(pending) >= _MAX_PENDING:
+                yield take()
+        while pending:
+            yield take()
+    finally:
+        if pending and client.status == "running":
+            with suppress(OSError):
+                client.cancel(list(pending))
 
 
 def _connect(address: str) -> Any:
