@@ -3,6 +3,7 @@ import torch
 
 from histograde.scales.builtin import GLEASON
 from histograde.training.data import BagSet
+from histograde.training.folds import make_folds
 from histograde.training.selection import weigh_candidates
 from histograde.training.topk import fit_topk
 
@@ -36,3 +37,14 @@ def test_auto_takes_one_missed_cancer_for_worse_than_several_near_misses():
     calls = {"misses": [0, 0, 0, 2, 3, 4, 5, 5], "near": [0, 1, 2, 3, 3, 4, 5, 5]}
     weighed = weigh_candidates({name: 0.9 * np.eye(6)[own] + 0.1 / 6 for name, own in calls.items()}, truth, GLEASON)
     assert (weighed[0].methods, weighed[0].missed_cancers) == (("near",), 0)
+
+
+def test_no_patient_both_picks_a_folds_checkpoint_and_judges_it():
+    patients = np.repeat(np.arange(20), 3).astype(str)
+    for is_validation in (np.zeros(60, bool), np.arange(60) < 9):
+        folds = make_folds(patients.tolist(), np.arange(60) % 4, is_validation, 5, seed=0)
+        for fold in folds:
+            parts = [set(patients[part]) for part in (fold.learn, fold.stop, fold.held_out)]
+            assert all(parts)
+            assert sum(map(len, parts)) == len(set.union(*parts)) == 20
+        assert sorted(np.concatenate([fold.held_out for fold in folds])) == np.flatnonzero(~is_validation).tolist()

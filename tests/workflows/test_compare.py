@@ -1,4 +1,5 @@
 import logging
+import shutil
 
 import pytest
 from workflows.painted import TEST_PATIENTS, read_rows, write_rows
@@ -20,6 +21,8 @@ def test_every_method_runs_and_those_that_classify_tiles_are_scored_on_them(pain
     assert list(rows[0]) == ["method", "init", "repeat", "level", "dataset", "kappa_quadratic"]
     assert sorted(row["method"] for row in rows if row["level"] == "slide") == sorted(SINGLE_METHODS)
     assert sorted(row["method"] for row in rows if row["level"] == "tile") == sorted(SCORED_ON_TILES)
+    assert {float(row["kappa_quadratic"]) for row in rows if row["method"] == "linear"} == {1}
+    assert all(float(row["kappa_quadratic"]) > 0.5 for row in rows if row["method"] == "supervised")
     assert "tied" in result.verdict
     assert result.verdict in result.report.read_text()
     assert {row["slide_id"] for row in read_rows(tmp_path / "predictions.csv")} == set(painted.test_slides)
@@ -94,3 +97,13 @@ def test_bad_names_and_counts_are_refused_together(painted, tmp_path):
     with pytest.raises(HistogradeError, match="3 problems"):
         compare(painted, tmp_path / "out", methods="clam,boost", inits="warm", repeats=0)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_cluster_whose_worker_starts_elsewhere_gives_the_local_results(painted, tmp_path, monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    shutil.copytree(painted.options["encoder"], tmp_path / "encoder")
+    options = {"methods": "teacher-student,clam", "annotations": painted.annotations, "encoder": "encoder"}
+    with distributed.LocalCluster(n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as own:
+        monkeypatch.chdir(tmp_path)
+        there = compare(painted, "there", cluster=own.scheduler_address, teacher="encoder", **options)
+    assert (there.rows, there.skipped) == (compare(painted, "here", teacher="encoder", **options).rows, {})

@@ -7,8 +7,13 @@ from workflows.painted import COLUMNS, NAMES, ROWS, SIDE, read_rows, tile, write
 
 import histograde
 from histograde import HistogradeError
+from histograde.cohort.labels import SlideRow
+from histograde.execution.errors import Problems
 from histograde.execution.files import cache_folder
+from histograde.scales.builtin import GLEASON
 from histograde.training.tile_checkpoint import Checkpoint
+from histograde.workflows.inputs import Inputs
+from histograde.workflows.tile_labels import read_tile_labels
 
 
 def train(painted, out, labels=None, **options):
@@ -104,6 +109,23 @@ def test_class_folders_never_teach_with_a_test_patients_tiles(painted, tmp_path)
     result = train(painted, tmp_path / "out", tile_labels=tmp_path / "tiles")
     assert accuracy(result) == 1
     assert any(warning.startswith("48 labelled tiles belong to no slide") for warning in result.training["warnings"])
+
+
+def test_a_class_folder_is_never_taken_for_a_slide_of_its_name(tmp_path):
+    for name in ("3/55_0.png", "3/7/0.png", "0/stray.png"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("RGB", (8, 8)).save(tmp_path / name)
+    inputs = Inputs([], {name: SlideRow(2, name) for name in ("0", "3", "7", "55")}, [])
+    labels = read_tile_labels(inputs, GLEASON, Problems(), annotations=None, tile_labels=tmp_path, classes=None)
+    owners = {group.files[0].name: group.row and group.row.slide_id for group in labels.loose}
+    assert owners == {"55_0.png": "55", "0.png": "7", "stray.png": None}
+
+
+def test_a_class_with_no_tiles_is_named(painted, tmp_path):
+    with pytest.raises(HistogradeError, match="No tile to learn from is benign"):
+        train(painted, tmp_path / "a", annotations=painted.annotations, classes="benign=ignore")
+    result = train(painted, tmp_path / "b", annotations=painted.annotations, classes={"GP5": "ignore"})
+    assert any("No tile to learn from is GP5" in warning for warning in result.training["warnings"])
 
 
 def test_a_student_learns_from_slides_that_have_no_label_at_all(painted, tmp_path):

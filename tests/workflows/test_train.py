@@ -122,6 +122,7 @@ def test_all_problems_come_in_one_message_before_any_work(painted, tmp_path):
         ({"method": "weak", "context_um": 128}, "one magnification"),
         ({"preset": "smith"}, "dominguez-morales, lubrano"),
         ({"folds": 2}, "3 or more"),
+        ({"max_error": 0.01, "target_auc": 0.9}, "Give one of them"),
     ],
 )
 def test_what_cannot_be_trained_is_refused_with_the_cure(painted, tmp_path, options, cure):
@@ -155,9 +156,15 @@ def test_the_slides_of_a_patient_with_the_only_grade_form_one_bag(painted, tmp_p
         # The graded row is the benign slide, so only a joined bag holds the cancer.
         rows.append({"slide_id": f"{patient}-s0", "gleason_score": score, **own})
         rows.append({"slide_id": f"{patient}-s{list(COLUMNS).index(score)}", "gleason_score": "", **own})
-    result = train(painted, tmp_path / "out", write_rows(tmp_path / "labels.csv", rows), by_patient=True)
+    result = train(painted, tmp_path / "out", write_rows(tmp_path / "labels.csv", rows), by_patient=True, max_error=0.3)
     assert (result.training["out_of_fold"]["n"], result.metrics["n"]) == (8, 2)
     assert result.training["out_of_fold"]["accuracy"]["value"] == 1
+
+    table = write_rows(tmp_path / "new.csv", rows[-4:])
+    graded = histograde.grade(result.grader, painted.slides, table=table, out=tmp_path / "graded", precision="fp32")
+    assert {case["patient_id"]: case["grade"] for case in graded.cases} == {"patient-8": "GG1", "patient-9": "GG5"}
+    assert sum(case["decision"] == "accept" for case in graded.cases) == result.metrics["decisions"]["accepted"] > 0
+    assert {row["decision"] for row in graded.rows} == {"review"}
 
 
 def test_too_few_patients_to_certify_accepts_nothing_and_says_how_many(painted, tmp_path):
@@ -167,10 +174,60 @@ def test_too_few_patients_to_certify_accepts_nothing_and_says_how_many(painted, 
     assert {row["decision"] for row in grade_tests(painted, result.grader, tmp_path / "out").rows} == {"review"}
 
 
-def test_calibrate_keeps_the_weights_and_moves_the_threshold(painted, trained, tmp_path):
-    strict = histograde.calibrate(trained.grader, painted.slides, painted.labels, out=tmp_path, max_error=0.001)
+def test_calibrate_keeps_the_weights_and_takes_only_slides_that_can_show_errors(painted, trained, tmp_path):
+    rng, rows = np.random.default_rng(1), []
+    for number, score in enumerate(["0+0", "3+3", "4+4"] * 3):
+        paint(tmp_path / "lab" / f"{number}.tiff", COLUMNS[score], rng)
+        rows.append({"slide_id": number, "gleason_score": score})
+
+    def calibrate(slides, labels):
+        options = {"out": tmp_path / "out", "max_error": 0.001, "precision": "fp32"}
+        return histograde.calibrate(trained.grader, slides, labels, **options)
+
+    strict = calibrate(tmp_path / "lab", write_rows(tmp_path / "lab.csv", rows))
     assert weights(strict) == weights(trained)
-    assert strict.metrics["decisions"]["accepted"] == 0 < trained.metrics["decisions"]["accepted"]
+    assert strict.training["calibration"]["decisions"]["accepted"] == 0
+    assert any("GG2 or GG3 or GG5" in warning for warning in strict.training["warnings"])
+    with pytest.raises(HistogradeError, match="are all GG1 or GG4"):
+        calibrate(tmp_path / "lab", write_rows(tmp_path / "lab.csv", [row for row in rows if row["slide_id"] % 3]))
+    with pytest.raises(HistogradeError, match="was trained on patient-0-s0"):
+        calibrate(painted.slides, painted.labels)
+
+
+def test_unfamiliar_slides_go_to_review_and_a_batch_of_them_is_warned_of(trained, tmp_path):
+    rng = np.random.default_rng(0)
+    for number in range(12):
+        blocks = rng.choice([0, 1], (32, 32)).repeat(8, axis=0).repeat(8, axis=1)
+        pixels = np.array([(240, 190, 215), (90, 30, 110)])[blocks] + rng.normal(0, 6, (256, 256, 1))
+        write_pyramid(tmp_path / "new" / f"{number}.tiff", pixels.clip(0, 255).astype(np.uint8), 1.0)
+    result = histograde.grade(trained.grader, tmp_path / "new", out=tmp_path / "out", precision="fp32")
+    assert all(row["decision"] == "review" and "Unfamiliar" in row["reason"] for row in result.rows)
+    assert any("no longer applies" in warning for warning in result.warnings)
+
+
+def test_a_grader_that_saw_no_benign_slide_accepts_none_as_benign(painted, tmp_path):
+    labels = write_rows(tmp_path / "cancers.csv", [row for row in painted.rows if row["gleason_score"] != "0+0"])
+    options = {"method": "supervised", "rule": "majority", "annotations": painted.annotations, "max_error": 0.5}
+    grader = train(painted, tmp_path / "grader", labels, **options).grader
+    paint(tmp_path / "new.tiff", [0] * 15 + [5], np.random.default_rng(0))
+    (row,) = histograde.grade(grader, tmp_path / "new.tiff", out=tmp_path / "out", precision="fp32").rows
+    assert (row["grade"], row["decision"]) == ("benign", "review")
+    assert "learned from no such slide" in row["reason"]
+
+
+def test_a_small_lesion_short_of_cancer_is_not_accepted_as_benign(painted, tmp_path):
+    grades = {"0+0": "benign", "3+3": "low grade", "4+4": "high grade", "5+5": "carcinoma"}
+    rows = [
+        {"slide_id": row["slide_id"], "patient_id": row["patient_id"], "grade": grades[row["gleason_score"]]}
+        for row in painted.rows
+        if row["gleason_score"] in grades
+    ]
+    labels = write_rows(tmp_path / "labels.csv", rows)
+    grader = train(painted, tmp_path / "grader", labels, scale="dysplasia", max_error=0.1).grader
+    paint(tmp_path / "new.tiff", [0] * 40 + [3, 3] + [0] * 40, np.random.default_rng(0))
+    (row,) = histograde.grade(grader, tmp_path / "new.tiff", out=tmp_path / "out", precision="fp32").rows
+    assert (row["grade"], row["decision"]) == ("benign", "review")
+    assert "a few tiles look like" in row["reason"]
 
 
 def test_the_lubrano_preset_takes_the_users_encoder_as_it_is(painted, tmp_path):

@@ -9,9 +9,12 @@ from histograde.training.names import PRESET_NAMES
 
 MaxError = Annotated[float | None, Option(help="The share of accepted slides that may be wrong; 0.05 unless given.")]
 MaxMissed = Annotated[
-    float | None, Option(help="The share of cancers that may be accepted as not cancer; 0.01 unless given.")
+    float | None,
+    Option(
+        help="The share of cancers that may be accepted as not cancer; 0.01 unless given, and certified only if given."
+    ),
 ]
-Certify = Annotated[bool, Option("--certify", help="Set a third of the patients aside, to guarantee those shares.")]
+Certify = Annotated[bool, Option("--certify", help="Set a third of the patients aside, to guarantee --max-error.")]
 TargetAuc = Annotated[float | None, Option(help="In place of --max-error: accept while the macro AUC is above this.")]
 Coverage = Annotated[float, Option(help="The share of slides whose range should hold the true grade.")]
 

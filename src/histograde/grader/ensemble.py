@@ -23,13 +23,15 @@ class Evidence:
     probabilities: Floats  # (tiles, the grader's `map_classes`): what each tile would be called on its own
     cancer: Floats | None  # the logit that the focus check gives it
     attention: Floats | None
+    lesion: Floats | None = None  # and the check for any lesion
 
 
 @dataclass(frozen=True)
 class Opinion:
     probabilities: Floats
     pattern_pairs: Floats | None  # (primary, secondary), where the heads predict Gleason patterns
-    focus: float
+    cancer: float  # the focus checks' logits, or NaN
+    lesion: float
     novelty: float
     evidence: Evidence
 
@@ -49,6 +51,7 @@ class Ensemble(nn.Module):
                 for member in settings.members
             )
             self.focus = nn.ModuleList(TopK(width, 2) for _ in range(settings.focus_folds))
+            self.lesion = nn.ModuleList(TopK(width, 2) for _ in range(settings.lesion_folds))
         self.register_buffer("centre", torch.zeros(width))
         self.register_buffer("whitening", torch.zeros(width, width))
 
@@ -59,7 +62,9 @@ class Ensemble(nn.Module):
         tiles, heads = self.standardiser(torch.from_numpy(features)), self._heads()
         whole = Bags.of([tiles])
         bag = whole if seen is None else Bags.of([tiles[seen]])
-        detectors = [cast(TopK, head) for head in self.focus]
+        checks = [[cast(TopK, head) for head in check] for check in (self.focus, self.lesion)]
+        cancer, lesion = (float(_mean([head(whole)[0, 1] for head in own])) if own else np.nan for own in checks)
+        by_tile = [_mean([head.tile_logits(tiles)[:, 1] for head in own]) if own else None for own in checks]
         pairs = [each[0] for head in heads if (each := head.score_probabilities(bag)) is not None]
         attention = None
         if weights := [each for head in heads if (each := head.attention(bag.tiles)) is not None]:
@@ -68,12 +73,14 @@ class Ensemble(nn.Module):
         return Opinion(
             probabilities=_mean([head(bag)[0].softmax(dim=0) for head in heads]),
             pattern_pairs=_mean(pairs) if pairs else None,
-            focus=float(_mean([head(whole)[0, 1] for head in detectors])) if detectors else np.nan,
+            cancer=cancer,
+            lesion=lesion,
             novelty=Familiar(self.centre.numpy(), self.whitening.numpy()).novelty(tiles.numpy()),
             evidence=Evidence(
                 probabilities=_mean([head.tile_logits(tiles).softmax(dim=1) for head in heads]),
-                cancer=_mean([head.tile_logits(tiles)[:, 1] for head in detectors]) if detectors else None,
+                cancer=by_tile[0],
                 attention=attention,
+                lesion=by_tile[1],
             ),
         )
 

@@ -12,6 +12,7 @@ from histograde.features.bag import Bag
 from histograde.features.kit import Kit
 from histograde.grader.ensemble import Ensemble, Evidence, Opinion
 from histograde.grader.flaws import flaws_of
+from histograde.grader.focus import EVEN_ODDS, focus_scores
 from histograde.grader.measurements import Measurements, measure
 from histograde.grader.settings import GraderSettings
 from histograde.scales.gleason import PATTERNS, scores_in_group
@@ -70,7 +71,7 @@ class Grader:
             focal=bool(verdicts.focal[0]),
             trusted=bool(verdicts.eligible[0]),
             novelty=opinion.novelty,
-            reason=self._reason(bag, verdicts),
+            reason=self._reason(bag, opinion, verdicts),
             gleason_score=score,
             score_basis=basis,
             measurements=self._measurements(bag, opinion.evidence),
@@ -90,7 +91,8 @@ class Grader:
         if not self.settings.votes:
             return None
         classes = evidence.probabilities.argmax(axis=1)
-        return measure(bag.corners, bag.side_level0, bag.mpp, classes, bag.tissue_fractions, self.settings.scale)
+        mpp = bag.mpp if bag.on_slide else None
+        return measure(bag.corners, bag.side_level0, mpp, classes, bag.tissue_fractions, self.settings.scale)
 
     def _opinion(self, bag: Bag) -> Opinion:
         if bag.features.shape[1] != self.settings.width:
@@ -105,9 +107,12 @@ class Grader:
 
     def _scores(self, bag: Bag, opinion: Opinion) -> Scores:
         flawed = bool(flaws_of(bag, self.settings.coarsest_mpp))
-        return Scores(*(np.array([x]) for x in (opinion.probabilities, opinion.focus, opinion.novelty, flawed)))
+        probabilities, cancer, lesion = (np.array([x]) for x in (opinion.probabilities, opinion.cancer, opinion.lesion))
+        settings = self.settings
+        focus = focus_scores(probabilities, cancer, lesion, settings.slides_by_grade, settings.scale.cancer_index)
+        return Scores(probabilities, focus, np.array([opinion.novelty]), np.array([flawed]))
 
-    def _reason(self, bag: Bag, verdicts: Verdicts) -> str:
+    def _reason(self, bag: Bag, opinion: Opinion, verdicts: Verdicts) -> str:
         scale = self.settings.scale
         second, first = (scale.grades[grade] for grade in np.argsort(verdicts.probabilities[0], kind="stable")[-2:])
         called = scale.grades[verdicts.grades[0]]
@@ -118,8 +123,11 @@ class Grader:
         reasons = flaws_of(bag, self.settings.coarsest_mpp)
         if verdicts.unfamiliar[0]:
             reasons.append("Unfamiliar: the tissue is unlike the training slides, so the grade may mean nothing.")
-        if verdicts.focal[0]:
-            reasons.append(f"Called {called}, but a few tiles look like cancer.")
+        if verdicts.focal[0] and not any(self.settings.slides_by_grade[: verdicts.grades[0] + 1]):
+            reasons.append(f"Called {called}, but this grader learned from no such slide.")
+        elif verdicts.focal[0]:
+            is_cancer = opinion.cancer > (self.settings.thresholds.focus or EVEN_ODDS)
+            reasons.append(f"Called {called}, but a few tiles look like {'cancer' if is_cancer else 'a lesion'}.")
         if np.isinf(bar):
             reasons.append(f"This grader is not reliable enough to accept a call of {called}.")
         elif verdicts.unsure[0]:
@@ -132,7 +140,9 @@ class Grader:
 def telling_tiles(call: Call, evidence: Evidence, settings: GraderSettings, count: int) -> Integers:
     """The tiles to look at first: those that bear the grade out, or where it may be too mild, those that gainsay it."""
     if evidence.cancer is not None and (call.focal or (call.grade == 0 < settings.scale.cancer_index)):
-        strength = evidence.cancer
+        strength = (
+            evidence.cancer if call.grade or evidence.lesion is None else np.maximum(evidence.cancer, evidence.lesion)
+        )
     elif settings.votes and call.gleason_score and call.grade:
         patterns = {PATTERNS.index(int(pattern)) for pattern in call.gleason_score.split("+")}
         # By rank, so that the strongest tiles of both patterns are shown.

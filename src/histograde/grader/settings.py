@@ -28,6 +28,9 @@ class GraderSettings(FeatureSettings):
     members: tuple[Member, ...]
     bluest: bool = False  # the members see only the bluest tiles; the safeguards always see all
     focus_folds: int = 0
+    lesion_folds: int = 0  # a second focus check, on a scale with grades between the mildest and cancer
+    by_patient: bool = False  # it learned from patients' pooled slides, so its thresholds say nothing of one slide
+    trained_on: tuple[str, ...] = ()  # digests of bags, by which `calibrate` knows them; they identify nobody
     thresholds: Policy = Policy()
     coarsest_mpp: float  # the coarsest scan that training or the tile size allows for
     slides_by_grade: tuple[int, ...]

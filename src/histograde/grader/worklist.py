@@ -1,8 +1,9 @@
 """The outcome of a grading run: slides in the order that they need a pathologist, and their cases."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from histograde.grader.grader import Call
 from histograde.grader.measurements import measurement_columns
@@ -17,6 +18,7 @@ class Entry:
     call: Call | None  # None when the slide failed
     reason: str
     facts: Mapping[str, object] = field(default_factory=dict)
+    bag_path: Path | None = None
 
     @property
     def decision(self) -> str:
@@ -89,13 +91,18 @@ class Case:
     slides_to_review: int
 
 
-def cases_of(entries: Sequence[Entry], scale: Scale) -> list[Case]:
-    """A case takes its worst slide's grade. Those to review come first."""
+def cases_of(
+    entries: Sequence[Entry], scale: Scale, pooled_call: Callable[[Sequence[Entry]], Call | None] | None = None
+) -> list[Case]:
+    """A case takes its worst slide's grade, or the `pooled_call` of its slides. Those to review come first."""
     by_patient = defaultdict(list)
     for entry in entries:
         if entry.patient_id is not None:
             by_patient[entry.patient_id].append(entry)
-    cases = [_case(patient, slides, scale) for patient, slides in by_patient.items()]
+    cases = [
+        _pooled_case(patient, slides, pooled_call(slides), scale) if pooled_call else _case(patient, slides, scale)
+        for patient, slides in by_patient.items()
+    ]
     return sorted(cases, key=lambda case: case.decision == "accept")
 
 
@@ -113,6 +120,17 @@ def _case(patient: str, slides: Sequence[Entry], scale: Scale) -> Case:
     else:
         decision, reason = "accept", "Its worst slide is accepted, and no slide under review could be worse."
     return Case(patient, scale.grades[worst.grade], decision, reason, worst_id, len(slides), len(open_slides))
+
+
+def _pooled_case(patient: str, slides: Sequence[Entry], call: Call | None, scale: Scale) -> Case:
+    """`call` is of all the patient's slides that could be graded, as one bag."""
+    failed = [slide.slide_id for slide in slides if slide.call is None]
+    if call is None:
+        return _case(patient, slides, scale)
+    accepted = call.accepted and not failed
+    reason = f"Could not be graded, and could be worse: {', '.join(failed)}." if failed else call.reason
+    decision, to_review = ("accept", 0) if accepted else ("review", len(slides))
+    return Case(patient, scale.grades[call.grade], decision, reason, None, len(slides), to_review)
 
 
 def _could_be(call: Call | None, scale: Scale) -> int:

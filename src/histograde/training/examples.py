@@ -14,6 +14,7 @@ from histograde.evaluation.metrics import Integers
 from histograde.execution.errors import SlideError
 from histograde.features.bag import Bag
 from histograde.features.store import read_bag, read_features
+from histograde.grader.pooling import pooled
 from histograde.slides.base import Corners, Pixels, resized
 from histograde.slides.images import read_image
 from histograde.slides.sources import SlideSource
@@ -26,6 +27,7 @@ class Stored:
     path: Path  # its bag's file
     tiles: int
     has_blue_ratios: bool
+    digest: str  # of its pixels or vectors, whatever it is called and wherever it lies
 
 
 @dataclass(frozen=True)
@@ -46,22 +48,7 @@ class Example:
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def bag(self) -> Bag:
-        """For scoring only: the corners of several slides make no one picture."""
-        bags = [read_bag(slide.path, slide.source.mpp) for slide in self.slides]
-        if len(bags) == 1:
-            return bags[0]
-        ratios = [bag.blue_ratios for bag in bags if bag.blue_ratios is not None]
-        return replace(
-            bags[0],
-            features=np.concatenate([bag.features for bag in bags]),
-            corners=np.concatenate([bag.corners for bag in bags]),
-            mpp=self.mpp,
-            tissue_share=min(bag.tissue_share for bag in bags),
-            damaged_tiles=sum(bag.damaged_tiles for bag in bags),
-            tile_names=(),
-            tissue_fractions=None,
-            blue_ratios=np.concatenate(ratios) if len(ratios) == len(bags) else None,
-        )
+        return pooled([read_bag(slide.path, slide.source.mpp) for slide in self.slides])
 
 
 @dataclass(frozen=True)

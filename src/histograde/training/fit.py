@@ -28,6 +28,8 @@ from histograde.training.settings import TrainingSettings
 from histograde.training.tile_methods import TileModels, train_tile_models
 from histograde.training.voting import fit_votes
 
+_FEW_POOLED = 0.1  # with no more than this share of pooled bags, thresholds still describe single slides
+
 
 @dataclass(frozen=True)
 class Fit:
@@ -139,6 +141,8 @@ def _described(
         chosen=" + ".join(chosen),
         members=members,
         bluest=settings.bluest and members[0].head != "vote",
+        by_patient=is_pooled(examples),
+        trained_on=tuple(sorted({slide.digest for example in examples for slide in example.slides})),
         coarsest_mpp=max(tile_mpp, *(example.mpp or 0 for example in examples)),
         slides_by_grade=tuple(np.bincount(task.truth, minlength=len(scale.grades)).tolist()),
         usual_scores=_usual_scores(examples) if scale.scoring == "gleason" else (),
@@ -147,6 +151,10 @@ def _described(
         training={name: value for name, value in asdict(settings).items() if name not in ("method", "seed", "teacher")},
         versions={name: version(name) for name in ("histograde", "torch", "numpy", "scikit-learn")},
     )
+
+
+def is_pooled(examples: Sequence[Example]) -> bool:
+    return sum(len(example.slides) > 1 for example in examples) > _FEW_POOLED * len(examples)
 
 
 def _usual_scores(examples: Sequence[Example]) -> tuple[str, ...]:

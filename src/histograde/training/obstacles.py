@@ -1,11 +1,12 @@
 """What keeps a method from running on a cohort. `train` refuses with the reason, and `compare` skips with it."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from histograde.cohort.tile_labels import weak_class
 from histograde.scales.scale import Scale
 from histograde.training.examples import Material
-from histograde.training.names import NEED_TILE_LABELS, NEED_WEAK_LABELS
+from histograde.training.names import MIL_METHODS, NEED_TILE_LABELS, NEED_WEAK_LABELS
 from histograde.training.settings import TrainingSettings
 
 
@@ -43,3 +44,18 @@ def obstacle(settings: TrainingSettings, means: Means) -> str | None:
     if not means.blue_ratios and (method in NEED_WEAK_LABELS or (settings.bluest and not settings.classifies_tiles)):
         return "It picks tiles by Blue Ratio, which these feature files lack. Give the slides themselves."
     return None
+
+
+def idle_option_warnings(runs: Collection[TrainingSettings], scale: Scale, **given: object) -> list[str]:
+    """For each option that was given, and that none of `runs` would notice."""
+    methods = {run.method for run in runs}
+    used = {
+        "loss": methods & set(MIL_METHODS),
+        "rule": scale.scoring == "gleason" and any(run.classifies_tiles or run.method == "auto" for run in runs),
+        "teacher": "teacher-student" in methods,
+        "pseudo_labels": "teacher-student" in methods,
+        "bluest": not all(run.classifies_tiles for run in runs),
+        "pretrain_epochs": any(run.start == "simclr" for run in runs),
+    }
+    idle = [name.replace("_", "-") for name, value in given.items() if value is not None and not used[name]]
+    return [f"--{name} has no effect on {', '.join(sorted(methods))} here." for name in idle]

@@ -10,6 +10,7 @@ from histograde.confidence.novelty import Familiar
 from histograde.confidence.policy import Scores
 from histograde.evaluation.metrics import Floats
 from histograde.execution.progress import progress
+from histograde.grader.focus import focus_scores
 from histograde.grader.grader import Grader
 from histograde.training.examples import Scored
 from histograde.training.fit import Fit, trained
@@ -22,24 +23,32 @@ _FAMILIAR_TILES = 20_000
 def add_safeguards(fit: Fit) -> tuple[Grader, Scored]:
     """The grader, and the out-of-fold scores that its thresholds will be set on."""
     grader, held_out = fit.grader, fit.held_out
-    focus = _train_focus_check(fit.task)
+    cancer_index = fit.task.scale.cancer_index
+    focus = _train_focus_check(fit.task, cancer_index)
+    lesion = _train_focus_check(fit.task, 1) if cancer_index > 1 else _untaught(fit.task)
     familiar, novelty = _learn_familiar(fit.task)
     ensemble = grader.ensemble
-    ensemble.focus = nn.ModuleList(focus.heads)
+    ensemble.focus, ensemble.lesion = nn.ModuleList(focus.heads), nn.ModuleList(lesion.heads)
     ensemble.centre, ensemble.whitening = torch.from_numpy(familiar.centre), torch.from_numpy(familiar.whitening)
     examples = [fit.examples[index] for index in held_out.tolist()]
     flawed = np.array([example.flawed for example in examples])
-    scores = Scores(fit.candidates[0].probabilities, focus.logits[held_out, 1], novelty[held_out], flawed)
-    settings = grader.settings.model_copy(update={"focus_folds": len(focus.heads)})
+    probabilities, logits = fit.candidates[0].probabilities, (focus.logits[held_out, 1], lesion.logits[held_out, 1])
+    worst_tiles = focus_scores(probabilities, *logits, grader.settings.slides_by_grade, cancer_index)
+    scores = Scores(probabilities, worst_tiles, novelty[held_out], flawed)
+    settings = grader.settings.model_copy(update={"focus_folds": len(focus.heads), "lesion_folds": len(lesion.heads)})
     return replace(grader, settings=settings), Scored(examples, scores)
 
 
-def _train_focus_check(task: Task) -> Fitted:
-    """Cancer or not, from the few strongest tiles alone, so that no amount of benign tissue can outvote them."""
-    is_cancer = task.truth >= task.scale.cancer_index
-    if is_cancer.all() or not is_cancer.any():
-        return Fitted("topk", {}, [], [], np.full((len(is_cancer), 2), np.nan))
-    return trained("the focus check", "topk", replace(task, truth=is_cancer.astype(np.intp), costs=1 - np.eye(2)))
+def _train_focus_check(task: Task, grade: int) -> Fitted:
+    """`grade` or worse, from the few strongest tiles alone, so that no amount of benign tissue can outvote them."""
+    reaches = task.truth >= grade
+    if reaches.all() or not reaches.any():
+        return _untaught(task)
+    return trained("the focus check", "topk", replace(task, truth=reaches.astype(np.intp), costs=1 - np.eye(2)))
+
+
+def _untaught(task: Task) -> Fitted:
+    return Fitted("topk", {}, [], [], np.full((len(task.truth), 2), np.nan))
 
 
 def _learn_familiar(task: Task) -> tuple[Familiar, Floats]:

@@ -3,8 +3,9 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
-from histograde.encoders.presets import DEFAULT_ENCODER
+from histograde.encoders.presets import DEFAULT_ENCODER, find_preset
 from histograde.encoders.spec import Encoder
 from histograde.encoders.trainable import random_encoder
 from histograde.execution.files import PathLike, cache_folder
@@ -18,7 +19,8 @@ from histograde.training.simclr_processes import Process
 def first_encoder(name: PathLike | None, runs: Sequence[TrainingSettings]) -> PathLike | None:
     """What to set an embedder up with. Where every run starts from random weights, none are downloaded."""
     if any(run.start != "random" for run in runs):
-        return name
+        # A cluster's workers do not start in this folder.
+        return Path(name).absolute() if name and not find_preset(str(name)) and Path(name).is_dir() else name
     return random_encoder(name or DEFAULT_ENCODER, runs[0].split_seed).folder
 
 

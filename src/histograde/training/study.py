@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
+from histograde.encoders.spec import Encoder
 from histograde.evaluation.metrics import Floats
 from histograde.execution.errors import HistogradeError
 from histograde.execution.files import atomic_file
@@ -69,6 +70,12 @@ class Study:
     scale: Scale
     settings: TrainingSettings
     arms: Mapping[str, Arm]  # by start: pretrained, simclr or random
+    teacher_fingerprint: str = ""
+
+    def taught_by(self, teacher: Encoder) -> "Study":
+        """A local teacher is named by its whole path, since a cluster's workers do not start in this folder."""
+        name = self.settings.teacher if teacher.pin.hub_id else str(teacher.folder.absolute())
+        return replace(self, settings=replace(self.settings, teacher=name), teacher_fingerprint=teacher.pin.fingerprint)
 
     def settings_of(self, run: Run) -> TrainingSettings:
         """Repeats share their folds, and differ in their first weights and the order of learning."""
@@ -110,7 +117,13 @@ class Study:
 
     def _key(self, run: Run) -> str:
         settings = self.settings_of(run)
-        made_of = FORMAT_VERSION, version("histograde"), self.scale.model_dump_json(), settings
+        teacher = self.teacher_fingerprint if run.method == "teacher-student" else ""
+        made_of = (
+            FORMAT_VERSION,
+            version("histograde"),
+            self.scale.model_dump_json(),
+            replace(settings, teacher=teacher),
+        )
         return hashlib.sha256(repr((made_of, self.arms[settings.start].digest)).encode()).hexdigest()
 
 

@@ -44,7 +44,11 @@ def open_tiles(material: Material, seed: int) -> list[Tiles]:
     groups, rng = [], np.random.default_rng(seed)
     for slide in material.slides:
         bag = read_bag(slide.path)
-        groups.append(_tiles(slide, bag, _some(np.arange(len(bag.corners)), MOST_FOR_TEACHER, rng), NO_CLASS))
+        if is_core(slide.source) and bag.tissue_fractions is not None:
+            chosen = _some(np.flatnonzero(bag.tissue_fractions >= CORE_TISSUE), CORE_TILES, rng)
+        else:
+            chosen = _some(np.arange(len(bag.corners)), MOST_FOR_TEACHER, rng)
+        groups.append(_tiles(slide, bag, chosen, NO_CLASS))
     return groups
 
 
@@ -54,7 +58,7 @@ def not_among(groups: Sequence[Tiles], labelled: Sequence[Tiles]) -> list[Tiles]
     rest = []
     for each in groups:
         assert each.source is not None
-        kept = [(each.source.slide_id, x, y) not in taken for x, y in each.corners.tolist()]
+        kept = np.array([(each.source.slide_id, x, y) not in taken for x, y in each.corners.tolist()], dtype=bool)
         rest.append(Tiles(each.row, each.classes[kept], each.source, each.corners[kept], each.side_level0))
     return [group for group in rest if len(group)]
 

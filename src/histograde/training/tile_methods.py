@@ -5,20 +5,22 @@ import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import nn
 
+from histograde.cohort.tile_labels import weak_class
 from histograde.encoders.spec import Encoder
 from histograde.encoders.trainable import save_trained
 from histograde.execution.errors import HistogradeError
 from histograde.execution.files import cache_folder
-from histograde.execution.progress import progress
+from histograde.execution.progress import log, progress
 from histograde.features.embedder import Embedder
 from histograde.scales.scale import Scale
 from histograde.training.examples import Material
 from histograde.training.folds import Fold
 from histograde.training.loop import Curve, seeded
-from histograde.training.names import NEED_TILE_LABELS, NEED_WEAK_LABELS
+from histograde.training.names import NEED_TILE_LABELS, NEED_WEAK_LABELS, TILE_METHODS
 from histograde.training.settings import TrainingSettings
 from histograde.training.teacher import pseudo_labels
 from histograde.training.tile_checkpoint import Checkpoint
@@ -38,6 +40,7 @@ class TileModels:
     curves: list[Curve]
     encoder: Encoder | None  # if it was fine-tuned
     checkpoints: list[Checkpoint]
+    warnings: list[str]
 
     def discard(self) -> None:
         """What fine-tuning left in the cache."""
@@ -52,6 +55,7 @@ def train_tile_models(
 ) -> TileModels:
     """A fine-tuned backbone takes one fold."""
     pool, class_count = tile_pool(material, scale, settings), len(scale.tile_classes)
+    warnings = _check_classes(pool, material, scale, settings)
     partings = [_parting(material, fold, settings.split_seed + number) for number, fold in enumerate(folds)]
     taught: Sequence[Lessons | None] = [None] * len(folds)
     if settings.method == "teacher-student":
@@ -66,7 +70,10 @@ def train_tile_models(
     plans = [_stages(pool, parting, learner, own, settings) for parting, own in zip(partings, taught, strict=True)]
     with learner, progress(f"Training {settings.method}", sum(map(len, plans))) as advance:
         for number, stages in enumerate(plans):
-            with seeded(learner.device, settings.seed, number) as seed:
+            # By method too, or two that happen to have the same lessons would share one encoder's cache entries.
+            with seeded(
+                learner.device, settings.seed, number, settings.fine_tunes * TILE_METHODS.index(settings.method)
+            ) as seed:
                 classifier = learner.new_classifier(class_count)
                 for stage, (learn, stop, schedule) in enumerate(stages):
                     if settings.fine_tunes:
@@ -87,7 +94,7 @@ def train_tile_models(
                 encoder = replace(saved, pin=saved.pin.model_copy(update={"name": name}))
             layers.append(layer)
             curves.append(curve)
-    return TileModels(layers, curves, encoder, checkpoints)
+    return TileModels(layers, curves, encoder, checkpoints, warnings)
 
 
 def tile_pool(material: Material, scale: Scale, settings: TrainingSettings) -> TilePool:
@@ -99,6 +106,28 @@ def tile_pool(material: Material, scale: Scale, settings: TrainingSettings) -> T
         not_among(weak, labelled) if method == "weak-combined" else weak,
         not_among(open_tiles(material, seed), labelled) if method == "teacher-student" else [],
     )
+
+
+def _check_classes(pool: TilePool, material: Material, scale: Scale, settings: TrainingSettings) -> list[str]:
+    """Warnings, once logged."""
+    present = {int(index) for group in pool.groups for index in np.unique(group.classes)}
+    absent = [name for index, name in enumerate(scale.tile_classes) if index not in present]
+    if 0 not in present:
+        raise HistogradeError(
+            f"No tile to learn from is {absent[0]}, so every slide would be given a lesion. Unmarked tissue "
+            f"has no label: outline or list some {absent[0]} tissue too."
+        )
+    warnings = [f"No tile to learn from is {' or '.join(absent)}, so such tissue is given another class."] * bool(
+        absent
+    )
+    unclear = sum(weak_class(example.row, scale) is None for example in material.examples)
+    if unclear and settings.method in NEED_WEAK_LABELS:
+        warnings.append(
+            f"{unclear:,} slides give no weak labels, since a grade group leaves their primary pattern open."
+        )
+    for warning in warnings:
+        log.warning("%s", warning)
+    return warnings
 
 
 def _parting(material: Material, fold: Fold, seed: int) -> Parting:

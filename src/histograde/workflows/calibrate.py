@@ -1,17 +1,22 @@
 """`histograde calibrate`: new thresholds for a grader, from another lab's labelled slides, with no training."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from histograde.cohort.labels import ColumnNames
-from histograde.confidence.goals import DEFAULT_COVERAGE, DEFAULT_MAX_ERROR, Goals
+from histograde.confidence.goals import DEFAULT_COVERAGE
 from histograde.execution.errors import HistogradeError, Problems
 from histograde.execution.files import PathLike, check_output, claim_output
 from histograde.execution.progress import log
+from histograde.grader.settings import GraderSettings
 from histograde.grader.storage import load_grader
 from histograde.reports.training import TrainingRecord
+from histograde.training.examples import Example, Scored
+from histograde.training.fit import is_pooled
 from histograde.workflows.embedding import embedder_for
-from histograde.workflows.inputs import Slides, read_cohort
-from histograde.workflows.labelled import choose_policy, embed_cohort, label_warnings, set_aside
+from histograde.workflows.inputs import Slides, read_cohort, some_of
+from histograde.workflows.labelled import choose_policy, embed_cohort, goals_of, label_warnings, set_aside
 from histograde.workflows.outcome import assess, scored_by, write_grader
 from histograde.workflows.train import TrainResult
 
@@ -45,10 +50,10 @@ def calibrate(
 ) -> TrainResult:
     """Write to `out` a copy of `grader` that gives the same grades, with thresholds set on these slides.
 
-    The grader must not have been trained on them. `test` rows are only reported on.
+    Slides that it was trained on are refused. `test` rows are only reported on.
     """
     original, folder, problems = load_grader(Path(grader)), Path(out), Problems()
-    goals = Goals(DEFAULT_MAX_ERROR if max_error is None else max_error, max_missed, target_auc, coverage, certify)
+    goals = goals_of(max_error, max_missed, target_auc, coverage, certify)
     scale = original.settings.scale
     if folder.resolve() == Path(grader).resolve():
         problems.add("--out is the grader itself. Give a new folder, so that the original is kept.")
@@ -80,10 +85,31 @@ def calibrate(
     seen = scored_by(original, usable)
     if seen is None or len(set(seen.patients)) < _MIN_PATIENTS:
         raise HistogradeError(f"Thresholds need the slides of {_MIN_PATIENTS} patients or more outside the test rows.")
+    for warning in _check_fit_to_calibrate(cohort.material.examples, seen, original.settings):
+        log.warning("%s", warning)
+        warnings.append(warning)
     certifying = scored_by(original, [each for each in cohort.material.examples if each.row.patient in aside])
     focus = original.settings.thresholds.focus
     renewed = original.with_policy(choose_policy(seen, certifying, scale, goals, seed, usual_focus=focus))
+    renewed = replace(renewed, settings=renewed.settings.model_copy(update={"by_patient": is_pooled(usable)}))
     tested = scored_by(renewed, [each for each in cohort.material.examples if each.row.split == "test"])
     assessments = assess(renewed, {"test": tested, "set_aside": certifying, "calibration": seen})
     figures = write_grader(folder, renewed, TrainingRecord(assessments, cohort.failed_rows, warnings))
     return TrainResult.of(folder, renewed.settings, figures, cohort.failed)
+
+
+def _check_fit_to_calibrate(examples: Sequence[Example], seen: Scored, settings: GraderSettings) -> list[str]:
+    """Refuse slides on which any threshold would look safe, and give warnings of lesser gaps."""
+    problems, known, scale = Problems(), set(settings.trained_on), settings.scale
+    if learned := [slide.row.slide_id for each in examples for slide in each.slides if slide.digest in known]:
+        problems.add(f"The grader was trained on {some_of(learned)}, so it is too sure of them. Remove those rows.")
+    grades = set(seen.truth.tolist())
+    cancers = {grade for grade in grades if grade >= scale.cancer_index}
+    if len(grades) < 2 or not cancers or (scale.cancer_index and cancers == grades):
+        problems.add(
+            f"The slides are all {' or '.join(scale.grades[grade] for grade in sorted(grades))}, so they cannot show "
+            f"how the grader errs. Add slides on both sides of {scale.cancer_from}, in the mix that the lab sees."
+        )
+    problems.refuse_if_any()
+    absent = " or ".join(name for grade, name in enumerate(scale.grades) if grade not in grades)
+    return [f"No slide that set the thresholds is {absent}, so they say nothing of such slides."] * bool(absent)

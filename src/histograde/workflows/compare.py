@@ -29,7 +29,7 @@ from histograde.scales.load import load_scale
 from histograde.scales.scale import Scale
 from histograde.training.fit import embedded_again
 from histograde.training.names import ALL_METHODS, INITS, SCORED_ON_TILES
-from histograde.training.obstacles import Means, obstacle
+from histograde.training.obstacles import Means, idle_option_warnings, obstacle
 from histograde.training.presets import NO_FILTER, find_preset
 from histograde.training.settings import TrainingSettings, one_of
 from histograde.training.starts import first_encoder, started
@@ -156,6 +156,8 @@ def compare(
     )
     claim_output(folder, "compare")
     warnings += [*label_warnings(rows), *marked.warnings, *[NO_FILTER] * (recipe.expects_filter and filter is None)]
+    asked = {"loss": loss, "rule": rule, "teacher": teacher, "bluest": bluest or None, "pseudo_labels": pseudo_labels}
+    warnings += idle_option_warnings(entrants.values(), grading, pretrain_epochs=pretrain_epochs, **asked)
     for warning in (*inputs.warnings, *warnings):
         log.warning("%s", warning)
 
@@ -174,6 +176,8 @@ def compare(
     )
 
     study = Study(grading, settings, arms)
+    if any(method == "teacher-student" for method, _ in entrants):
+        study = study.taught_by(resolve_encoder(settings.teacher))
     runs = [Run(*entrant, repeat) for repeat in range(1, repeats + 1) for entrant in entrants]
     due = [run for run in runs if study.settings_of(run).start not in arms or study.load(folder, run) is None]
     seconds = estimate_seconds(study, due, arm)

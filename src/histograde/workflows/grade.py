@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +23,9 @@ from histograde.features.embedder import Embedded, Failed
 from histograde.features.readers import Readers
 from histograde.features.spread import LOST, Order, located
 from histograde.features.store import read_bag
-from histograde.grader.grader import Grader
+from histograde.grader.grader import Call, Grader
 from histograde.grader.measurements import measurement_columns
+from histograde.grader.pooling import pooled
 from histograde.grader.settings import GraderSettings
 from histograde.grader.storage import load_grader
 from histograde.grader.worklist import Case, Entry, by_need, cases_of, core_rows, slide_columns
@@ -90,8 +92,10 @@ def grade(
             # The encoder goes on with the next slide while this one's pictures are drawn.
             with ThreadPoolExecutor(1, thread_name_prefix="histograde-judge") as thread:
                 entries = by_need(ordered_map(thread, judge.entry, outcomes, ahead=2))
-    cases = cases_of(entries, scale)
+    cases = cases_of(entries, scale, partial(_pooled_call, loaded) if loaded.settings.by_patient else None)
     warnings = [*inputs.warnings, *_untaught_warnings(loaded), *_drift_warnings(entries, loaded.settings.thresholds)]
+    if loaded.settings.by_patient and not cases:
+        warnings.append("This grader accepts whole cases, not slides. Give --table, with each slide's patient_id.")
     for warning in warnings:
         log.warning("%s", warning)
 
@@ -130,9 +134,13 @@ class _Judge:
             call, evidence = grader.call(outcome.bag)
         except SlideError as error:
             return Entry(slide_id, patient, None, str(error))
+        if grader.settings.by_patient and call.accepted:
+            call = replace(
+                call, accepted=False, reason="This grader learned from whole patients: see the slide's case."
+            )
         source = self._readers.guarded(outcome.source)
         write_slide_files(self._out, source, outcome.bag, call, evidence, grader.settings)
-        return Entry(slide_id, patient, call, call.reason, outcome.bag.facts())
+        return Entry(slide_id, patient, call, call.reason, outcome.bag.facts(), outcome.path)
 
     def close(self) -> None:
         self._readers.close()
@@ -162,10 +170,15 @@ def _judge_on_cluster(judge: _Judge, outcomes: Iterable[Embedded | Failed], clus
             yield entry
 
 
+def _pooled_call(grader: Grader, slides: Sequence[Entry]) -> Call | None:
+    bags = [read_bag(slide.bag_path) for slide in sorted(slides, key=lambda each: each.slide_id) if slide.bag_path]
+    return grader.call(pooled(bags))[0] if bags else None
+
+
 def _untaught_warnings(grader: Grader) -> list[str]:
     counts = zip(grader.settings.scale.grades, grader.settings.slides_by_grade, strict=True)
     absent = " or ".join(grade for grade, count in counts if not count)
-    return [f"This grader was shown no slide of {absent}, so such a slide gets another grade."] if absent else []
+    return [f"This grader was shown no slide of {absent}, so it cannot be trusted with one."] if absent else []
 
 
 def _drift_warnings(entries: Sequence[Entry], policy: Policy) -> list[str]:

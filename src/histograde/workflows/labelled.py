@@ -1,5 +1,6 @@
 """What the commands that take labels share: checking the cohort, embedding it, and judging a grader on it."""
 
+import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -9,12 +10,14 @@ import numpy as np
 from histograde.cohort.folds import hold_out_patients
 from histograde.cohort.labels import SlideRow
 from histograde.confidence.certify import SET_ASIDE_SHARE, certify_policy, one_slide_each
-from histograde.confidence.goals import Goals
+from histograde.confidence.goals import DEFAULT_MAX_ERROR, Goals
 from histograde.confidence.policy import Policy, Scores
 from histograde.confidence.thresholds import estimate_policy
-from histograde.execution.errors import Problems
+from histograde.execution.errors import HistogradeError, Problems
+from histograde.features.bag import Bag
 from histograde.features.embedder import Embedder, Failed
 from histograde.grader.flaws import flaws_of
+from histograde.grader.focus import EVEN_ODDS
 from histograde.scales.scale import Scale
 from histograde.training.examples import Example, Material, Scored, Stored
 from histograde.workflows.inputs import Inputs, some_of
@@ -57,7 +60,8 @@ def embed_cohort(inputs: Inputs, embedder: Embedder, ungraded: Collection[str] =
         # A cluster's workers do not start in this folder.
         source, path = outcome.source, outcome.path.absolute()
         source = replace(source, path=source.path.absolute(), mask=source.mask and source.mask.absolute())
-        stored.append(Stored(inputs.rows[slide_id], source, path, len(bag.features), bag.blue_ratios is not None))
+        has_ratios = bag.blue_ratios is not None
+        stored.append(Stored(inputs.rows[slide_id], source, path, len(bag.features), has_ratios, _digest(bag)))
         mpps[slide_id], flawed[slide_id] = bag.mpp or 0, bool(flaws_of(bag, coarsest_mpp=np.inf))
     stored.sort(key=lambda slide: slide.row.slide_id)
     # The slide that failed may be the one that gave its patient the grade.
@@ -77,6 +81,20 @@ def embed_cohort(inputs: Inputs, embedder: Embedder, ungraded: Collection[str] =
         )
     rows = sorted((inputs.rows[slide_id].row, reason) for slide_id, reason in failed.items())
     return Cohort(Material(examples, rest), failed, rows)
+
+
+def _digest(bag: Bag) -> str:
+    """The Blue Ratios come from the pixels alone, so they are the same under any encoder and precision."""
+    values = bag.features if bag.blue_ratios is None else bag.blue_ratios
+    return hashlib.sha256(bag.corners.tobytes() + values.tobytes()).hexdigest()[:12]
+
+
+def goals_of(
+    max_error: float | None, max_missed: float | None, target_auc: float | None, coverage: float, certify: bool
+) -> Goals:
+    if max_error is not None and target_auc is not None:
+        raise HistogradeError("--max-error and --target-auc are two rules for one threshold. Give one of them.")
+    return Goals(DEFAULT_MAX_ERROR if max_error is None else max_error, max_missed, target_auc, coverage, certify)
 
 
 def check_enough(rows: Sequence[SlideRow], aside: Collection[str], folds: int, problems: Problems) -> None:
@@ -113,7 +131,7 @@ def set_aside(rows: Sequence[SlideRow], goals: Goals, seed: int) -> set[str]:
 
 
 def choose_policy(
-    seen: Scored, aside: Scored | None, scale: Scale, goals: Goals, seed: int, usual_focus: float | None = None
+    seen: Scored, aside: Scored | None, scale: Scale, goals: Goals, seed: int, usual_focus: float | None = EVEN_ODDS
 ) -> Policy:
     policy = estimate_policy(seen.scores, seen.truth, seen.patients, scale.cancer_index, goals, usual_focus)
     if not goals.certify:

@@ -81,8 +81,11 @@ def read_tile_labels(
         with problems.collecting():
             legend = parse_classes(classes) if isinstance(classes, str) else classes
             drawn |= _read_annotations(Path(annotations), inputs, scale, legend, problems)
+    elif classes and annotations is None:
+        problems.add("--classes says what the names in annotations mean, and none were given. Give --annotations.")
     if tile_labels is not None and Path(tile_labels).is_dir():
-        loose = _by_slide(read_class_folders(Path(tile_labels).absolute(), scale, problems), inputs.rows)
+        root = Path(tile_labels).absolute()
+        loose = _by_slide(read_class_folders(root, scale, problems), root, inputs.rows)
         if strays := sum(len(group) for group in loose if group.row is None):
             warnings.append(
                 f"{strays:,} labelled tiles belong to no slide in the table, so they are learned from in every fold. "
@@ -176,11 +179,11 @@ def _check_on_slide(slide: Stored, corners: Sequence[tuple[int, int]], table: Ti
         )
 
 
-def _by_slide(files: Mapping[int, list[Path]], rows: Mapping[str, SlideRow]) -> list[Tiles]:
+def _by_slide(files: Mapping[int, list[Path]], root: Path, rows: Mapping[str, SlideRow]) -> list[Tiles]:
     owned = defaultdict(list)
     for index, paths in files.items():
         for path in paths:
-            owned[_owner(path, rows)].append((path, index))
+            owned[_owner(path.relative_to(root), rows)].append((path, index))
     groups = []
     for slide_id, pairs in owned.items():
         for start in range(0, len(pairs), _FILES_IN_A_GROUP):
@@ -190,7 +193,7 @@ def _by_slide(files: Mapping[int, list[Path]], rows: Mapping[str, SlideRow]) -> 
 
 
 def _owner(path: Path, rows: Mapping[str, SlideRow]) -> str | None:
-    """The slide that a tile's folder is named after, or the longest id that its name begins with."""
-    folder, stem = (unicodedata.normalize("NFC", name) for name in (path.parent.name, path.stem))
+    """The slide that a folder within the class's is named after, or the longest id that the tile's name begins with."""
+    *folders, stem = (unicodedata.normalize("NFC", name) for name in (*path.parts[1:-1], path.stem))
     starts = [stem[: mark.start()] for mark in re.finditer(r"[\W_]", stem)]
-    return next((name for name in (folder, stem, *reversed(starts)) if name in rows), None)
+    return next((name for name in (*folders, stem, *reversed(starts)) if name in rows), None)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from histograde.cohort.labels import ColumnNames
-from histograde.confidence.goals import DEFAULT_COVERAGE, DEFAULT_MAX_ERROR, Goals
+from histograde.confidence.goals import DEFAULT_COVERAGE
 from histograde.encoders.presets import DEFAULT_ENCODER
 from histograde.encoders.resolve import resolve_encoder
 from histograde.execution.errors import HistogradeError, Problems
@@ -17,8 +17,8 @@ from histograde.reports.training import TrainingRecord
 from histograde.scales.load import load_scale
 from histograde.scales.scale import Scale
 from histograde.training.fit import fit_grader
-from histograde.training.names import MIL_METHODS, NEED_TILE_LABELS
-from histograde.training.obstacles import Means, obstacle
+from histograde.training.names import NEED_TILE_LABELS
+from histograde.training.obstacles import Means, idle_option_warnings, obstacle
 from histograde.training.presets import NO_FILTER, find_preset
 from histograde.training.safeguards import add_safeguards
 from histograde.training.settings import TrainingSettings
@@ -29,6 +29,7 @@ from histograde.workflows.labelled import (
     check_enough,
     choose_policy,
     embed_cohort,
+    goals_of,
     label_warnings,
     refuse_too_few,
     set_aside,
@@ -111,7 +112,7 @@ def train(
     grading, encoder = load_scale(scale or (None if grades else recipe.scale), grades), encoder or recipe.encoder
     if max_error is None and target_auc is None and not certify:
         target_auc = recipe.target_auc
-    goals = Goals(DEFAULT_MAX_ERROR if max_error is None else max_error, max_missed, target_auc, coverage, certify)
+    goals = goals_of(max_error, max_missed, target_auc, coverage, certify)
     settings = recipe.training
     with problems.collecting():
         settings = recipe.training_with(
@@ -164,7 +165,8 @@ def train(
     warnings = [*label_warnings(rows), *(marked.warnings if uses_tiles else [])]
     if (annotations or tile_labels) and not uses_tiles:
         warnings.append(f"{settings.method} does not learn from the tile labels. For one that does, try supervised.")
-    warnings += _idle_option_warnings(settings, grading, loss=loss, rule=rule, teacher=teacher, bluest=bluest or None)
+    asked = {"loss": loss, "rule": rule, "teacher": teacher, "bluest": bluest or None, "pseudo_labels": pseudo_labels}
+    warnings += idle_option_warnings([settings], grading, pretrain_epochs=pretrain_epochs, **asked)
     if recipe.expects_filter and filter is None:
         warnings.append(NO_FILTER)
     for warning in (*inputs.warnings, *warnings):
@@ -192,6 +194,7 @@ def train(
     for warning in _rare_grade_warnings(grading, grader.settings.slides_by_grade):
         log.warning("%s", warning)
         warnings.append(warning)
+    warnings += [warning for models in fit.tile_models for warning in models.warnings]
     assessments = assess(grader, {"test": tested, "set_aside": certifying, "out_of_fold": out_of_fold})
     record = TrainingRecord(assessments, cohort.failed_rows, warnings, fit.candidates, fit.curves)
     figures = write_grader(folder, replace(grader, kit=grader.kit.for_travel(bundle_encoder)), record)
@@ -204,24 +207,12 @@ def _check_means(settings: TrainingSettings, means: Means) -> None:
         raise HistogradeError(f"Cannot train {settings.method} with --init {settings.init}. {reason}")
 
 
-def _idle_option_warnings(settings: TrainingSettings, scale: Scale, **given: object) -> list[str]:
-    method = settings.method
-    used = {
-        "loss": method in MIL_METHODS,
-        "rule": scale.scoring == "gleason" and (settings.classifies_tiles or method == "auto"),
-        "teacher": method == "teacher-student",
-        "bluest": not settings.classifies_tiles,
-    }
-    idle = [name for name, value in given.items() if value is not None and not used[name]]
-    return [f"--{name} has no effect on {method} on the {scale.name} scale." for name in idle]
-
-
 def _rare_grade_warnings(scale: Scale, counts: Sequence[int]) -> list[str]:
     absent = [grade for grade, count in zip(scale.grades, counts, strict=True) if not count]
     rare = [f"{grade} ({count})" for grade, count in zip(scale.grades, counts, strict=True) if 0 < count < _FEW_SLIDES]
     return [
         *(
-            [f"No training slide is {' or '.join(absent)}, so such a slide will be given another grade."]
+            [f"No training slide is {' or '.join(absent)}, so this grader cannot be trusted with one."]
             if absent
             else []
         ),

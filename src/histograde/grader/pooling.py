@@ -1,0 +1,28 @@
+"""A patient's slides as one bag, where only the patient has a grade."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from histograde.features.bag import Bag
+
+
+def pooled(bags: Sequence[Bag]) -> Bag:
+    """For a grade only: the corners of several slides make no one picture."""
+    if len(bags) == 1:
+        return bags[0]
+    ratios = [bag.blue_ratios for bag in bags if bag.blue_ratios is not None]
+    return replace(
+        bags[0],
+        features=np.concatenate([bag.features for bag in bags]),
+        corners=np.concatenate([bag.corners for bag in bags]),
+        mpp=max(bag.mpp or 0 for bag in bags) or None,
+        tissue_share=min(bag.tissue_share for bag in bags),
+        damaged_tiles=sum(bag.damaged_tiles for bag in bags),
+        blurred_tiles=sum(bag.blurred_tiles for bag in bags),
+        tile_names=(),
+        tissue_fractions=None,
+        blue_ratios=np.concatenate(ratios) if len(ratios) == len(bags) else None,
+        has_places=False,
+    )
