@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -30,6 +31,12 @@ def test_forty_five_faultless_patients_certify_five_percent():
     policy = certified(sure(90), sure(45))
     assert policy.judge(sure(1)[0], CANCER).accepted.all()
     assert policy.statement.startswith("With 90% confidence, at most 5% of accepted slides are wrong, provided")
+    assert "Missed cancers are not certified" in policy.statement
+
+
+def test_a_refusal_names_the_check_that_stopped_the_slides_set_aside():
+    scores, truth = sure(60)
+    assert "60 were unfamiliar" in certified(sure(90), (replace(scores, novelty=np.full(60, 9.0)), truth)).statement
 
 
 @pytest.mark.parametrize("patients", [0, 1, 44])

@@ -50,6 +50,7 @@ def test_a_policy_meets_its_goals_on_its_own_slides_and_survives_being_stored():
     assert wrong.sum() <= 0.1 * accepted.sum()
     assert not (accepted & (truth >= CANCER) & (verdicts.grades < CANCER)).any()
     assert f"{accepted.sum()} were accepted and {wrong.sum()} of those were wrong" in policy.statement
+    assert f"Of {(truth >= CANCER).sum()} cancers, 0 were accepted as not cancer" in policy.statement
     assert "an estimate, not a guarantee" in policy.statement
 
 
@@ -57,6 +58,13 @@ def test_too_few_slides_accept_nothing_and_say_how_many_it_takes():
     policy = estimate_policy(*cohort(np.random.default_rng(0), 18, noise=0.1, slides=(1, 2)), CANCER, Goals())
     assert policy.confidence is None
     assert "19 or more sure slides" in policy.statement
+
+
+def test_where_another_check_stops_the_slides_the_statement_names_it():
+    scores, truth, patients = cohort(np.random.default_rng(0), 60, noise=0.1, slides=(1, 2))
+    statement = estimate_policy(replace(scores, flawed=np.ones(60, bool)), truth, patients, CANCER, Goals()).statement
+    assert "60 had a faulty scan" in statement
+    assert "--max-error" not in statement
 
 
 def test_the_papers_rule_takes_the_lowest_bar_that_passes_the_auc():

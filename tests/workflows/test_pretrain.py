@@ -143,9 +143,9 @@ def test_an_encoder_can_be_trained_further_but_not_over_itself(cohort, trained, 
         run(cohort, trained.encoder.folder, **further)
 
 
-def test_a_transformer_is_trained_at_its_own_size_and_refuses_another(cohort, tmp_path):
+def test_a_transformer_is_trained_at_any_size_that_its_patches_fit(cohort, tmp_path):
     vit = {"encoder": "test_vit", "epochs": 1, "tiles_per_slide": 1}
-    assert np.isfinite(run(cohort, tmp_path / "a", input_px=None, **vit).losses).all()
+    assert run(cohort, tmp_path / "a", input_px=None, **vit).encoder.pin.recipe.input_px == 112
     with pytest.raises(HistogradeError, match="divisible by patch size"):
         run(cohort, tmp_path / "b", input_px=50, **vit)
 

@@ -20,7 +20,7 @@ def pretrain(
     table: Annotated[Path | None, Option(help="A table of the slides to take. Its test rows are left out.")] = None,
     scale: Annotated[str | None, Option(help="Take the tile size of this scale.")] = None,
     epochs: Annotated[int, Option(help="Passes over the tiles.")] = 10,
-    batch_size: Annotated[int, Option(help="Tiles in a step, in all processes together.")] = 64,
+    batch_size: Annotated[int, Option(help="Tiles in a step, in all processes together.")] = 32,
     tiles_per_slide: Annotated[int, Option(help="The most tiles to draw from one slide.")] = 64,
     input_px: Annotated[
         int | None, Option(help="The side in pixels at which the encoder sees a tile, now and afterwards.")

@@ -10,6 +10,7 @@ from histograde.confidence.calibration import tempered
 from histograde.confidence.goals import Goals
 from histograde.confidence.policy import Policy, Scores
 from histograde.confidence.ranges import fit_range_mass
+from histograde.confidence.thresholds import blocking_checks
 from histograde.evaluation.metrics import Floats, Integers
 
 DELTA = 0.1  # the chance that the patients set aside were a lucky draw
@@ -54,8 +55,10 @@ def certify_policy(
     if bar is None:
         likely = _likely_enough(policy, bars, *seen, cancer_index, goals, tried=len(truth))
         statement = _refusal(len(truth), int((truth >= cancer_index).sum()), likely, goals)
+        if blocked := blocking_checks(policy.judge(scores, cancer_index), patients_needed(goals.max_error)):
+            statement = f"{statement} {blocked}"
     else:
-        statement = _guarantee(len(truth), goals)
+        statement = _guarantee(len(truth), cancer_index, goals)
     patients = [str(number) for number in range(len(truth))]
     mass = fit_range_mass(tempered(scores.probabilities, policy.temperature), truth, patients, goals.coverage)
     return policy.model_copy(
@@ -91,14 +94,15 @@ def _likely_enough(
     return None
 
 
-def _guarantee(patients: int, goals: Goals) -> str:
+def _guarantee(patients: int, cancer_index: int, goals: Goals) -> str:
     misses = (
         f" and at most {100 * goals.max_missed:g}% of cancers are accepted as not cancer" if goals.max_missed else ""
     )
+    unasked = " Missed cancers are not certified: that takes --max-missed." if cancer_index and not misses else ""
     return (
         f"With {1 - DELTA:.0%} confidence, at most {100 * goals.max_error:g}% of accepted slides are wrong{misses}, "
         f"provided that new patients, their slides and their labels are like those of the {patients:,} patients set "
-        "aside for this test, and counting one slide to a patient."
+        f"aside for this test, and counting one slide to a patient.{unasked}"
     )
 
 

@@ -56,7 +56,9 @@ def estimate_policy(
         bar = bar_for_auc(verdicts, truth, candidates, goals.target_auc)
     mass = fit_range_mass(verdicts.probabilities, truth, patients, goals.coverage)
     policy = policy.model_copy(update={"confidence": bar, "range_mass": mass})
-    return policy.model_copy(update={"statement": _statement(policy.judge(scores, cancer_index), truth, goals)})
+    return policy.model_copy(
+        update={"statement": _statement(policy.judge(scores, cancer_index), truth, cancer_index, goals)}
+    )
 
 
 def focus_limit(focus: Floats, is_cancer: Flags) -> float | None:
@@ -106,18 +108,35 @@ def _quantiles(values: Floats, patients: Sequence[str]) -> tuple[float, ...]:
     )
 
 
-def _statement(verdicts: Verdicts, truth: Integers, goals: Goals) -> str:
+def _statement(verdicts: Verdicts, truth: Integers, cancer_index: int, goals: Goals) -> str:
     accepted = verdicts.accepted
     if goals.target_auc is not None:
-        aim = f"a macro AUC above {goals.target_auc:g} among accepted slides"
+        aim, needed = f"a macro AUC above {goals.target_auc:g} among accepted slides", _MIN_SLIDES_FOR_AUC
         cure = "Train on more slides, or lower --target-auc."
     else:
-        aim = f"at most {100 * goals.max_error:g}% of accepted slides wrong"
-        cure = f"That takes {math.ceil(1 / goals.max_error) - 1} or more sure slides: add slides, or raise --max-error."
+        aim, needed = f"at most {100 * goals.max_error:g}% of accepted slides wrong", math.ceil(1 / goals.max_error) - 1
+        cure = f"That takes {needed} or more sure slides: add slides, or raise --max-error."
     if not accepted.any():
-        return f"No threshold gave {aim}, so every slide goes to review. {cure}"
+        return f"No threshold gave {aim}, so every slide goes to review. {blocking_checks(verdicts, needed) or cure}"
+    is_cancer = truth >= cancer_index
+    missed = accepted & is_cancer & (verdicts.grades < cancer_index)
+    misses = f"Of {is_cancer.sum():,} cancers, {missed.sum():,} were accepted as not cancer. " if cancer_index else ""
     return (
         f"The threshold is set for {aim}: of {len(truth):,} slides that their model had not learned from, "
         f"{accepted.sum():,} were accepted and {(verdicts.grades != truth)[accepted].sum():,} of those were wrong. "
-        "This is an estimate, not a guarantee, since those slides also set the threshold."
+        f"{misses}This is an estimate, not a guarantee, since those slides also set the threshold."
     )
+
+
+def blocking_checks(verdicts: Verdicts, needed: int) -> str | None:
+    """The cause and the cure, where checks other than confidence stopped most slides or left fewer than `needed`."""
+    slides, left = len(verdicts.grades), int(verdicts.eligible.sum())
+    if not (left < slides / 2 or left < needed <= slides):
+        return None
+    checks = {
+        "had a faulty scan (`grade` names each one's fault)": verdicts.flawed,
+        "were unfamiliar (train on slides like them)": verdicts.unfamiliar,
+        "were called not cancer but had tiles like it (check their labels, and add benign slides)": verdicts.focal,
+    }
+    causes = [f"{stopped.sum():,} {words}" for words, stopped in checks.items() if stopped.any()]
+    return f"Of {slides:,} slides, {left:,} got past the checks that come before confidence: {'; '.join(causes)}."

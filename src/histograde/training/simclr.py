@@ -30,6 +30,7 @@ RECORD_FILE = "pretraining.json"
 MIN_TILES = 4  # in each process
 # Weights that already know something are moved gently.
 LEARNING_RATES = {"pretrained": 1e-4, "random": 1e-3}
+RANDOM_INPUT_PX = 112  # fresh weights are tied to no size, and need the many steps that a small one allows
 
 
 class SimclrSettings(BaseModel):
@@ -38,9 +39,9 @@ class SimclrSettings(BaseModel):
     init: Literal["pretrained", "random"] = "pretrained"
     tiling: Tiling = Tiling()
     epochs: int = 10
-    batch_size: int = 64  # tiles, in all processes together
+    batch_size: int = 32  # tiles, in all processes together
     tiles_per_slide: int = 64
-    input_px: int | None = None  # None keeps the encoder's own
+    input_px: int | None = None  # None keeps the encoder's own, or from random weights takes RANDOM_INPUT_PX
     learning_rate: float | None = None  # None goes by `init`
     temperature: float = 0.2
     seed: int = 0
@@ -87,7 +88,7 @@ def pretrain_encoder(
         log.info("%s is already pre-trained on these slides with these settings.", folder)
         return finished
 
-    network = load_trainable(start, settings.input_px)
+    network = load_trainable(start, settings.input_px or (RANDOM_INPUT_PX if settings.init == "random" else None))
     with TileStore(round(CONTEXT * network.recipe.input_px)) as store:
         failed = draw_tiles(sources, store, settings.tiling, settings.tiles_per_slide, settings.seed, process)
         counts = process.gather_numbers(len(store))
