@@ -49,7 +49,8 @@ def test_every_slide_is_accounted_for_and_errors_show_their_tiles(run, tmp_path,
     metrics, page = result.metrics, result.report.read_text(encoding="utf-8")
     assert json.loads((tmp_path / "out/metrics.json").read_text()) == metrics
     assert (metrics["n"], metrics["patients"], metrics["confusion_matrix"]) == (4, 3, [[1, 0], [1, 2]])
-    assert metrics["left_out"] == {"failed": 1, "no_label": 1, "no_prediction": 2, "other_split": 0}
+    left_out = {reason: count for reason, count in metrics["left_out"].items() if count}
+    assert left_out == {"failed": 1, "no_label": 1, "no_prediction": 2}
     assert {site: found["accuracy"]["value"] for site, found in metrics["by"].items()} == {"north": 1, "south": 0.5}
     assert {side: found["n"] for side, found in metrics["by_confidence"].items()} == {"confident": 3, "uncertain": 1}
     assert metrics["decisions"]["cancers_accepted_as_not_cancer"] == 1
@@ -101,3 +102,38 @@ def test_the_panda_winners_predictions(shared_data, tmp_path):
     parts = metrics, metrics["by"]["karolinska"], metrics["by"]["radboud"]
     assert [round(part["kappa_quadratic"]["value"], 4) for part in parts] == [0.8760, 0.8922, 0.8319]
     assert metrics["n"] == 10_616
+
+
+def test_a_column_of_true_grades_is_not_judged_against_itself(run):
+    table = "slide_id,{},p_a,p_b\ns1,a,0.1,0.9\ns2,b,0.8,0.2\n"
+    with pytest.raises(HistogradeError, match=r"in 2 of 2 rows.*--predicted"):
+        run(table.format("grade"))
+    assert run(table.format("true_grade")).metrics["accuracy"]["value"] == 0
+    assert run(table.format("grade"), predicted="grade").metrics["accuracy"]["value"] == 1
+    assert any("may be a copy" in warning for warning in run("slide_id,grade\ns1,a\ns2,b\n").metrics["warnings"])
+
+
+def test_our_own_grade_need_not_be_the_most_probable(run):
+    metrics = run("slide_id,status,grade,decision,p_a,p_b\ns2,graded,b,review,0.6,0.4\n").metrics
+    assert metrics["accuracy"]["value"] == 1
+    assert not any("may be a copy" in warning for warning in metrics["warnings"])
+
+
+def test_a_patients_grade_is_compared_with_the_worst_slide(run, tmp_path):
+    calls = "p1,a,accept p2,b,accept q1,a,accept q2,a,review r1,a,accept r2,,review s1,a,accept"
+    labels = "".join(f"{call[:2]},{call[0]},b\n" for call in calls.split())
+    metrics = run(
+        "slide_id,predicted,decision\n" + calls.replace(" ", "\n"), "slide_id,patient_id,patient_grade\n" + labels
+    ).metrics
+    assert (metrics["n"], metrics["confusion_matrix"]) == (3, [[0, 0], [2, 1]])
+    assert any("worst predicted slide" in warning for warning in metrics["warnings"])
+    with (tmp_path / "out/slides.csv").open() as file:
+        assert {row["slide_id"]: (row["outcome"], row["decision"]) for row in csv.DictReader(file)} == {
+            "p1": ("not_worst", ""),
+            "p2": ("right", "accept"),
+            "q1": ("wrong", "review"),
+            "q2": ("not_worst", ""),
+            "r1": ("patient_incomplete", ""),
+            "r2": ("failed", ""),
+            "s1": ("wrong", "accept"),
+        }

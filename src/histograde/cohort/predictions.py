@@ -28,6 +28,8 @@ PREDICTED = Column(
 STATUS, DECISION = Column("status", ("status",)), Column("decision", ("decision",))
 # Wide enough for probabilities that were rounded to two decimals.
 SUM_TOLERANCE = 0.04
+# A tool may weigh costs, and so now and then give a grade that is not its most probable.
+MOST_IMPROBABLE = 0.1
 
 _PROBABILITY = re.compile(r"(?:p|probs?|proba|probability)[_ .:-]+(.+)", re.IGNORECASE)
 _FAILED = ("failed", "error")
@@ -46,6 +48,8 @@ class PredictionTable:
     probabilities: np.ndarray | None
     confidence: np.ndarray | None
     accepted: np.ndarray | None
+    may_be_truth: bool = False
+    """The grades are from another tool's column `grade`, which the user did not name."""
 
 
 def read_predictions(
@@ -64,10 +68,26 @@ def read_predictions(
         raise table.missing(PREDICTED)
     grades[[header_key(table.cell(row, STATUS.role)) in _FAILED for row in table.rows]] = MISSING
     graded = grades != MISSING
+    is_ours = {STATUS.role, DECISION.role} <= table.found.keys()
+    may_be_truth = predicted is None and not is_ours and header_key(column or "") == "grade"
     if probabilities is not None:
         _check_probabilities(table, probabilities, graded, problems)
+        if may_be_truth:
+            _check_guessed_column(table, grades[graded], probabilities[graded], problems)
     confidence, accepted = _confidence(table, graded), _accepted(table, graded)
-    return PredictionTable(table, column, _slide_ids(table, problems), grades, probabilities, confidence, accepted)
+    slide_ids = _slide_ids(table, problems)
+    return PredictionTable(table, column, slide_ids, grades, probabilities, confidence, accepted, may_be_truth)
+
+
+def _check_guessed_column(table: Table, grades: np.ndarray, probabilities: np.ndarray, problems: Problems) -> None:
+    improbable = np.count_nonzero(probabilities[np.arange(len(grades)), grades] < probabilities.max(1))
+    if improbable > MOST_IMPROBABLE * len(grades):
+        column = table.found[PREDICTED.role]
+        problems.add(
+            f"{table.path.name}: column '{column}' is not the most probable grade in {improbable:,} of {len(grades):,} "
+            "rows, so it may hold the true grades. Name the column of predictions with --predicted, even if it is this "
+            "one, or rename this one 'true_grade' to judge the most probable grades."
+        )
 
 
 def _slide_ids(table: Table, problems: Problems) -> list[str]:

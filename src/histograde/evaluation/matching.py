@@ -1,5 +1,6 @@
 """Predictions joined to labels by slide id, with an account of every slide that the join leaves out."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -19,6 +20,8 @@ LEFT_OUT = {
     "no_label": "had a prediction but no true grade",
     "no_prediction": "had a true grade but no prediction",
     "other_split": "belonged to another split",
+    "not_worst": "gave way to the worst slide of a patient with one grade for all",
+    "patient_incomplete": "shared a patient's grade with a slide that has no prediction",
 }
 
 
@@ -67,12 +70,18 @@ def match_slides(source: PredictionTable, labels: Sequence[SlideRow], split: str
             left_out["no_label"].append(slide_id)
         else:
             kept.append(label)
+    ungraded = {labelled[each].patient for each in left_out["failed"] + left_out["no_prediction"] if each in labelled}
+    cases = _cases(kept, ungraded, left_out)
+    judged = {max(case, key=lambda label: _severity(source, row_of[label.slide_id])).slide_id: case for case in cases}
+    left_out["not_worst"] = sorted({label.slide_id for case in cases for label in case} - judged.keys())
+    kept = [label for label in kept if label.slide_id in judged]
     if not kept:
         raise HistogradeError(
             f"No slide has both a true and a predicted grade. {' '.join(_accounts(left_out))} "
             "Check that the tables hold the same slides and spell their ids alike; --slide-column names the ids."
         )
     rows = [row_of[label.slide_id] for label in kept]
+    together = [[row_of[each.slide_id] for each in judged[label.slide_id]] for label in kept]
     patients = [
         label.patient_id or source.table.cell(source.table.rows[row], "patient")
         for label, row in zip(kept, rows, strict=True)
@@ -81,18 +90,46 @@ def match_slides(source: PredictionTable, labels: Sequence[SlideRow], split: str
         np.array([label.grade for label in kept]),
         source.grades[rows],
         np.array([patient or label.patient for patient, label in zip(patients, kept, strict=True)]),
+        None if source.probabilities is None else source.probabilities[rows],
+        # A patient is only as sure as the least sure slide, which might turn out to be the worst.
         *(
-            None if given is None else given[rows]
-            for given in (source.probabilities, source.confidence, source.accepted)
+            None if given is None else np.array([given[case].min() for case in together])
+            for given in (source.confidence, source.accepted)
         ),
     )
     warnings = _split_warnings(kept, labels) + _left_out_warnings(left_out, kept, labelled)
+    if shared := sum(label.grade_of_patient for label in kept):
+        warnings.append(
+            f"{shared:,} of the true grades are a patient's and not a slide's. Each is compared with the patient's "
+            "worst predicted slide, and counts once."
+        )
+    if source.may_be_truth and (predictions.truth == predictions.predicted).all():
+        warnings.append(
+            f"Column '{source.column}' of {source.table.path.name} equals the true grade on every slide, so it may be "
+            "a copy of it. Name the column of predictions with --predicted."
+        )
     if not any(patients):
         warnings.append(
             "There is no patient column, so each slide counts as a patient. If some share one, the intervals are too "
             "narrow: name the column with --patient-column."
         )
     return Match(predictions, source, kept, rows, left_out, warnings)
+
+
+def _cases(labels: Sequence[SlideRow], ungraded: set[str], left_out: dict[str, list[str]]) -> list[list[SlideRow]]:
+    """The slides that each true grade speaks of. A patient's may lie in the very slide that has no prediction."""
+    cases = defaultdict(list)
+    for label in labels:
+        if label.grade_of_patient and label.patient in ungraded:
+            left_out["patient_incomplete"].append(label.slide_id)
+        else:
+            cases[label.patient, None if label.grade_of_patient else label.slide_id].append(label)
+    return list(cases.values())
+
+
+def _severity(source: PredictionTable, row: int) -> tuple[int, float]:
+    """Of two slides of one grade, the worse is the less likely to be of the mildest."""
+    return source.grades[row], 0 if source.probabilities is None else -source.probabilities[row, 0]
 
 
 def _accounts(left_out: dict[str, list[str]]) -> list[str]:
@@ -110,7 +147,7 @@ def _left_out_warnings(
     # Grading the test rows alone is the right thing to do, and earns no warning about the others.
     splits = {row.split for row in kept}
     expected = [slide_id for slide_id in left_out["no_prediction"] if labelled[slide_id].split in splits]
-    accounts = _accounts(left_out | {"no_prediction": expected, "other_split": []})
+    accounts = _accounts(left_out | {"no_prediction": expected, "other_split": [], "not_worst": []})
     return [f"{' '.join(accounts)} The figures leave them out, and hard slides may be among them."] if accounts else []
 
 
