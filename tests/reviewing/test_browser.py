@@ -1,6 +1,7 @@
 import csv
 import re
 import shutil
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from playwright.sync_api import expect
 from reviewing.runs import CALLS, MARKUP, MPP, SIDE
 
+from histograde.reports.record import read_tiles, write_tiles
 from histograde.workflows.review import review
 
 expect.set_options(timeout=20_000)
@@ -168,6 +170,30 @@ def test_the_map_lies_on_the_tissue_and_the_ruler_is_true_at_two_zooms(run, open
             ruler_px = page.locator("#ruler i").bounding_box()["width"]
             assert micrometres / ruler_px == pytest.approx(SIDE * MPP / sides[-1], rel=0.03)
         assert sides[1] > 3 * sides[0]
+
+
+def test_each_grade_has_a_map_on_one_scale_for_all_slides(run, open_page):
+    """The dark tile is 60% GG2 on both slides: the lowest share on one, and the highest on the other."""
+    for slide_id, beside in ("core-10", [0, 0, 1, 0, 0, 0]), ("core-9", [1, 0, 0, 0, 0, 0]):
+        shares = np.array([beside, [0.1, 0, 0.6, 0.3, 0, 0]])
+        write_tiles(run, slide_id, replace(read_tiles(run, slide_id), probabilities=shares))
+    colours = {}
+    with review(run, port=0) as server:
+        for slide_id in "core-10", "core-9":
+            page = open_page(f"{server.url}&view=all")
+            follow(page, slide_id)
+            layers = ["not benign", "benign", "GG1", "GG2", "GG3", "GG4", "GG5", "attention"]
+            expect(page.locator("#maps")).to_be_visible()
+            assert page.locator("#map-layer option").all_inner_texts()[1:] == layers
+            page.locator("#map-on").uncheck()
+            bare = still_stage(page)
+            left, top, right, bottom = box_of((np.ptp(bare, axis=2) < 8) & (bare.max(axis=2) < 150))
+            for grade in "GG2", "GG3":
+                page.locator("#map-layer").select_option(grade)
+                expect(page.locator("#legend")).to_have_text("0%100%")
+                colours[slide_id, grade] = still_stage(page)[(top + bottom) // 2, (left + right) // 2]
+    assert colours["core-10", "GG2"] == pytest.approx(colours["core-9", "GG2"], abs=3)
+    assert colours["core-9", "GG2"][1] > colours["core-9", "GG3"][1] + 15
 
 
 def test_a_moved_slide_is_found_and_a_failed_save_loses_nothing(run, open_page):

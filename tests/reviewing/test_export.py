@@ -122,3 +122,45 @@ def test_an_export_that_would_harm_or_mislead_is_refused(run, tmp_path, out, lab
     (tmp_path / "labels.csv").write_text("slide_id,grade\nother,GG1\n")
     with pytest.raises(HistogradeError, match=message):
         histograde.export_review(run, out=tmp_path / out, labels=labels and tmp_path / labels)
+
+
+def test_only_an_earlier_export_is_overwritten(lead, run, tmp_path):
+    (labels := tmp_path / "labels.csv").write_text(text := "slide_id,grade,source\ncore-9,GG1,archive\n")
+    histograde.export_review(run, out=tmp_path / "out.csv", labels=labels)
+    with pytest.raises(HistogradeError, match="not an earlier export"):
+        histograde.export_review(run, out=labels)
+    assert labels.read_text() == text
+    lead.answer("slides", "core-9", "4+4")
+    assert [row["grade"] for row in read_rows(histograde.export_review(run, out=tmp_path / "out.csv"))] == ["GG4"]
+
+
+def test_a_patients_grade_stays_the_patients(study, lead, run, tmp_path):
+    def exported(**options):
+        problems, path = Problems(), histograde.export_review(run, out=tmp_path / "out.csv", **options)
+        rows = read_labels(path, study.scale, problems)
+        problems.refuse_if_any()
+        return {row.slide_id: (row.patterns, row.grade_of_patient) for row in rows}
+
+    # Q's cancer may lie in the slide that the run lacks.
+    (tmp_path / "labels.csv").write_text(
+        "slide_id,patient_id,patient_grade\ncorrupt,P,5+4\ncore-10,P,5+4\ncore-9,Q,3+3\nelsewhere,Q,3+3\n"
+    )
+    assert exported(labels=tmp_path / "labels.csv") == {"core-10": ((5, 4), True), "corrupt": ((5, 4), True)}
+    assert {(row["grade"], row["source"]) for row in read_rows(tmp_path / "out.csv")} == {("", "patient")}
+    lead.answer("slides", "core-10", "3+4")
+    assert exported() == {"core-10": ((3, 4), False), "corrupt": (None, False)}
+
+
+def test_a_reader_who_joins_later_undoes_nothing(study, ana, ben):
+    def exported():
+        return [(row["slide_id"], row["grade"], row["source"]) for row in reviewed_table(study).rows]
+
+    for reader in ana, ben:
+        reader.answer("blind", "core-9", "3+3")
+    ana.answer("blind", "core-10", "3+3")
+    late = Visitor(study, "Cy", "reader")
+    ben.answer("blind", "core-10", "3+3")
+    assert exported() == [("core-9", "GG1", "agreed"), ("core-10", None, "waiting")]
+    late.answer("blind", "core-9", "4+4")
+    late.answer("blind", "core-10", "3+3")
+    assert exported() == [("core-9", None, "disputed"), ("core-10", "GG1", "agreed")]

@@ -83,3 +83,9 @@ def test_a_slide_that_failed_by_crashing_its_decoder_does_not_crash_the_server(s
 def test_a_pipe_is_not_waited_on_for_its_fingerprint(tmp_path):
     os.mkfifo(tmp_path / "pipe.svs")
     assert fingerprint(source_at(tmp_path / "pipe.svs")) is None
+
+
+def test_a_folder_name_that_is_too_long_gets_a_message(lead):
+    answer = lead.post("/slides/1/folder", folder="x" * 5000)
+    assert answer.status_code < 500
+    assert "too long" in answer.text

@@ -26,7 +26,8 @@ KINDS = {"Ana": "blind", "Ben": "blind", "Rev": "review", "Sam": "review", "Lee"
 )
 def test_what_readings_add_up_to(readings, state, grade):
     pairs = [each.split("=") for each in readings.split()]
-    standing = standing_of([Reading(1, KINDS[n], n, g or None, None, "", None, "") for n, g in pairs], ["Ana", "Ben"])
+    given = [Reading(1, KINDS[name], name, said or None, None, "", None, "2026-02") for name, said in pairs]
+    standing = standing_of(given, {"Ana": "2026-01", "Ben": "2026-01"})
     assert (standing.state, standing.grade) == (state, grade)
 
 

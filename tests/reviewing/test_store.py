@@ -106,3 +106,9 @@ def test_readings_outlive_a_new_grading_but_never_pass_to_another_scan(study, le
         grades = {slide_id: again.standings()[number_of(again, slide_id)].grade for slide_id in CALLS}
         assert grades == dict.fromkeys(CALLS, "GG1") | {"core-9": None}
         assert len(again.store.readings()) == len(CALLS)
+
+
+@pytest.mark.parametrize("scans", [(None, "first", "second"), ("first", None, "second")])
+def test_readings_never_pass_to_a_scan_that_may_be_another(tmp_path, scans):
+    with closing(Store(tmp_path / DATABASE_FILE, GLEASON.grades)) as store:
+        assert [store.number_slides({"a": scan})["a"] for scan in scans * 2] == [1, 2, 3] * 2

@@ -5,6 +5,8 @@ from dataclasses import asdict, dataclass
 from itertools import zip_longest
 from pathlib import Path
 
+from histograde.cohort.table import Column, read_table
+from histograde.execution.errors import HistogradeError
 from histograde.execution.spreadsheet import write_csv
 from histograde.reviewing.graded import natural_key
 from histograde.reviewing.standing import Standing
@@ -28,6 +30,14 @@ class Export:
         write_csv(path, self.columns, self.rows)
 
 
+def is_export(path: Path) -> bool:
+    try:
+        read_table(path, [Column(name, (name,), required=True) for name in _ALWAYS])
+    except HistogradeError:
+        return False
+    return True
+
+
 def reviewed_table(study: Study) -> Export:
     """The slides that a person has read or labelled. The model's own grade never becomes a label."""
     # With a prefix, since a person may be called Pat, Set or Label.
@@ -36,12 +46,15 @@ def reviewed_table(study: Study) -> Export:
         for person in study.store.people()
     }
     patients, splits, paths = _patients(study), _splits(study), _paths(study)
+    patient_grades = _patient_grades(study)
     standings, shares, rows = study.standings(), [f"p_{grade}" for grade in study.scale.grades], list[Row]()
     for number, slide in sorted(study.slides.items(), key=lambda item: natural_key(item[1].slide_id)):
         standing, label = standings[number], study.label(number)
-        if not standing.readings and label.grade is None:
+        if not standing.readings and label.grade is None and number not in patient_grades:
             continue
         source = _source(standing, has_label=label.grade is not None)
+        if source == "waiting" and number in patient_grades:
+            source = "patient"
         final = label if source == "original" else standing
         own = {column: standing.last_by(name) for name, column in raters.items()}
         rows.append(
@@ -50,6 +63,7 @@ def reviewed_table(study: Study) -> Export:
                 "patient_id": patients.get(number),
                 "grade": final.grade,
                 "gleason_score": final.gleason_score,
+                "patient_grade": patient_grades.get(number),
                 "source": source,
                 **{column: reading and reading.grade for column, reading in own.items()},
                 "original_grade": label.grade,
@@ -71,7 +85,9 @@ def reviewed_table(study: Study) -> Export:
 def readings_table(study: Study) -> Export:
     """Also those that were replaced, and those of slides that a later run has dropped."""
     slide_ids = study.store.slide_ids()
-    rows: list[Row] = [{"slide_id": slide_ids[each.slide], **asdict(each)} for each in study.store.readings()]
+    rows: list[Row] = [
+        asdict(each) | {"slide_id": slide_ids[each.slide], "at": each.second} for each in study.store.readings()
+    ]
     return Export(["slide_id", "kind", "name", "grade", "gleason_score", "note", "model_grade", "at"], rows, [])
 
 
@@ -80,6 +96,17 @@ def _patients(study: Study) -> dict[int, str]:
     if not any(map(study.patient, study.slides)):
         return {}
     return {number: study.patient(number) or f"slide/{slide.slide_id}" for number, slide in study.slides.items()}
+
+
+def _patient_grades(study: Study) -> dict[int, str]:
+    """Only where all of the patient's slides are in the run, since the grade may lie in any one of them."""
+    in_run = {slide.slide_id for slide in study.slides.values()}
+    incomplete = {label.patient_id for slide_id, label in study.labels.items() if slide_id not in in_run}
+    return {
+        number: label.patient_grade
+        for number in study.slides
+        if (label := study.label(number)).patient_grade and label.patient_id not in incomplete
+    }
 
 
 def _splits(study: Study) -> dict[int, str]:

@@ -13,6 +13,7 @@ class Label(BaseModel):
 
     grade: str | None = None
     gleason_score: str | None = None
+    patient_grade: str | None = None  # in place of those two, where the slide has no grade of its own
     patient_id: str | None = None
     split: str | None = None
     dataset: str | None = None
@@ -22,17 +23,14 @@ _TABLE = TypeAdapter(dict[str, Label])
 
 
 def labels_to_json(rows: Sequence[SlideRow], scale: Scale) -> str:
-    labels = {
-        row.slide_id: Label(
-            grade=None if row.grade is None else scale.grades[row.grade],
-            gleason_score=row.patterns and "{}+{}".format(*row.patterns),
-            patient_id=row.patient_id,
-            split=row.split,
-            dataset=row.dataset,
-        )
-        for row in rows
-    }
-    return _TABLE.dump_json(labels).decode()
+    return _TABLE.dump_json({row.slide_id: _label_of(row, scale) for row in rows}).decode()
+
+
+def _label_of(row: SlideRow, scale: Scale) -> Label:
+    grade = None if row.grade is None else scale.grades[row.grade]
+    score = row.patterns and "{}+{}".format(*row.patterns)
+    grades = {"patient_grade": score or grade} if row.grade_of_patient else {"grade": grade, "gleason_score": score}
+    return Label(**grades, patient_id=row.patient_id, split=row.split, dataset=row.dataset)
 
 
 def labels_from_json(json: str | None) -> dict[str, Label]:

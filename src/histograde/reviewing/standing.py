@@ -1,6 +1,6 @@
 """What a slide's readings add up to."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -35,14 +35,23 @@ class Standing:
         return next((each for each in reversed(self.readings) if each.name == name and each.kind != "consensus"), None)
 
 
-def standing_of(readings: Sequence[Reading], blind_readers: Collection[str]) -> Standing:
-    """Blind readings count, and are shown, only once every one of `blind_readers` has given theirs."""
+def standing_of(readings: Sequence[Reading], blind_readers: Mapping[str, str]) -> Standing:
+    """`blind_readers` says when each of them joined."""
     last = {reading.name: reading for reading in readings if reading.kind != "consensus"}
-    all_read = all(name in last for name in blind_readers)
-    opinions = tuple(reading for reading in last.values() if all_read or reading.kind != "blind")
+    counted = _counted([reading for reading in readings if reading.kind == "blind"], blind_readers)
+    opinions = tuple(reading for reading in last.values() if reading in counted or reading.kind != "blind")
     settlements = tuple(reading for reading in readings if reading.kind == "consensus")
     if settlements:
         return Standing("settled", tuple(readings), opinions, settlements[-1:])
     if len({reading.grade for reading in opinions}) != 1:
         return Standing("disputed" if opinions else "open", tuple(readings), opinions)
     return Standing("agreed" if len(opinions) > 1 else "reviewed", tuple(readings), opinions, opinions)
+
+
+def _counted(blind: Sequence[Reading], joined: Mapping[str, str]) -> Sequence[Reading]:
+    """Blind readings count, and are shown, once every reader has given theirs. One who joins later undoes nothing."""
+    for end in range(len(blind), 0, -1):
+        awaited = joined.keys() - {reading.name for reading in blind[:end]}
+        if all(joined[name] > blind[end - 1].at for name in awaited):
+            return blind[:end]
+    return ()

@@ -4,7 +4,6 @@ import random
 import secrets
 import sqlite3
 import threading
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple, dataclass
@@ -52,13 +51,19 @@ class Reading:
     model_grade: str | None  # what the model called the slide at the time
     at: str
 
+    @property
+    def second(self) -> str:
+        """`at`, as it is shown."""
+        return datetime.fromisoformat(self.at).isoformat(timespec="seconds")
+
 
 class AlreadyRead(HistogradeError):
     """A blind reading is final."""
 
 
 def now() -> str:
-    return datetime.now(UTC).isoformat(timespec="seconds")
+    """Fine enough to tell whether a link or a reading came first."""
+    return datetime.now(UTC).isoformat(timespec="microseconds")
 
 
 class Store:
@@ -84,17 +89,14 @@ class Store:
             self._connection.close()
 
     def number_slides(self, fingerprints: Mapping[str, str | None]) -> dict[str, int]:
-        """A slide keeps its number from run to run. Another scan under an old id gets a new one."""
+        """A slide keeps its number from run to run. Another scan under an old id gets a new one.
+
+        So does a scan whose id had no fingerprint, and the other way round: nothing says that the two are the same.
+        """
         with self._transaction():
-            known: dict[str, dict[str | None, int]] = defaultdict(dict)
-            for number, slide_id, fingerprint in self._query("SELECT number, slide_id, fingerprint FROM slides"):
-                known[slide_id][fingerprint] = number
-            numbers = {}
-            for slide_id in random.SystemRandom().sample(list(fingerprints), len(fingerprints)):
-                fingerprint, scans = fingerprints[slide_id], known[slide_id]
-                number = scans.get(fingerprint, scans.get(None)) if fingerprint else max(scans.values(), default=None)
-                numbers[slide_id] = number or self._add("slides", slide_id, fingerprint)
-            return numbers
+            known = {row[1:]: row[0] for row in self._query("SELECT number, slide_id, fingerprint FROM slides")}
+            shuffled = random.SystemRandom().sample(list(fingerprints.items()), len(fingerprints))
+            return {scan[0]: known.get(scan) or self._add("slides", *scan) for scan in shuffled}
 
     def slide_ids(self) -> dict[int, str]:
         return dict(self._query("SELECT number, slide_id FROM slides"))
@@ -102,6 +104,11 @@ class Store:
     def people(self) -> list[Person]:
         rows = self._query("SELECT name, role, token FROM links ORDER BY id")
         return list({row[0]: Person(*row) for row in rows}.values())
+
+    def blind_readers(self) -> dict[str, str]:
+        """Those who hold a link, and since when."""
+        rows = self._query("SELECT name, token, at FROM links WHERE role = 'reader' ORDER BY id")
+        return {name: at for name, token, at in {row[0]: row for row in rows}.values() if token}
 
     def add_link(self, name: str, role: Role) -> Person:
         person = Person(name, role, secrets.token_hex(20))

@@ -36,7 +36,7 @@ class Study(ExitStack):
         self.labels = labels_from_json(self.store.label_table())
         self._lock = threading.Lock()
         self._readings: dict[int, list[Reading]] = defaultdict(list)
-        self._readings_seen, self._blind_readers = 0, frozenset[str]()
+        self._readings_seen, self._blind_readers = 0, dict[str, str]()
         self._standings = dict.fromkeys(self.slides, Standing())
 
     def is_stale(self) -> bool:
@@ -62,9 +62,7 @@ class Study(ExitStack):
     def standings(self) -> Mapping[int, Standing]:
         """Up to date with the database, to which another server may have added."""
         with self._lock:
-            readers = frozenset(
-                person.name for person in self.store.people() if person.role == "reader" and person.token
-            )
+            readers = self.store.blind_readers()
             fresh = self.store.readings(skip=self._readings_seen)
             self._readings_seen += len(fresh)
             for reading in fresh:

@@ -9,7 +9,7 @@ from histograde.cohort.labels import ColumnNames, read_labels
 from histograde.execution.errors import HistogradeError, Problems
 from histograde.execution.files import PathLike
 from histograde.execution.progress import log
-from histograde.reviewing.export import reviewed_table
+from histograde.reviewing.export import is_export, reviewed_table
 from histograde.reviewing.graded import GRADES_FILE
 from histograde.reviewing.labels import labels_to_json
 from histograde.reviewing.server import ReviewServer
@@ -73,6 +73,8 @@ def export_review(
         inputs = [study.folder / GRADES_FILE, *([Path(labels)] if labels is not None else [])]
         if path.suffix.lower() != ".csv" or path.resolve() in map(Path.resolve, inputs):
             raise HistogradeError(f"The export cannot be {path}. Give --export a CSV file of its own: reviewed.csv.")
+        if path.exists() and path.stat().st_size and not is_export(path):
+            raise HistogradeError(f"{path} exists, and is not an earlier export. Give --export another name.")
         if labels is not None:
             _keep_labels(study, Path(labels), ColumnNames(slide_column, label, patient_column, split_column))
         _warn_of_dropped_slides(study)
@@ -113,8 +115,9 @@ def _keep_labels(study: Study, path: Path, columns: ColumnNames) -> None:
 def _warn_of_dropped_slides(study: Study) -> None:
     if dropped := {reading.slide for reading in study.store.readings()} - study.slides.keys():
         log.warning(
-            "%d slides that were read, such as '%s', are no longer in this run, or are now other scans. "
-            "Their readings are kept, and are exported only in readings.csv.",
+            "%d slides that were read, such as '%s', are no longer in this run, or are not known to be the same "
+            "scans, as when only one of two runs was on feature files. Their readings are kept, are exported only in "
+            "readings.csv, and count again once the same slides are graded as before.",
             len(dropped),
             study.store.slide_ids()[min(dropped)],
         )
