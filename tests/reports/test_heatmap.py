@@ -73,3 +73,30 @@ def test_colour_blind_readers_can_tell_the_grades_apart(vision, count):
     seen = (linear @ np.transpose(VISIONS[vision])).clip(0, 1) ** (1 / 2.2)
     lab = cv2.cvtColor(seen[None].astype(np.float32), cv2.COLOR_RGB2Lab)[0]
     assert min(np.linalg.norm(a - b) for a, b in combinations(lab, 2)) > 20
+
+
+def test_a_tile_has_one_colour_whatever_else_is_on_its_slide():
+    """A scale stretched to each slide would leave a slide that is all cancer looking cold."""
+    white = Overview(np.full((1, 2, 3), 255, np.uint8), SIDE, 0)
+    sure, unsure, benign = (0.05, 0.95), (0.4, 0.6), (1, 0)
+
+    def colour(tile, beside):
+        return grade_map(white, record([(0, 0), (SIDE, 0)], [tile, beside]))[0, 0].tolist()
+
+    for tile in sure, unsure:
+        assert colour(tile, sure) == colour(tile, unsure) == colour(tile, benign)
+    assert colour(sure, sure)[2] < colour(unsure, unsure)[2] < 200
+
+
+def test_the_heatmap_of_the_largest_slide_is_small(tmp_path):
+    write_pictures(tmp_path, "vast", record([(0, 0), (250_000 - SIDE, 125_000 - SIDE)], [(1, 0), (0, 1)]), None)
+    heatmap = read_image(picture_path(tmp_path, "heatmaps", "vast"))
+    assert heatmap.shape == (511, 1021, 3)
+    assert heatmap[-2:, -2:].min() < 200
+
+
+def test_the_heatmap_over_a_slides_pixels_is_capped_too(tmp_path):
+    write_pyramid(tmp_path / "long.tiff", np.full((400, 20_000, 3), 240, np.uint8), 0.5)
+    tiles = record([(0, 0)], [(0, 1)])
+    write_pictures(tmp_path, "long", tiles, read_views(SlideSource("long", tmp_path / "long.tiff", "file"), tiles))
+    assert 1024 <= read_image(picture_path(tmp_path, "heatmaps", "long")).shape[1] <= 2048
