@@ -24,7 +24,6 @@ def test_a_core_is_sampled_on_tissue_within_its_regions(tmp_path):
     assert corners[:, 1].max() <= 277
     assert (sample_core(annotation, slide, 100, 2.0, seed=1)[0] == corners).all()
     assert (sample_core(annotation, slide, 100, 2.0, seed=2)[0] != corners).any()
-    assert sample_core(None, slide, 100, 2.0, seed=1)[1].tolist() == [-1] * 15
 
 
 def test_weak_classes():

@@ -20,7 +20,7 @@ from histograde.slides.base import Corners, Slide
 from histograde.slides.names import slide_id_of
 from histograde.slides.overview import read_overview
 from histograde.slides.sources import tile_files, visible_entries
-from histograde.slides.tiling import Tiling, lay_tiles
+from histograde.slides.tiling import Tiling
 from histograde.slides.tissue import find_tissue
 
 Classes = NDArray[np.int64]  # (tiles,), NO_CLASS where there is no label
@@ -63,12 +63,9 @@ def label_grid(
 
 
 def sample_core(
-    annotation: Annotation | None, slide: Slide, side_level0: int, mpp: float, seed: int
+    annotation: Annotation, slide: Slide, side_level0: int, mpp: float, seed: int
 ) -> tuple[Corners, Classes]:
-    """A TMA core's tiles: up to 30 at random places in its regions, or with no annotation an unlabelled grid."""
-    if annotation is None:
-        corners = lay_tiles(slide, Tiling(tile_um=side_level0 * mpp, min_tissue=CORE_TISSUE), mpp).corners
-        return corners, np.full(len(corners), NO_CLASS, np.int64)
+    """A TMA core's tiles: up to 30 at random places in its regions."""
     last = np.maximum(np.subtract(slide.size_level0, side_level0), 0)
     random = np.random.default_rng(seed)
     drawn = random.permutation(np.unique(random.integers(0, last, (_CORE_DRAWS, 2), endpoint=True), axis=0))
