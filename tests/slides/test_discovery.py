@@ -101,3 +101,13 @@ def test_the_signature_changes_with_the_content_even_at_the_same_size_and_time(t
     path.write_bytes(b"y")
     os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
     assert source_at(path).signature() != before
+
+
+def test_pictures_of_a_slides_label_are_not_slides(tmp_path):
+    touch(tmp_path, "a.svs", "a_label.jpg", "a-Macro.PNG", "a.svs_thumb.png", "a_thumbnail.tif", "lone_label.jpg")
+    for name in "pictures/a_label.png", "labels/a.png", "t/0.png", "t/t_label.png":
+        made.png(tmp_path / name, TILE)
+    assert ids(tmp_path) == ["a", "lone_label", "t"]
+    assert "a_label" in ids(tmp_path, expected_ids={"a", "a_label"})
+    with source_at(tmp_path / "t").open() as slide:
+        assert [file.name for file in slide.files] == ["0.png"]

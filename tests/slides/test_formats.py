@@ -220,7 +220,7 @@ def test_sources_and_layouts_can_go_to_another_process(tmp_path):
     assert len(pickle.loads(pickle.dumps(made.layout_of(path))).corners) == 20
 
 
-# The files of shared/data/formats.
+# Real files, from several scanners and converters.
 
 
 def test_every_real_file_is_found_once(shared_data):

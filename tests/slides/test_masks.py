@@ -5,6 +5,7 @@ from slides import made
 from histograde.execution.errors import HistogradeError, Problems, SlideError
 from histograde.slides.discovery import find_slides
 from histograde.slides.masks import attach_masks
+from histograde.slides.sources import SlideSource
 
 PIXELS = made.tissue(400, 800)
 LEFT_HALF = np.arange(50)[None].repeat(25, axis=0) < 25
@@ -70,3 +71,31 @@ def test_no_masks_or_two_for_a_slide_are_refused(tmp_path):
         made.png(tmp_path / name, LEFT_HALF)
     with pytest.raises(HistogradeError, match="several masks"):
         attached(slide, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("masks", "listed", "expected"),
+    [
+        ("A/1.png", "AB", ["A/1.png", None]),
+        ("A/1.png B/1.tif/1.tif_mask_use.png", "AB", ["A/1.png", "B/1.tif/1.tif_mask_use.png"]),
+        ("A/1.png B/1.png", "B", ["B/1.png"]),
+        ("B1.png", "AB", [None, "B1.png"]),
+        ("A/1.png", "B", "no mask of any"),
+        ("1.png", "AB", "could be the mask of 'A1' or of 'B1'"),
+    ],
+)
+def test_slides_of_one_file_name_never_share_a_mask(tmp_path, masks, listed, expected):
+    for name in "AB":
+        (tmp_path / "slides" / name).mkdir(parents=True)
+        (tmp_path / "slides" / name / "1.tif").touch()
+    for name in masks.split():
+        made.png(tmp_path / "masks" / name, LEFT_HALF)
+    problems = Problems()
+    sources = [SlideSource(f"{name}1", tmp_path / "slides" / name / "1.tif", "file") for name in listed]
+    sources = attach_masks(sources, tmp_path / "masks", problems)
+    if isinstance(expected, str):
+        with pytest.raises(HistogradeError, match=expected):
+            problems.refuse_if_any()
+    else:
+        problems.refuse_if_any()
+        assert [source.mask for source in sources] == [name and tmp_path / "masks" / name for name in expected]

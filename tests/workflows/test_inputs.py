@@ -153,3 +153,17 @@ def test_no_break_spaces_and_accents_spelled_either_way(read):
 def test_an_id_that_ends_like_a_file_name_finds_its_own_slide(read, cell):
     (source,) = read("a.svs a.jpeg.tiff", f"slide_id,grade\n{cell},GG1").sources
     assert (source.slide_id, source.path.name) == ("a.jpeg", "a.jpeg.tiff")
+
+
+def test_a_path_that_fits_two_different_files_is_refused(read, tmp_path):
+    (tmp_path / "a.svs").write_bytes(b"slide")
+    assert len(read("a.svs", "slide,grade,path\nx,GG1,a.svs\n").sources) == 1
+    (tmp_path / "a.svs").write_bytes(b"other")
+    with pytest.raises(HistogradeError, match=r"Row 2: 'a\.svs' fits .* which differ"):
+        read("", "slide,grade,path\nx,GG1,a.svs\n")
+
+
+@pytest.mark.parametrize("second", ["y,GG5,a.svs", "y,GG5,slides/../slides/a.svs", "a,GG5,"])
+def test_two_rows_cannot_name_one_file(read, second):
+    with pytest.raises(HistogradeError, match=r"Row 3: .* is also the file of slide 'x' in row 2"):
+        read("a.svs", f"slide,grade,path\nx,GG1,a.svs\n{second}\n")

@@ -110,3 +110,20 @@ def test_nothing_to_inspect_is_refused_and_a_foreign_folder_is_left_alone(cohort
         inspect(cohort / "slides", labels=tmp_path / "absent.csv")
     with pytest.raises(HistogradeError, match="did not write"):
         inspect(cohort / "slides", out=cohort)
+
+
+def test_rarer_formats_are_read_or_get_a_row_with_the_cure(tmp_path, tiny_encoder):
+    slides = tmp_path / "slides"
+    made.png(slides / "z.ome.zarr" / "0" / "0.png", TISSUE)
+    for name in "a.tf8", "b.bigtiff", "c.avs", "d.ome.btf", "g.svs.gz":
+        made.tiled_tiff(slides / "new.tif", TISSUE).rename(slides / name)
+    inspect(slides, out=tmp_path / "out")
+    with (tmp_path / "out" / "slides.csv").open(encoding="utf-8") as file:
+        rows = {row["slide_id"]: row for row in csv.DictReader(file)}
+    assert {key: row["status"] for key, row in rows.items()} == dict.fromkeys("abcd", "ready") | dict.fromkeys(
+        "gz", "failed"
+    )
+    assert "Unpack it" in str(rows["g"])
+    assert "Export it as SVS" in str(rows["z"])
+    embedded = embed([slides / "a.tf8", slides / "z.ome.zarr"], out=tmp_path / "features", encoder=tiny_encoder)
+    assert "Export it as SVS" in str(embedded.failed)

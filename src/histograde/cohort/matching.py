@@ -1,5 +1,7 @@
 """Match the slides on disk to the rows of a table."""
 
+import filecmp
+import os
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
@@ -105,6 +107,11 @@ def match_found(
         )
         if len(candidates) == 1:
             sources.append(replace(candidates[0], slide_id=slide_id, mpp=(row and row.mpp) or mpp))
+        elif candidates and row and row.path:
+            clash = " and ".join(str(source.path) for source in candidates)
+            problems.add(
+                f"Row {row.row}: '{row.written_path}' fits {clash}, which differ. Write the full path.", "two paths"
+            )
         elif candidates:
             clash = " and ".join(str(source.path) for source in candidates)
             cure = "Rename one, or give a table with a 'path' column."
@@ -112,6 +119,7 @@ def match_found(
         elif row and (found or row.path):
             problems.add(f"Row {row.row}: {_absence(row, lookalikes)}", "not on disk")
 
+    _check_each_file_once(sources, by_id, problems)
     taken = {source.path.resolve() for source in sources}
     unlisted = [s.slide_id for each in found.values() for s in each if s.path.resolve() not in taken]
     warnings = [f"Left out, since the table does not list them: {some_of(unlisted)}."] if unlisted and rows else []
@@ -122,13 +130,34 @@ def some_of(names: Sequence[str], most: int = 5) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
+def _check_each_file_once(sources: Sequence[SlideSource], rows: Mapping[str, SlideRow], problems: Problems) -> None:
+    """One scan under two ids would count twice, and might be both learned from and tested on."""
+    first_rows: dict[Path, SlideRow] = {}
+    for source in sources:
+        if row := rows.get(source.slide_id):
+            first = first_rows.setdefault(source.path.resolve(), row)
+            if first is not row and (first.path or row.path):
+                problems.add(
+                    f"Row {row.row}: {source.path} is also the file of slide '{first.slide_id}' in row {first.row}. "
+                    "Correct the path, or keep one row.",
+                    "file in two rows",
+                )
+
+
 def _at_path(row: SlideRow, searched: Sequence[Path]) -> list[SlideSource]:
-    """A relative path starts from the table's folder or, failing that, from a folder of slides."""
+    """Each different slide that the path fits. A relative one starts from the table's folder or a folder of slides."""
     assert row.path is not None
-    places = [row.path, *(folder / row.written_path for folder in searched)]
-    # macOS spells accents apart in file names, and a table made elsewhere does not.
-    respelled = (Path(unicodedata.normalize(form, str(place))) for place in places for form in ("NFC", "NFD"))
-    return next(([source_at(place)] for place in (*places, *respelled) if place.exists()), [])
+    found: list[Path] = []
+    for place in (row.path, *(folder / row.written_path for folder in searched if row.written_path)):
+        # macOS spells accents apart in file names, and a table made elsewhere does not.
+        spellings = (place, *(Path(unicodedata.normalize(form, str(place))) for form in ("NFC", "NFD")))
+        if (path := next(filter(os.path.exists, spellings), None)) and not any(_same(path, each) for each in found):
+            found.append(path)
+    return [source_at(path) for path in found]
+
+
+def _same(one: Path, other: Path) -> bool:
+    return one.samefile(other) or filecmp.cmp(one, other, shallow=False)
 
 
 def _loosely(slide_id: str) -> str:

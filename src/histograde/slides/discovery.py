@@ -9,14 +9,21 @@ from PIL import Image
 from histograde.execution.errors import HistogradeError, Problems
 from histograde.slides.dicom_series import is_dicom, series_id, series_in
 from histograde.slides.masks import masked_id
-from histograde.slides.names import FEATURE_EXTENSIONS, WHOLE_SLIDE_EXTENSIONS, extension_of, slide_id_of
+from histograde.slides.names import (
+    FEATURE_EXTENSIONS,
+    WHOLE_SLIDE_EXTENSIONS,
+    ZARR_EXTENSIONS,
+    extension_of,
+    pictured_id,
+    slide_id_of,
+)
 from histograde.slides.sources import MIRAX_INDEX, TIFF_EXTENSIONS, SlideSource, tile_files, visible_entries
 
 FOLDER_RULES = ("auto", "tiles", "images")
 MAX_TILE_PX = 1024
 _TIFF_TILE_WIDTH = 322
 _BESIDE_FEATURES = ("int8", "filter", "encoder")
-_MASK_FOLDERS = ("mask", "masks")
+_SIDE_FOLDERS = tuple(name + s for name in ("mask", "label", "macro", "thumb", "thumbnail") for s in ("", "s"))
 _OTHER_SLIDES = set(WHOLE_SLIDE_EXTENSIONS) - {".dcm"}
 # These commands write pictures and weights, which a search of a parent folder must not take for slides.
 _OUTPUT_MARKERS = tuple(f".histograde-{command}" for command in ("grade", "train", "inspect", "compare"))
@@ -30,11 +37,19 @@ def source_at(path: Path) -> SlideSource:
         return SlideSource(unicodedata.normalize("NFC", path.absolute().name), next(beside, path / MIRAX_INDEX), "file")
     if is_dicom(path):
         return next((slide for slide, files in _dicom_slides(path.parent, ()) if path in files), _file_source(path))
-    if path.is_dir():
+    if path.is_dir() and not _is_zarr(path):
         if not tile_files(path) and len(series := series_in(path)) == 1:
             return SlideSource(unicodedata.normalize("NFC", path.absolute().name), series[0][0], "file")
         return SlideSource(unicodedata.normalize("NFC", path.absolute().name), path, "tiles")
     return _file_source(path)
+
+
+def _is_zarr(path: Path) -> bool:
+    return extension_of(path.name) in ZARR_EXTENSIONS
+
+
+def _is_one_slide(folder: Path) -> bool:
+    return _is_zarr(folder) or (folder / MIRAX_INDEX).is_file()
 
 
 def _file_source(path: Path) -> SlideSource:
@@ -59,13 +74,13 @@ def find_slides(
         raise HistogradeError(f"--folders is {folders!r}. Give one of: {', '.join(FOLDER_RULES)}.")
     found: dict[tuple[str, Path], SlideSource] = {}
     for path in paths:
-        if not path.exists():
-            problems.add(f"{path} does not exist.")
-            continue
         try:
+            if not path.exists():
+                problems.add(f"{path} does not exist.")
+                continue
             named = source_at(path)
             may_be_tiles = named.slide_id in expected_ids if expected_ids else folders == "tiles" or not has_mpp
-            if path.is_file() or (path / MIRAX_INDEX).is_file() or (may_be_tiles and _is_tile_folder(path, folders)):
+            if path.is_file() or _is_one_slide(path) or (may_be_tiles and _is_tile_folder(path, folders)):
                 sources = [named]
             else:
                 sources = list(_search(path, folders, expected_ids, set()))
@@ -80,7 +95,7 @@ def find_slides(
 
 def _without_side_files(sources: list[SlideSource], expected_ids: Collection[str]) -> list[SlideSource]:
     """Leave out what only belongs to another of the slides: its mask, or what HistoQC or a scanner wrote beside it."""
-    ids = {source.slide_id for source in sources if not _in_mask_folder(source)}
+    ids = {source.slide_id for source in sources if not _in_side_folder(source)}
     file_names = {source.path.name for source in sources if source.kind == "file"}
     indexes = {source.path.with_suffix("") for source in sources if source.path.suffix.lower() in (".vms", ".vmu")}
 
@@ -88,11 +103,12 @@ def _without_side_files(sources: list[SlideSource], expected_ids: Collection[str
         path = source.path
         if source.kind == "features":
             return False
-        if _in_mask_folder(source) and source.slide_id in ids:
+        if _in_side_folder(source) and source.slide_id in ids:
             return True
         if source.kind == "tiles" and file_names and source.slide_id not in expected_ids:
-            owners = (masked_id(slide_id_of(tile.name)) for tile in tile_files(path))
-            if path.name.lower() in _MASK_FOLDERS or any(owner in ids for owner in owners):
+            names = [tile.name for tile in tile_files(path)]
+            owners = {masked_id(slide_id_of(name)) for name in names} | set(map(pictured_id, names)) - {source.slide_id}
+            if path.name.lower() in _SIDE_FOLDERS or owners & ids:
                 return True
         if (source.kind == "tiles" and path.name in file_names) or (
             path.parent.name in file_names and path.name.startswith(f"{path.parent.name}_")
@@ -101,13 +117,15 @@ def _without_side_files(sources: list[SlideSource], expected_ids: Collection[str
         beside_index = any(path.parent == index.parent and path.name.startswith(index.name) for index in indexes)
         if beside_index and extension_of(path.name) == ".jpg":
             return True  # a VMS slide's pixels, map and macro picture
-        return source.slide_id not in expected_ids and masked_id(source.slide_id) in ids
+        return source.slide_id not in expected_ids and (
+            masked_id(source.slide_id) in ids or pictured_id(path.name) in ids
+        )
 
     return [source for source in sources if not belongs_to_another(source)]
 
 
-def _in_mask_folder(source: SlideSource) -> bool:
-    return source.path.parent.name.lower() in _MASK_FOLDERS
+def _in_side_folder(source: SlideSource) -> bool:
+    return source.path.parent.name.lower() in _SIDE_FOLDERS
 
 
 def _dicom_slides(folder: Path, expected_ids: Collection[str]) -> list[tuple[SlideSource, list[Path]]]:
@@ -133,7 +151,7 @@ def _search(folder: Path, rule: str, expected_ids: Collection[str], seen: set[Pa
     for child in children:
         # An empty folder among tile folders is a slide whose tiling found nothing: it gets its failed row.
         is_expected = bool(tile_folders) or unicodedata.normalize("NFC", child.name) in expected_ids
-        if child in tile_folders or (child / MIRAX_INDEX).is_file() or (is_expected and not visible_entries(child)):
+        if child in tile_folders or _is_one_slide(child) or (is_expected and not visible_entries(child)):
             yield source_at(child)
         else:
             yield from _search(child, rule, expected_ids, seen)

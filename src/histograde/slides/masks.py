@@ -15,7 +15,7 @@ from histograde.execution.errors import Problems, SlideError
 from histograde.execution.files import PathLike
 from histograde.execution.progress import log
 from histograde.slides.base import WHITE, Slide
-from histograde.slides.names import extension_of, slide_id_of
+from histograde.slides.names import extension_of, file_stem, slide_id_of
 from histograde.slides.overview import Overview
 from histograde.slides.shapes import Mask
 
@@ -43,11 +43,28 @@ def attach_masks(sources: Sequence["SlideSource"], folder: PathLike | None, prob
         problems.add(f"{folder} is not a folder. Give --masks the folder that holds a mask for each slide.")
         return list(sources)
     by_id = _masks_under(Path(folder), {source.path.resolve() for source in sources})
-    attached, without = [], []
+    claimants, owned = defaultdict(list), defaultdict(list)
     for source in sources:
         # A table may give a slide another id than its file's name, by which other tools know it.
-        masks = by_id.get(source.slide_id) or by_id.get(slide_id_of(source.path.name), [])
-        if source.kind != "file" or not masks:
+        names = source.slide_id, file_stem(source.slide_id), slide_id_of(source.path.name)
+        if source.kind == "file" and (name := next((name for name in names if name in by_id), None)):
+            claimants[name].append(source)
+    for name, rivals in claimants.items():
+        for mask in by_id[name]:
+            owners = _owners(mask, Path(folder), name, rivals)
+            for owner in owners:
+                owned[owner].append(mask)
+            if len(owners) > 1:
+                problems.add(
+                    f"{mask} could be the mask of '{owners[0].slide_id}' or of '{owners[1].slide_id}'. Name it after "
+                    "its slide's id, or put it in a folder named like its slide's.",
+                    "mask of several slides",
+                )
+    attached, without = [], []
+    for source in sources:
+        # One that is called a mask comes before a picture that only has the slide's name.
+        masks = [mask for mask in owned[source] if masked_id(slide_id_of(mask.name))] or owned[source]
+        if not masks:
             without.append(source.slide_id)
         elif len(masks) > 1:
             listed = " and ".join(str(mask) for mask in masks)
@@ -65,17 +82,41 @@ def attach_masks(sources: Sequence["SlideSource"], folder: PathLike | None, prob
     return attached
 
 
+def _owners(mask: Path, folder: Path, name: str, rivals: Sequence["SlideSource"]) -> list["SlideSource"]:
+    """Of the slides that go by `name`, those that the mask's folders fit best, then its file name, then their id."""
+    within = mask.parent.relative_to(folder)
+
+    def shared_folders(slide: Path) -> int:
+        return len({folder.absolute().name, *within.parts} & set(slide.absolute().parent.parts))
+
+    def fit(source: "SlideSource") -> tuple[int, bool, bool]:
+        return shared_folders(source.path), mask.name.startswith(source.path.name), source.slide_id == name
+
+    def has_closer_namesake(slide: Path) -> bool:
+        """One that the table does not list, as A/1.tiff is to B/1.tiff for the mask A/1.png."""
+        namesakes = (above / within / slide.name for above in slide.absolute().parents)
+        return bool(within.parts) and any(
+            shared_folders(other) > shared_folders(slide)
+            and other.is_file()
+            and not (other.samefile(slide) or other.samefile(mask))
+            for other in namesakes
+        )
+
+    best = max(map(fit, rivals))
+    return [source for source in rivals if fit(source) == best and not has_closer_namesake(source.path)]
+
+
 def _masks_under(folder: Path, slide_paths: set[Path]) -> dict[str, list[Path]]:
-    named_so, bare = defaultdict(list), defaultdict(list)
+    by_id = defaultdict(list)
     for path in sorted(folder.rglob("*")):
         hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
         if extension_of(path.name) in _EXTENSIONS and not hidden and path.is_file():
             stem = slide_id_of(path.name)
             if owner := masked_id(stem):
-                named_so[owner].append(path)
+                by_id[owner].append(path)
             if path.resolve() not in slide_paths:
-                bare[slide_id_of(stem)].append(path)
-    return {**bare, **named_so}
+                by_id[slide_id_of(stem)].append(path)
+    return dict(by_id)
 
 
 def read_mask(path: Path, slide: Slide, overview: Overview) -> Mask:

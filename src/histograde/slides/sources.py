@@ -13,7 +13,14 @@ from histograde.slides.dicom_series import is_dicom, series_of
 from histograde.slides.dicom_slide import open_dicom
 from histograde.slides.images import ImageSlide, TileFolder
 from histograde.slides.masks import masked_id
-from histograde.slides.names import IMAGE_EXTENSIONS, UNSUPPORTED_EXTENSIONS, extension_of, slide_id_of
+from histograde.slides.names import (
+    IMAGE_EXTENSIONS,
+    PACKED_EXTENSIONS,
+    UNSUPPORTED_EXTENSIONS,
+    extension_of,
+    pictured_id,
+    slide_id_of,
+)
 from histograde.slides.tiff_slide import NotRgbError, TiffSlide
 from histograde.slides.tiling import TileLayout, Tiling, lay_tiles
 from histograde.slides.whole_slide import WholeSlide
@@ -35,10 +42,12 @@ class SlideSource:
 
     def open(self) -> Slide:
         if self.kind == "tiles":
-            return TileFolder(_without_masks(tile_files(self.path)))
+            return TileFolder(_without_side_files(tile_files(self.path)))
         extension = extension_of(self.path.name)
         if extension in UNSUPPORTED_EXTENSIONS:
             raise SlideError(f"{extension} files cannot be read. Export it as SVS or as a tiled, pyramidal TIFF.")
+        if extension in PACKED_EXTENSIONS:
+            raise SlideError(f"{extension} files cannot be read. Unpack it first.")
         if self.path.name == MIRAX_INDEX or (
             extension == ".mrxs" and not (self.path.with_suffix("") / MIRAX_INDEX).is_file()
         ):
@@ -71,6 +80,8 @@ class SlideSource:
         digest = hashlib.sha256(bytes(self.path.resolve()))
         if self.kind == "tiles":
             files = tile_files(self.path)
+        elif self.path.is_dir():  # a Zarr store, which is refused when it is opened
+            files = [self.path]
         else:
             files = [self.path, *self._companions()]
             with self.path.open("rb") as file:
@@ -104,6 +115,11 @@ def tile_files(folder: Path) -> list[Path]:
     return [path for path in visible_entries(folder) if extension_of(path.name) in IMAGE_EXTENSIONS + TIFF_EXTENSIONS]
 
 
-def _without_masks(tiles: list[Path]) -> list[Path]:
+def _without_side_files(tiles: list[Path]) -> list[Path]:
     names = {slide_id_of(tile.name) for tile in tiles}
-    return [tile for tile in tiles if masked_id(slide_id_of(tile.name)) not in names]
+    pictured = names | {slide_id_of(tile.absolute().parent.name) for tile in tiles[:1]}
+    return [
+        tile
+        for tile in tiles
+        if masked_id(slide_id_of(tile.name)) not in names and pictured_id(tile.name) not in pictured
+    ]
