@@ -32,9 +32,9 @@ def trident(path, features, encoder="uni_v1", magnification=20):
     return path.with_suffix(".h5")
 
 
-def clam(path, features):
+def clam(path, features, corners=CORNERS):
     with h5py.File(path.with_suffix(".h5"), "w") as file:
-        file.update(features=features, coords=CORNERS.astype(np.int32))
+        file.update(features=features, coords=corners.astype(np.int32))
     return path.with_suffix(".h5")
 
 
@@ -90,12 +90,30 @@ def test_they_train_and_grade_directly(write, tmp_path):
         lambda a, b: (trident(a, vectors()), trident(b, vectors(), magnification=10)),
         lambda a, b: (stamp(a, vectors()), stamp(b, vectors(), tile_um=256.0)),
         lambda a, b: (clam(a, vectors()), clam(b, vectors(width=8))),
+        lambda a, b: (clam(a, vectors()), clam(b, vectors(), CORNERS // 2)),
         lambda a, b: (clam(a, vectors()), stamp(b, vectors())),
     ],
 )
 def test_mixed_encoders_or_sizes_are_refused_by_name(pair, tmp_path):
     with pytest.raises(HistogradeError, match=r"mixed: a\.h5 is of .* b\.h5 of"):
         histograde.embed(pair(tmp_path / "a", tmp_path / "b"), out=tmp_path / "out")
+
+
+def test_clam_tile_sizes_are_compared_where_they_show_and_in_micrometres_if_known(tmp_path):
+    (folder := tmp_path / "h5_files").mkdir()
+    files = [clam(folder / "a", vectors()[:1], CORNERS[:1]), clam(folder / "b", vectors())]
+    assert not histograde.embed(files, out=tmp_path / "out").failed
+    files.append(clam(folder / "c", vectors(), CORNERS // 2))
+    with pytest.raises(HistogradeError, match=r"b\.h5 is of .* 512 px .* c\.h5 of .* 256 px .* um/px"):
+        histograde.embed(files, out=tmp_path / "out")
+    (tmp_path / "table.csv").write_text("slide_id,mpp\na,0.25\nb,0.23\nc,0.5\n")
+    assert not histograde.embed(files, table=tmp_path / "table.csv", out=tmp_path / "out").failed
+
+    (tmp_path / "patches").mkdir()
+    with h5py.File(tmp_path / "patches" / "a.h5", "w") as file:
+        file.create_dataset("coords", data=CORNERS[:1]).attrs.update(patch_size=224, patch_level=0)
+    with pytest.raises(HistogradeError, match=r"a\.h5 is of .* 224 px"):
+        histograde.embed(files[:2], out=tmp_path / "out")
 
 
 def only_coords(path):

@@ -1,5 +1,6 @@
 """One slide's vectors and where they came from."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,23 @@ from pydantic import BaseModel, ConfigDict
 from histograde.encoders.spec import EncoderPin
 from histograde.slides.base import Corners
 from histograde.slides.tiling import Tiling
+
+
+class SeenTile(BaseModel):
+    """A tile's size as worked out from another tool's files, where they do not state it."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    side_level0: int
+    um: float | None = None  # where the user gave the slide's resolution
+
+    def agrees_with(self, other: "SeenTile") -> bool:
+        if self.um and other.um:  # scanners differ in what they call 20x
+            return math.isclose(self.um, other.um, rel_tol=0.2)
+        return self.side_level0 == other.side_level0
+
+    def __str__(self) -> str:
+        return f"tiles of {self.side_level0} px at level 0" + (f" ({self.um:.0f} um)" if self.um else "")
 
 
 class FeatureSettings(BaseModel):
@@ -22,19 +40,24 @@ class FeatureSettings(BaseModel):
     filter: str | None = None  # the fingerprint of the tissue filter
     int8: str | None = None  # the digest of the calibrated encoder
     made_by: str | None = None  # another tool; the encoder and tiling are then only what its files tell
+    seen_tile: SeenTile | None = None  # None where the size is stated, or a file has too few tiles to show it
 
     def identity(self) -> str:
         """An encoder is the same whatever it is called and wherever it was loaded from."""
-        rest = self.model_dump_json(include=FeatureSettings.model_fields.keys() - {"encoder"}, exclude_none=True)
+        rest = self.model_dump_json(
+            include=FeatureSettings.model_fields.keys() - {"encoder", "seen_tile"}, exclude_none=True
+        )
         return f"{self.encoder.fingerprint} {rest}"
 
     def matches(self, other: "FeatureSettings") -> bool:
+        if self.seen_tile and other.seen_tile and not self.seen_tile.agrees_with(other.seen_tile):
+            return False
         return self.identity() == other.identity()
 
     def __str__(self) -> str:
         encoder, tiling = self.encoder, self.tiling
         if self.made_by:
-            return f"{encoder.name}, by {self.made_by}"
+            return ", ".join(str(part) for part in (encoder.name, self.seen_tile, f"by {self.made_by}") if part)
         parts = (
             f"{encoder.name} [{encoder.fingerprint[:6]}]",
             f"{tiling.tile_um:g} um tiles of {tiling.min_tissue:.0%} tissue",

@@ -3,6 +3,7 @@
 import hashlib
 import math
 import pickle
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 
 from histograde.encoders.spec import EncoderPin, Recipe
 from histograde.execution.errors import SlideError
-from histograde.features.bag import Bag, FeatureSettings
+from histograde.features.bag import Bag, FeatureSettings, SeenTile
 from histograde.slides.base import Corners
 from histograde.slides.tiling import PLAUSIBLE_TILE_UM, Tiling
 
@@ -33,14 +34,17 @@ class Foreign:
     tile_um: float | None = None
     side_level0: int | None = None
 
-    @property
-    def settings(self) -> FeatureSettings:
+    def settings(self, mpp: float | None) -> FeatureSettings:
         name = ", ".join(filter(None, (self.encoder, f"{self.vectors.shape[1]} features", self.tiles)))
         fingerprint = hashlib.sha256(f"{self.tool} {name}".encode()).hexdigest()[:32]
         low, high = PLAUSIBLE_TILE_UM
         tiling = Tiling(tile_um=self.tile_um) if self.tile_um and low <= self.tile_um <= high else Tiling()
         pin = EncoderPin(name=name, recipe=Recipe(), fingerprint=fingerprint)
-        return FeatureSettings(encoder=pin, tiling=tiling, made_by=self.tool)
+        seen = None
+        if self.tool == "CLAM" and self.coords is not None:
+            side = self.side_level0 or _lattice_step(self._coords().astype(np.int64))
+            seen = SeenTile(side_level0=side, um=mpp and side * mpp) if side else None
+        return FeatureSettings(encoder=pin, tiling=tiling, made_by=self.tool, seen_tile=seen)
 
     def features(self) -> NDArray[np.float32]:
         with np.errstate(over="ignore"):  # what overflows is refused as infinite
@@ -56,7 +60,7 @@ class Foreign:
             mpp=mpp if on_slide else None,
             tissue_share=1.0,  # of what that tool kept
             damaged_tiles=0,
-            settings=self.settings,
+            settings=self.settings(mpp),
             precision="unknown",
             has_places=on_slide,
         )
@@ -66,16 +70,20 @@ class Foreign:
         if self.coords is None:
             rows, columns = np.divmod(np.arange(count, dtype=np.int64), math.ceil(math.sqrt(count)))
             return np.column_stack([columns, rows]) * _CLAM_TILE_PX, _CLAM_TILE_PX, False
-        coords = np.asarray(self.coords[()], np.float64)
-        if coords.shape != (count, 2) or not (np.abs(coords) < 2**31).all():
-            raise SlideError("Its coords are not an x and a y for each vector. Extract its features again.")
+        coords = self._coords()
         if self.tool == "STAMP":
             # In micrometres, which become pixels only with the slide's resolution.
             corners = np.rint(coords / (mpp or 1)).astype(np.int64)
-            side = round(self.tile_um / (mpp or 1)) if self.tile_um else _commonest_step(corners)
+            side = round(self.tile_um / (mpp or 1)) if self.tile_um else _lattice_step(corners) or _CLAM_TILE_PX
             return corners, max(side, 1), mpp is not None and self.tile_um is not None
         corners = coords.astype(np.int64)
-        return corners, self.side_level0 or _commonest_step(corners), True
+        return corners, self.side_level0 or _lattice_step(corners) or _CLAM_TILE_PX, True
+
+    def _coords(self) -> NDArray[np.float64]:
+        coords = np.asarray(self.coords[()], np.float64)
+        if coords.shape != (self.vectors.shape[0], 2) or not (np.abs(coords) < 2**31).all():
+            raise SlideError("Its coords are not an x and a y for each vector. Extract its features again.")
+        return coords
 
 
 def from_hdf5(file: h5py.File) -> Foreign:
@@ -90,7 +98,9 @@ def from_hdf5(file: h5py.File) -> Foreign:
         raise SlideError("It holds no 'features' or 'feats'. Give the feature files, not those of patch coordinates.")
     vectors = _checked(file["features"])
     if coords is None or not (side := _number(coords.attrs, "patch_size_level0")):
-        return Foreign("CLAM", vectors, coords, _name(vectors.attrs, "encoder"))
+        return Foreign(
+            "CLAM", vectors, coords, _name(vectors.attrs, "encoder"), side_level0=_clam_side(Path(file.filename))
+        )
     tile_px, power = _number(coords.attrs, "patch_size"), _number(coords.attrs, "target_magnification")
     tiles = (f"{tile_px:g} px tiles" if tile_px else "tiles") + (f" at {power:g}x" if power else "")
     tile_um = tile_px * _UM_PER_PX_AT_1X / power if tile_px and power else None
@@ -130,11 +140,23 @@ def _name(attributes: h5py.AttributeManager, name: str) -> str:
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
-def _commonest_step(corners: Corners) -> int:
-    """CLAM gives each piece of tissue a lattice of its own, and keeps the tile's size in another file."""
+def _clam_side(features: Path) -> int | None:
+    """From the file of patch coordinates, if it is at hand. It does not say how large another level's pixels are."""
+    with (
+        suppress(OSError, KeyError),
+        h5py.File(features.parent.parent / "patches" / features.name, locking=False) as file,
+    ):
+        stated = file["coords"].attrs
+        if not _number(stated, "patch_level") and (side := _number(stated, "patch_size")):
+            return math.ceil(side)
+    return None
+
+
+def _lattice_step(corners: Corners) -> int | None:
+    """The step between neighbours, if most tiles show it. CLAM gives each piece of tissue a lattice of its own."""
     steps = []
     for along, across in (corners.T, corners.T[::-1]):
         order = np.lexsort((along, across))
         steps.append(np.diff(along[order])[np.diff(across[order]) == 0])
     sizes, counts = np.unique((found := np.concatenate(steps))[found > 0], return_counts=True)
-    return int(sizes[counts.argmax()]) if len(sizes) else _CLAM_TILE_PX
+    return int(sizes[counts.argmax()]) if counts.max(initial=0) >= max(len(corners) / 2, 2) else None

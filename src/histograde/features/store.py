@@ -65,10 +65,10 @@ def read_features(path: Path) -> NDArray[np.float32]:
         return file.features() if isinstance(file, Foreign) else file["features"][()].astype(np.float32, copy=False)
 
 
-def read_settings(path: Path) -> FeatureSettings:
+def read_settings(path: Path, mpp: float | None = None) -> FeatureSettings:
     with _opened(path) as file:
         if isinstance(file, Foreign):
-            return file.settings
+            return file.settings(mpp)
         return FeatureSettings.model_validate_json(file.attrs["settings"])
 
 

@@ -17,6 +17,7 @@ from histograde.features.embedder import Embedder
 from histograde.features.kit import Kit
 from histograde.features.spread import Spread, spread_over_cluster
 from histograde.features.store import read_settings
+from histograde.slides.discovery import source_at
 from histograde.slides.sources import SlideSource
 from histograde.slides.tiling import Tiling
 
@@ -45,7 +46,7 @@ def new_embedder(
     """
     asked = {name: value for name, value in {"tile_um": tile_um, "min_tissue": min_tissue}.items() if value is not None}
     filter_folder, fingerprint = (None, None) if filter is None else (Path(filter), _filter_fingerprint(filter))
-    stored = _kit_of(Path(like)) if like is not None else _stored_kit(s.path for s in sources if s.kind == "features")
+    stored = _kit_of(Path(like)) if like is not None else _stored_kit(sources)
     if stored is not None:
         settings = stored.settings
         differs = {
@@ -124,22 +125,24 @@ def _kit_of(folder: Path) -> Kit:
         names = FeatureSettings.model_fields.keys() & stated.keys()
         return Kit.load(FeatureSettings.model_validate({name: stated[name] for name in names}), folder)
     except (OSError, ValueError, AttributeError):
-        if (kit := _stored_kit(sorted(folder.glob("*.h5")))) is None:
+        if (kit := _stored_kit(map(source_at, sorted(folder.glob("*.h5"))))) is None:
             raise HistogradeError(f"--like is {folder}. Give a folder that `train` or `embed` wrote.") from None
         return kit
 
 
-def _stored_kit(files: Iterable[Path]) -> Kit | None:
+def _stored_kit(sources: Iterable[SlideSource]) -> Kit | None:
     first: tuple[Path, FeatureSettings] | None = None
-    for path in files:
+    for source in (source for source in sources if source.kind == "features"):
         with suppress(SlideError):  # it gets its failed row later
-            settings = read_settings(path)
-            first = first or (path, settings)
-            if not settings.matches(first[1]):
+            settings = read_settings(source.path, source.mpp)
+            if first and not settings.matches(first[1]):
+                scanners = " If the scanners differ, give each slide's um/px in the table." * bool(settings.seen_tile)
                 raise HistogradeError(
-                    f"The feature files are mixed: {first[0].name} is of {first[1]}, and {path.name} of {settings}. "
-                    "Embed them all with the same settings."
+                    f"The feature files are mixed: {first[0].name} is of {first[1]}, and {source.path.name} of "
+                    f"{settings}. Embed them all with the same settings.{scanners}"
                 )
+            if first is None or (settings.seen_tile and not first[1].seen_tile):
+                first = source.path, settings
     if first is None:
         return None
     folder = first[0].resolve().parent  # links may gather the files of several feature folders
