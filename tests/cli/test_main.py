@@ -1,7 +1,9 @@
 import inspect
+import shutil
 import signal
 import subprocess
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from workflows.painted import paint, read_rows
 
 import histograde
 from histograde.cli.main import app
+from histograde.execution.files import cache_folder
 
 COMMANDS = {command.callback.__name__: command.callback for command in app.registered_commands}
 
@@ -75,3 +78,22 @@ def test_a_killed_comparison_resumes(painted, tmp_path):
     assert second.returncode == 0
     assert f"{4 - finished} of 4 runs to do" in second.stderr
     assert len(read_rows(tmp_path / "results.csv")) == 4
+
+
+def test_killed_training_leaves_no_grader_and_ends_with_the_same_weights(painted, tmp_path):
+    slides, out = shutil.copytree(painted.slides, tmp_path / "slides"), tmp_path / "grader"
+    bags = cache_folder("features")
+    before = set(bags.rglob("*.h5"))
+    with subprocess.Popen(
+        command("train", slides, painted.labels, *flags(painted), "--method", "linear", "--out", out)
+    ) as first:
+        while not set(bags.rglob("*.h5")) - before:
+            assert first.poll() is None
+            time.sleep(0.002)
+        first.kill()
+    with pytest.raises(histograde.HistogradeError, match="is not a grader"):
+        histograde.grade(out, slides, out=tmp_path / "grades")
+
+    histograde.train(slides, painted.labels, **painted.options, method="linear", out=out)
+    histograde.train(painted.slides, painted.labels, **painted.options, method="linear", out=tmp_path / "unbroken")
+    assert (out / "weights.safetensors").read_bytes() == (tmp_path / "unbroken" / "weights.safetensors").read_bytes()

@@ -31,8 +31,8 @@ def cohort(tmp_path_factory):
     for number in range(12):
         (folder := root / "slides" / f"s{number:02}").mkdir(parents=True)
         for tile in range(3):
-            grain, lightest = (16, 140) if number % 2 else (4, 220)
-            blots = rng.integers(lightest - 100, lightest, (grain, grain, 3), np.uint8)
+            grain, stain = (32, (130, 70, 150)) if number % 2 else (12, (210, 130, 190))
+            blots = (stain + rng.integers(-45, 45, (grain, grain, 1))).astype(np.uint8)
             Image.fromarray(cv2.resize(blots, (64, 64))).save(folder / f"{tile}.png")
         rows.append(f"{folder.name},p{number},{'ab'[number % 2]},{'test' if number > 9 else 'train'}")
     (root / "labels.csv").write_text("\n".join(rows))
@@ -171,14 +171,13 @@ def test_two_processes_share_the_tiles_and_write_one_encoder(cohort, trained, tm
         port = probe.getsockname()[1]
     torchrun = ["torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={port}"]
     loopback = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-    command = [sys.executable, "-m", *torchrun, "-m", "histograde", *flags(cohort, tmp_path)]
+    command = [sys.executable, "-m", *torchrun, "-m", "histograde", *flags(cohort, tmp_path, temperature=100)]
     done = subprocess.run(command, env=os.environ | loopback, capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
     assert done.stderr.count("Encoder: ") == 1
     record = json.loads((tmp_path / "pretraining.json").read_text())
-    assert record["tiles"] == trained.tiles
-    # With only its own views to choose from, a process would start lower by ln(15 / 7), which is 0.76.
-    assert record["losses"][0] == pytest.approx(trained.losses[0], abs=0.35)
+    assert record["tiles"] == trained.tiles == 30
+    assert record["losses"][0] == pytest.approx(np.log(15), abs=0.05)  # among 16 views; a process has only 8
 
 
 @pytest.mark.parametrize(

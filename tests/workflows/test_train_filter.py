@@ -19,7 +19,9 @@ GPU = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(
 
 
 def painted(mask, rng):
-    return (np.where(mask[..., None], GLAND, STROMA) + rng.integers(-20, 20, (*mask.shape, 3))).astype(np.uint8)
+    """With a grain, without which the colours would be taken for pen."""
+    grain = cv2.resize(rng.uniform(-30, 30, np.array(mask.shape) // 8), mask.shape[::-1])
+    return (np.where(mask[..., None], GLAND, STROMA) + grain[..., None]).astype(np.uint8)
 
 
 def save(path, pixels):
