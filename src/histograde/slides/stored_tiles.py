@@ -95,7 +95,13 @@ class StoredTileReader:
             if stored.pixels is None:
                 return None
             paste(inside, stored.pixels, column * self._stored_width - x, row * self._stored_height - y)
-        return resized(canvas, self._side_px)
+        pixels = resized(canvas, self._side_px)
+        if self._shrink == 1 or not self._side_px < self._side < 2 * self._side_px:
+            return pixels
+        # The decoder has averaged once. A second average is softer than OpenSlide's tile, and interpolation is
+        # sharper. Encoders notice either, and their mean is nearer than both.
+        sharper = cv2.resize(canvas, pixels.shape[:2], interpolation=cv2.INTER_LINEAR)
+        return np.asarray(cv2.addWeighted(pixels, 0.5, sharper, 0.5, 0), np.uint8)
 
     def _stored_under(self, x: int, y: int) -> tuple[range, range]:
         left, top = max(x, 0), max(y, 0)
