@@ -1,4 +1,4 @@
-"""What holds for every head."""
+"""What holds for every head that pools vectors. A vote of tiles counts them, and has tests of its own."""
 
 import pytest
 import torch
@@ -7,7 +7,8 @@ from histograde.models.catalogue import HEADS, MIL_HEADS
 from histograde.models.head import Bags
 
 WIDTH = 6
-EVERY = [(name, {}) for name in HEADS] + [(name, {"patterns": True}) for name in MIL_HEADS]
+POOLING = [name for name in HEADS if name != "vote"]
+EVERY = [(name, {}) for name in POOLING] + [(name, {"patterns": True}) for name in MIL_HEADS]
 INSTANCE_BASED = {"abmil-instance", "class-attention-instance", "additive", "dsmil"}
 
 
@@ -61,7 +62,7 @@ def test_more_of_the_same_tissue_changes_nothing(name, options):
     close(head(Bags.of([tiles.repeat(50, 1)])), head(Bags.of([tiles])))
 
 
-@pytest.mark.parametrize("name", HEADS)
+@pytest.mark.parametrize("name", POOLING)
 @pytest.mark.parametrize("size", [1, 50_000])
 def test_the_smallest_and_largest_bags(name, size):
     head, tiles = build(name, {"patterns": True} if name in MIL_HEADS else {}), torch.randn(size, WIDTH)
