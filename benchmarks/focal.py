@@ -2,8 +2,8 @@
 
     python benchmarks/focal.py COHORT --out FOLDER [--encoder dinov2-small] [--repeats 3]
 
-COHORT holds slides/, and labels.csv with Gleason scores, a split and `tumour_percent`. The foci are the test slides with
-the least tumour. The graded slides and the comparison are left in FOLDER.
+COHORT holds slides/, and labels.csv with Gleason scores, a split and `tumour_percent`. The foci are the test slides
+with the least tumour. The graded slides and the comparison are left in FOLDER.
 """
 
 import argparse

@@ -2,6 +2,7 @@
 
 from torch import Tensor, nn
 
+from histograde.models.dropout import Dropout
 from histograde.models.head import Bags
 from histograde.models.mil import HIDDEN, MilHead
 
@@ -14,8 +15,8 @@ class AttentionScores(nn.Module):
     def __init__(self, width: int, channels: int, gated: bool, dropout: float = 0.0) -> None:
         super().__init__()
         inner = max(width // 2, 1)
-        self.content = nn.Sequential(nn.Linear(width, inner), nn.Tanh(), nn.Dropout(dropout))
-        self.gate = nn.Sequential(nn.Linear(width, inner), nn.Sigmoid(), nn.Dropout(dropout)) if gated else None
+        self.content = nn.Sequential(nn.Linear(width, inner), nn.Tanh(), Dropout(dropout))
+        self.gate = nn.Sequential(nn.Linear(width, inner), nn.Sigmoid(), Dropout(dropout)) if gated else None
         self.score = nn.Linear(inner, channels, bias=False)
 
     def forward(self, hidden: Tensor) -> Tensor:
@@ -29,7 +30,7 @@ class _Attention(MilHead):
     def __init__(self, width: int, grade_count: int, patterns: bool, hidden: int, per_class: bool, gated: bool) -> None:
         super().__init__(grade_count, patterns)
         self.channels = self.reading.count if per_class else 1
-        self.embed = nn.Sequential(nn.Linear(width, hidden), nn.ReLU(), nn.Dropout(DROPOUT))
+        self.embed = nn.Sequential(nn.Linear(width, hidden), nn.ReLU(), Dropout(DROPOUT))
         self.scores = AttentionScores(hidden, self.channels, gated)
 
     def attention(self, tiles: Tensor) -> Tensor:

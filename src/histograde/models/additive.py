@@ -2,6 +2,7 @@
 
 from torch import Tensor, nn
 
+from histograde.models.dropout import Dropout
 from histograde.models.head import Bags
 from histograde.models.mil import HIDDEN, MilHead
 
@@ -18,7 +19,7 @@ class Additive(MilHead):
 
     def __init__(self, width: int, grade_count: int, *, patterns: bool = False, hidden: int = HIDDEN) -> None:
         super().__init__(grade_count, patterns)
-        self.embed = nn.Sequential(nn.Linear(width, hidden), nn.ReLU(), nn.Dropout(DROPOUT))
+        self.embed = nn.Sequential(nn.Linear(width, hidden), nn.ReLU(), Dropout(DROPOUT))
         # Batch norm, as published, would make a bag depend on its company, and fails on a single tile.
         self.score = nn.Sequential(
             *(nn.Linear(hidden, hidden), nn.LayerNorm(hidden), nn.LeakyReLU(0.2)),

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from histograde.models.abmil import AttentionScores
+from histograde.models.dropout import Dropout
 from histograde.models.head import Bags
 from histograde.models.mil import HIDDEN, MilHead, SlideLoss
 from histograde.models.outputs import Targets
@@ -20,7 +21,7 @@ class Clam(MilHead):
         self, width: int, grade_count: int, *, patterns: bool = False, hidden: int = HIDDEN, per_class: bool = True
     ) -> None:
         super().__init__(grade_count, patterns)
-        self.embed = nn.Sequential(nn.Linear(width, hidden), nn.ReLU(), nn.Dropout(DROPOUT))
+        self.embed = nn.Sequential(nn.Linear(width, hidden), nn.ReLU(), Dropout(DROPOUT))
         self.scores = AttentionScores(hidden, self.reading.count if per_class else 1, gated=True, dropout=DROPOUT)
         self.classifier = nn.Linear(hidden, self.reading.count)
         # The two-class SVM sees only the difference of its two scores, so each lesion needs one.

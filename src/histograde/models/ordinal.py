@@ -2,6 +2,7 @@
 
 from torch import Tensor, nn
 
+from histograde.models.dropout import Dropout
 from histograde.models.head import Bags, Head
 
 DROPOUT = 0.4
@@ -16,11 +17,11 @@ class OrdinalAttention(Head):
     def __init__(self, width: int, grade_count: int) -> None:
         super().__init__()
         self.embed = nn.Sequential(
-            *(nn.Linear(width, 256), nn.Tanh(), nn.Dropout(DROPOUT)),
-            *(nn.Linear(256, 128), nn.Tanh(), nn.Dropout(DROPOUT)),
+            *(nn.Linear(width, 256), nn.Tanh(), Dropout(DROPOUT)),
+            *(nn.Linear(256, 128), nn.Tanh(), Dropout(DROPOUT)),
         )
         self.score = nn.Sequential(nn.Linear(128, 128), nn.Tanh(), nn.Linear(128, 1, bias=False), nn.Flatten(0))
-        self.risk = nn.Sequential(nn.Linear(128, 64), nn.ReLU(), nn.Dropout(DROPOUT), nn.Linear(64, grade_count))
+        self.risk = nn.Sequential(nn.Linear(128, 64), nn.ReLU(), Dropout(DROPOUT), nn.Linear(64, grade_count))
 
     def forward(self, bags: Bags) -> Tensor:
         hidden = self.embed(bags.tiles)

@@ -6,6 +6,7 @@ from collections import defaultdict
 import torch
 from torch import Tensor, nn
 
+from histograde.models.dropout import Dropout
 from histograde.models.head import Bags
 from histograde.models.mil import HIDDEN, MilHead
 from histograde.models.nystrom import nystrom_attention
@@ -27,7 +28,7 @@ class SelfAttention(nn.Module):
         self.query, self.key, self.value = (nn.Linear(width, inner, bias=False) for _ in range(3))
         bound = (2 * _REACH + 1) ** -0.5
         self.along = nn.Parameter(torch.empty(ATTENTION_HEADS, 2 * _REACH + 1).uniform_(-bound, bound))
-        self.out = nn.Sequential(nn.Linear(inner, width), nn.Dropout(DROPOUT))
+        self.out = nn.Sequential(nn.Linear(inner, width), Dropout(DROPOUT))
 
     def forward(self, tokens: Tensor, landmarks: int) -> Tensor:
         normed = self.norm(tokens)

@@ -21,7 +21,7 @@ from histograde.slides.shapes import Mask
 from histograde.slides.tissue import Survey, is_dark_field, survey
 
 # Raise this when tissue finding, tiling or reading changes, so that bags made the old way are not reused.
-PIPELINE_VERSION = 4
+PIPELINE_VERSION = 5
 
 PLAUSIBLE_TILE_UM = (16.0, 2048.0)
 _MIN_TILE_LEVEL0 = 32

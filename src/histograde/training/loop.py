@@ -19,7 +19,7 @@ BatchLoss = Callable[[Bags, list[int]], Tensor]  # the mean over some bags, give
 
 UPSAMPLING = 1.5
 _MAX_BATCH_TILES = 65_536
-_MAX_BATCH_BAGS = 64
+_MAX_BATCH_BAGS = 32  # more gain nothing on a CPU, where they outgrow its cache
 _LEAST_STEPS = 100  # in an epoch, before batches grow
 _SLIDES_FOR_ALL_EPOCHS = 2500
 _SCORING_BATCH_BAGS = 32
