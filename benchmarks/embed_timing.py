@@ -51,7 +51,8 @@ def timed(command: Sequence[object], watch_memory: bool = False) -> Run:
             with suppress(psutil.Error):
                 root = psutil.Process(process.pid)
                 peak = max(peak, sum(each.memory_info().rss for each in (root, *root.children(recursive=True))))
-            time.sleep(0.05)
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(0.5)  # a look takes 2 ms of a core from the command
         status, seconds = process.wait(), time.perf_counter() - started
         output.seek(0)
         text = output.read()

@@ -1,10 +1,11 @@
-"""MIL training on many synthetic bags, in batches against one bag a step, and from a store larger than memory.
+"""MIL training on many synthetic bags, in batches against one bag a step, from a store on disk.
 
-python benchmarks/mil_batching.py [--bags 10000] [--width 768] [--device cpu]
+python benchmarks/mil_batching.py [--bags 10000] [--width 768] [--device cpu] [--in-memory]
 """
 
 import argparse
 import resource
+import sys
 import tempfile
 import time
 from dataclasses import replace
@@ -14,7 +15,7 @@ import h5py
 import numpy as np
 import torch
 
-from histograde.features.store import read_features
+from histograde.features.store import FORMAT_VERSION, read_features
 from histograde.scales.builtin import DYSPLASIA
 from histograde.training.data import BagSet
 from histograde.training.folds import Fold
@@ -31,6 +32,7 @@ def write_store(folder: Path, count: int, width: int) -> list[Path]:
     for path, size, start in zip(paths, rng.integers(20, 501, count), rng.integers(4500, size=count), strict=True):
         with h5py.File(path, "w") as file:
             file["features"], file["coords"] = tiles[start : start + size], np.zeros((size, 2), np.int64)
+            file.attrs["histograde_format"] = FORMAT_VERSION
     return paths
 
 
@@ -49,11 +51,17 @@ def main() -> None:
     parser.add_argument("--width", type=int, default=768)
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--methods", default=",".join(METHODS))
+    parser.add_argument("--in-memory", action="store_true", help="hold every bag, so that no reading is timed")
     arguments = parser.parse_args()
     count = arguments.bags
     with tempfile.TemporaryDirectory() as folder:
         paths = write_store(Path(folder), count, arguments.width)
-        bags = BagSet(count, lambda index: read_features(paths[index]), arguments.device)
+        bags = BagSet(
+            count,
+            lambda index: read_features(paths[index]),
+            arguments.device,
+            sys.maxsize if arguments.in_memory else None,
+        )
         task = Task(
             bags, np.arange(count) % 4, DYSPLASIA.cost_matrix, [], DYSPLASIA, [None] * count, TrainingSettings()
         )

@@ -189,3 +189,34 @@ def test_a_bad_stored_tile_is_dropped_and_counted_and_shifts_no_vector(embedder_
     assert 4 <= len(whole.features) - len(rest.features) <= min(rest.damaged_tiles, 16)
     by_corner = dict(zip(map(tuple, whole.corners), whole.features, strict=True))
     np.testing.assert_array_equal(rest.features, [by_corner[tuple(corner)] for corner in rest.corners])
+
+
+def test_tiles_lost_to_a_passing_fault_are_read_by_the_next_run(embedder_of, tmp_path):
+    source = source_of(write_slide(tmp_path / "a.tiff", columns=12, rows=8))
+    sound, before = source.path.read_bytes(), source.path.stat()
+
+    def rewrite(content):
+        source.path.write_bytes(content)
+        os.utime(source.path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+    with tifffile.TiffFile(source.path) as tiff:
+        start, length = tiff.pages[0].dataoffsets[-10], tiff.pages[0].databytecounts[-10]
+    signature = source.signature()
+    rewrite(sound[:start] + bytes(length) + sound[start + length :])
+    assert source.signature() == signature
+    (first,) = (embedder := embedder_of()).embed([source])
+    list(embedder.embed([source]))
+    assert first.bag.damaged_tiles > 0
+    assert embedder.tiles_embedded == len(first.bag.features)
+    rewrite(sound)
+    (second,) = embedder_of().embed([source])
+    assert second.bag.damaged_tiles == 0
+    assert len(second.bag.features) > len(first.bag.features)
+
+
+def test_an_embedder_finds_its_filter_from_another_working_folder(embedder_of, tmp_path, monkeypatch):
+    purple_filter(tmp_path / "made")
+    monkeypatch.chdir(tmp_path)
+    sent = pickle.dumps(embedder_of(filter="made"))
+    monkeypatch.chdir(tmp_path.parent)
+    assert pickle.loads(sent).kit.load_filter().folder == tmp_path / "made"

@@ -209,3 +209,15 @@ def test_grading_that_stops_leaves_no_table_and_resumes(cohort, embedded, tmp_pa
         monkeypatch.setattr(log, "propagate", True)
         assert histograde.grade(grader, slides, out=out, device="cpu").rows == whole
     assert "ready for 12 of 12" in caplog.text and len(list((out / "thumbnails").iterdir())) == 12
+
+
+def test_a_folder_never_gets_features_of_two_settings(usual, tmp_path):
+    first, second = (write_slide(tmp_path / name) for name in ("a.tiff", "b.tiff"))
+    out, other = tmp_path / "out", usual | {"min_tissue": 0.5}
+    histograde.embed(first, out=out, **usual)
+    with pytest.raises(HistogradeError, match=r"such as a\.h5"):
+        histograde.embed(second, out=out, **other)
+    assert (out / "slides.csv").exists()
+    histograde.embed(second, out=out, like=out)
+    histograde.embed([first, second], out=out, **other)
+    assert {read_bag(path).settings.tiling.min_tissue for path in out.glob("*.h5")} == {0.5}

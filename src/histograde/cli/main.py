@@ -1,6 +1,7 @@
 """The `histograde` command. Exit status: 0, done; 1, done but some slides failed; 2, refused."""
 
 import logging
+import os
 import sys
 from typing import Annotated
 
@@ -19,6 +20,7 @@ from histograde.cli.review import review
 from histograde.cli.train import calibrate, train
 from histograde.cli.train_filter import train_filter
 from histograde.execution.errors import HistogradeError
+from histograde.execution.parallel import usable_cores
 from histograde.execution.progress import log
 
 REFUSED = 2
@@ -54,6 +56,9 @@ def _root(
     ] = False,
 ) -> None:
     """Grade histopathology slides, and say when a pathologist should look. Research software, not a medical device."""
+    # PyTorch counts the machine's cores, and knows nothing of a container's quota.
+    if (cores := usable_cores()) < (os.cpu_count() or 1):
+        os.environ.setdefault("OMP_NUM_THREADS", str(cores))
 
 
 class _Lines(logging.Handler):

@@ -1,5 +1,6 @@
 """Run an encoder through PyTorch: on a GPU, or on a CPU when OpenVINO cannot."""
 
+import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -19,6 +20,7 @@ from histograde.slides.base import Pixels
 _TYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _BATCH_TILES = {"cuda": 256, "mps": 64, "cpu": 16}
 _BATCHES_IN_FLIGHT = 2
+_SAYS_NO_MEMORY = "out of memory|ALLOC_FAILED"
 _NO_MEMORY = "The GPU has too little free memory for this encoder. Free some, or use --device cpu."
 
 
@@ -76,7 +78,7 @@ class TorchRuntime:
                 )
             except RuntimeError as error:
                 # MPS, and CUDA's libraries, say so only in words.
-                if not isinstance(error, torch.OutOfMemoryError) and "out of memory" not in str(error):
+                if not isinstance(error, torch.OutOfMemoryError) and not re.search(_SAYS_NO_MEMORY, str(error)):
                     raise
                 if size == 1:
                     raise HistogradeError(_NO_MEMORY) from error

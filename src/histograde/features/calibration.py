@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 
 from histograde.encoders.graphs import graph_digest
-from histograde.encoders.resolve import restore_encoder
 from histograde.execution.errors import HistogradeError, SlideError
 from histograde.execution.files import cache_entry, cache_folder, write_text
 from histograde.execution.progress import log
@@ -47,7 +46,7 @@ def calibrated(kit: Kit, sources: Sequence[SlideSource], home: Path | None) -> K
         log.info("Calibrating %s for int8 on your tiles, once.", kit.settings.encoder.name)
         tiles = _sample(kit, chosen)
         with cache_entry(folder) as temporary:
-            quantise(kit.encoder or restore_encoder(kit.settings.encoder), tiles, temporary)
+            quantise(kit.encoder_here(), tiles, temporary)
             write_text(temporary / _NOTE_FILE, note)
     return _with(kit, folder)
 

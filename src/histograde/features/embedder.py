@@ -42,9 +42,10 @@ class Embedder:
     """`hardware` is this machine's. With a `spread`, bags are made by workers, on theirs."""
 
     def __init__(self, kit: Kit, hardware: Hardware, spread: Spread | None = None) -> None:
-        self.kit, self.settings, self.hardware, self.spread = kit, kit.settings, hardware, spread
+        self.kit, self.settings, self.hardware, self.spread = kit.located(), kit.settings, hardware, spread
         self.timing = Timing()
         self._cache = cache_folder("features").absolute()
+        self._read_now: set[Path] = set()  # the cached bags that this run has ordered
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_pipeline"}
@@ -57,6 +58,7 @@ class Embedder:
         """The same tiles through another network. An int8 calibration does not carry over: that one runs in floats."""
         hardware, spread = self.hardware, self.spread
         if self.settings.int8:
+            log.warning("int8 applies only to the encoder as given. %s runs in floats.", encoder.pin.name)
             hardware, spread = choose_hardware("cpu"), spread and replace(spread, precision="fp32")
         return self._like(self.kit.with_encoder(encoder), hardware, spread)
 
@@ -84,6 +86,7 @@ class Embedder:
         if not missing:
             return
         timing = Timing()
+        self._read_now.update(order.path for order in missing)
         with progress("Embedding", len(missing)) as advance:
             if self.spread and (self.spread.cluster or len(missing) > 1):
                 place = "workers, their times summed"
@@ -118,6 +121,7 @@ class Embedder:
     def _like(self, kit: Kit, hardware: Hardware, spread: Spread | None) -> "Embedder":
         other = Embedder(kit, hardware, spread)
         other._cache = self._cache  # a worker's own environment may name another
+        other._read_now = self._read_now
         return other
 
     def _look_up(self, source: SlideSource) -> Embedded | Failed | Order:
@@ -134,9 +138,11 @@ class Embedder:
         except (SlideError, OSError) as error:
             return Failed(source, reason_for(error))
         try:
-            return Embedded(source, order.path, read_bag(order.path))
+            bag = read_bag(order.path)
         except SlideError:  # a cached bag that is absent or damaged is made again
             return order
+        # A disk that failed for a moment looks like a damaged tile, so each run gives such a slide another chance.
+        return order if bag.damaged_tiles and order.path not in self._read_now else Embedded(source, order.path, bag)
 
     def _cache_path(self, source: SlideSource) -> Path:
         if source.path.is_fifo():

@@ -55,9 +55,12 @@ class Kit:
             from histograde.encoders.openvino_runtime import OpenVinoRuntime
 
             return OpenVinoRuntime(self._checked_int8(), "int8")
-        # A worker may have a hub cache of its own.
+        return start_runtime(self.encoder_here(), hardware)
+
+    def encoder_here(self) -> Encoder:
+        """A worker may have a hub cache of its own."""
         is_here = self.encoder is not None and self.encoder.folder.is_dir()
-        return start_runtime((is_here and self.encoder) or restore_encoder(self.settings.encoder), hardware)
+        return (is_here and self.encoder) or restore_encoder(self.settings.encoder)
 
     def load_filter(self) -> "TissueFilter | None":
         if self.settings.filter is None:

@@ -139,7 +139,6 @@ class _Filler:
 
 def _is_filled(order: Order) -> bool:
     try:
-        read_bag(order.path)
+        return not read_bag(order.path).damaged_tiles
     except SlideError:
         return False
-    return True

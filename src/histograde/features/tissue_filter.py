@@ -104,7 +104,11 @@ class TissueFilter:
         self, slide: Slide, corners: Corners, side_level0: int, mpp: float | None, device: str = "cpu"
     ) -> NDArray[np.bool_]:
         """A damaged tile is kept, so that whoever reads it next counts it as damaged, not as of no interest."""
-        shares = self.shares(slide, corners, side_level0, mpp, device)
+        try:
+            # Several threads come here beside the encoder, which MPS does not allow.
+            shares = self.shares(slide, corners, side_level0, mpp, "cpu" if device == "mps" else device)
+        except torch.OutOfMemoryError:  # the encoder has filled the GPU
+            shares = self.shares(slide, corners, side_level0, mpp)
         return np.isnan(shares) | (shares >= self.settings.min_share)
 
     def _network_on(self, device: str) -> UNet:

@@ -28,4 +28,5 @@ def pseudo_inverse(matrices: Tensor) -> Tensor:
 
 def _segment_means(tokens: Tensor, count: int) -> Tensor:
     """Runs of nearly equal length. Padding to equal ones would make landmarks of zeros, and shift the tokens."""
-    return nn.functional.adaptive_avg_pool2d(tokens, (count, tokens.shape[-1]))
+    pooled = tokens.cpu() if tokens.is_mps else tokens  # MPS pools only lengths that divide evenly
+    return nn.functional.adaptive_avg_pool2d(pooled, (count, tokens.shape[-1])).to(tokens.device)

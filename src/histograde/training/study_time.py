@@ -8,7 +8,7 @@ from functools import cache, partial
 import numpy as np
 import torch
 
-from histograde.encoders.resolve import resolve_encoder, restore_encoder
+from histograde.encoders.resolve import resolve_encoder
 from histograde.encoders.spec import Encoder
 from histograde.encoders.trainable import encode_images, load_trainable
 from histograde.training.fit import task_of
@@ -31,7 +31,7 @@ def estimate_seconds(study: Study, runs: Sequence[Run], arm: Arm) -> float:
 
     @cache
     def step(name: str | None) -> float:
-        own = embedder.kit.encoder or restore_encoder(embedder.settings.encoder) if name is None else None
+        own = embedder.kit.encoder_here() if name is None else None
         return _seconds_a_tile(own or resolve_encoder(str(name)), embedder.hardware.device)
 
     @cache

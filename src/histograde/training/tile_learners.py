@@ -12,7 +12,6 @@ import torch
 from torch import Tensor, nn
 
 from histograde.encoders.networks import TileNetwork
-from histograde.encoders.resolve import restore_encoder
 from histograde.encoders.trainable import encode_images, load_trainable, vector_width
 from histograde.evaluation.metrics import Flags
 from histograde.execution.progress import progress
@@ -116,7 +115,7 @@ class FrozenLearner(Learner):
 
 class TunedLearner(Learner):
     def __init__(self, groups: Sequence[Tiles], embedder: Embedder, settings: TrainingSettings) -> None:
-        self.encoder = embedder.kit.encoder or restore_encoder(embedder.settings.encoder)
+        self.encoder = embedder.kit.encoder_here()
         self.device = torch.device(embedder.hardware.device)
         self.half = None if embedder.hardware.precision == "fp32" else half_precision(self.device)
         has_batch_norm = any(isinstance(part, nn.BatchNorm2d) for part in load_trainable(self.encoder).modules())

@@ -2,19 +2,23 @@
 
 import filecmp
 import shutil
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from histograde.cohort.labels import ColumnNames
-from histograde.execution.errors import Problems
+from histograde.execution.errors import HistogradeError, Problems, SlideError
 from histograde.execution.files import PARTIAL, PathLike, atomic_file, check_output, claim_output
 from histograde.execution.progress import log
 from histograde.execution.spreadsheet import write_csv
+from histograde.features.bag import FeatureSettings
 from histograde.features.embedder import Failed
 from histograde.features.pipeline import Timing
-from histograde.features.store import write_bag
+from histograde.features.store import read_settings, write_bag
 from histograde.scales.load import load_scale
 from histograde.slides.names import file_stem
+from histograde.slides.sources import SlideSource
 from histograde.slides.tiling import Tiling
 from histograde.workflows.embedding import new_embedder
 from histograde.workflows.inputs import Slides, gather_slides
@@ -85,6 +89,7 @@ def embed(
         cluster=cluster,
         out=folder,
     )
+    _refuse_to_mix(folder, embedder.settings, inputs.sources)
     claim_output(folder, "embed")
     (folder / "slides.csv").unlink(missing_ok=True)  # it stands for a finished run
     for leftover in folder.glob(f".*{PARTIAL}"):
@@ -113,6 +118,18 @@ def embed(
         rows[slide_id] = {"slide_id": slide_id, "status": "embedded", **outcome.bag.facts()}
     write_csv(result.table, _COLUMNS, (rows[source.slide_id] for source in inputs.sources))
     return result
+
+
+def _refuse_to_mix(folder: Path, settings: FeatureSettings, sources: Sequence[SlideSource]) -> None:
+    """The files that this run leaves in place would lose their encoder, filter or calibration."""
+    replaced = {f"{file_stem(source.slide_id)}.h5" for source in sources}
+    for path in sorted(folder.glob("*.h5")):
+        with suppress(SlideError):
+            if path.name not in replaced and not (earlier := read_settings(path)).matches(settings):
+                raise HistogradeError(
+                    f"{folder} holds other slides' features of {earlier}, such as {path.name}, and these would be of "
+                    f"{settings}. Give another --out, or --like {folder} to make more of those."
+                )
 
 
 def _copy(source: Path, target: Path) -> None:
