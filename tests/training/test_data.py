@@ -39,6 +39,15 @@ def test_auto_takes_one_missed_cancer_for_worse_than_several_near_misses():
     assert (weighed[0].methods, weighed[0].missed_cancers) == (("near",), 0)
 
 
+def test_auto_does_not_reward_calling_everything_cancer():
+    truth = np.repeat([0, 1], 6)
+    benign = {"blind": np.tile([0.4, 0.3], 6), "sees": np.array([0.9] * 6 + [0.6] + [0.1] * 5)}
+    given = {name: np.pad(np.column_stack([p, 1 - p]), ((0, 0), (0, 4))) for name, p in benign.items()}
+    weighed = {each.methods: each for each in weigh_candidates(given, truth, GLEASON)}
+    assert (weighed["blind",].missed_cancers, weighed["sees",].missed_cancers) == (0, 1)
+    assert weighed["sees",].cost < weighed["blind",].cost
+
+
 def test_no_patient_both_picks_a_folds_checkpoint_and_judges_it():
     patients = np.repeat(np.arange(20), 3).astype(str)
     for is_validation in (np.zeros(60, bool), np.arange(60) < 9):

@@ -39,11 +39,12 @@ def weigh_candidates(out_of_fold: Mapping[str, Floats], truth: Integers, scale: 
                 continue  # its grade must follow from its map of classes
             probabilities = np.mean([out_of_fold[method] for method in methods], axis=0)
             matrix = confusion_matrix(truth, probabilities.argmax(axis=1), len(scale.grades))
+            charged = confusion_matrix(truth, _charged_calls(probabilities, truth, scale), len(scale.grades))
             candidates.append(
                 Candidate(
                     methods=methods,
                     probabilities=probabilities,
-                    cost=float(mean_cost(matrix, costs)),
+                    cost=float(mean_cost(charged, costs)),
                     kappa=float(kappa(matrix, "quadratic")),
                     auc=macro_auc(truth, probabilities),
                     log_loss=log_loss(probabilities, truth),
@@ -52,3 +53,14 @@ def weigh_candidates(out_of_fold: Mapping[str, Floats], truth: Integers, scale: 
             )
     floor = next((candidate.kappa for candidate in candidates if candidate.methods == BASELINE), -np.inf)
     return sorted(candidates, key=lambda each: (each.kappa < floor, round(each.cost, 9), each.log_loss))
+
+
+def _charged_calls(probabilities: Floats, truth: Integers, scale: Scale) -> Integers:
+    """The calls, with a cancer as missed if it is among the mildest-looking slides, as many as are truly mildest.
+
+    Otherwise a method would miss no cancer by calling everything cancer, and win.
+    """
+    calls, mildness = probabilities.argmax(axis=1), probabilities[:, 0]
+    if scale.cancer_index and (others := np.count_nonzero(truth)):
+        calls[(mildness > np.sort(mildness)[others - 1]) & (truth >= scale.cancer_index)] = 0
+    return calls
