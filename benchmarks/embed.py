@@ -25,7 +25,7 @@ OURS = {"default": ("resnet50", "auto"), "int8": ("resnet50", "int8"), "dinov2":
 LABELS = {
     "lazyslide": "LazySlide, as shipped",
     "plain": "OpenSlide + fp32 torch",
-    "tuned": "the same, tuned: bf16, channels-last",
+    "tuned": "the same, channels-last, bf16 if any",
     "default": "histograde",
     "int8": "histograde, int8",
     "dinov2": "histograde, DINOv2-small",

@@ -50,7 +50,8 @@ def torch_loop(path: str, tile_um: float, tuned: bool) -> np.ndarray:
     # Small batches stay in the processor's cache.
     options = {"batch_size": 8, "num_workers": max(os.cpu_count() // 2, 1)} if tuned else {"batch_size": 32}
     batches = torch.utils.data.DataLoader(Tiles(path, tile_um), **options)
-    with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16, enabled=tuned):
+    in_bf16 = tuned and torch.cpu._is_avx512_bf16_supported()  # elsewhere it is emulated, and far slower than fp32
+    with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16, enabled=in_bf16):
         return torch.cat([model(batch.contiguous(memory_format=layout)).float() for batch in batches]).numpy()
 
 
