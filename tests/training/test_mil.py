@@ -93,7 +93,7 @@ def test_settings_override_the_schedule_even_with_no_decay():
 
 def test_a_large_cohort_takes_larger_batches_and_fewer_epochs():
     small, large = (mil_schedule("abmil", TrainingSettings(), slides) for slides in (100, 10_000))
-    assert (small.batch_bags, small.max_epochs, large.batch_bags, large.max_epochs) == (8, 80, 64, 20)
+    assert (small.batch_bags, small.max_epochs, large.batch_bags, large.max_epochs) == (8, 80, 32, 20)
 
 
 @pytest.mark.parametrize("wrong", [{"loss": "mse"}, {"epochs": 0}, {"learning_rate": np.nan}, {"batch_size": -1}])
