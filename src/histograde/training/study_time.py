@@ -1,8 +1,8 @@
 """How long a study's runs will take at most, from a few steps of each, timed on this machine."""
 
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache, partial
 
 import numpy as np
@@ -24,7 +24,28 @@ _PROBE_BAGS, _PROBE_TRIES, _PROBE_TILES = 16, 3, 8
 _FORWARD_SHARE = 1 / 4  # of a training step's time, for the same tile through the tuned runtime
 
 
-def estimate_seconds(study: Study, runs: Sequence[Run], arm: Arm) -> float:
+@dataclass(frozen=True)
+class Estimate:
+    runs: Mapping[Run, float]  # seconds
+    shared: float  # seconds for embedding, pre-training and teachers
+
+    @property
+    def seconds(self) -> float:
+        return sum(self.runs.values()) + self.shared
+
+    @property
+    def useful_processes(self) -> int:
+        """With more, the longest run would go on alone, on its small share of the cores."""
+        return max(round(sum(self.runs.values()) / max(self.runs.values())), 1) if self.runs else 1
+
+    def seconds_left(self, done: Collection[Run], elapsed: float) -> float:
+        """At the pace so far. Until half is done, no more than was estimated: the first runs pay for the start."""
+        left = sum(seconds for run, seconds in self.runs.items() if run not in done)
+        spent = sum(self.runs[run] for run in done)
+        return left * (elapsed / spent if spent > left else min(elapsed / spent, 1))
+
+
+def estimate_time(study: Study, runs: Sequence[Run], arm: Arm) -> Estimate:
     """In one process, if no run stops early. Starts that `study` has no arm for yet are counted too."""
     embedder, slides = arm.embedder, [*arm.learning.slides, *arm.testing.slides]
     all_tiles = sum(slide.tiles for slide in slides)
@@ -44,21 +65,21 @@ def estimate_seconds(study: Study, runs: Sequence[Run], arm: Arm) -> float:
             return step(None) * (tiles + _FORWARD_SHARE * all_tiles)
         return settings.folds * tiles * _frozen_seconds_a_tile(arm, settings)
 
-    total = sum(one_run(run.method, run.init) for run in runs)
+    shared = 0.0
     for start in {run.init.removesuffix("-frozen") for run in runs} - study.arms.keys():
-        total += step(None) * _FORWARD_SHARE * all_tiles
+        shared += step(None) * _FORWARD_SHARE * all_tiles
         if start == "simclr":
             simclr = simclr_settings(embedder, study.settings)
             drawn = sum(min(slide.tiles, simclr.tiles_per_slide) for slide in arm.learning.slides)
-            total += step(None) * 2 * drawn * simclr.epochs
+            shared += step(None) * 2 * drawn * simclr.epochs
     students = [study.settings_of(run) for run in runs if run.method == "teacher-student"]
     for tuned, folds in {
         (each.fine_tunes or each.tune_teacher, 1 if each.fine_tunes else each.folds) for each in students
     }:
         own = replace(students[0], method="supervised", init="pretrained")
         lessons = tuned * folds * own.teachers * _tiles_learned(arm, study, own)
-        total += step(own.teacher) * (lessons + _FORWARD_SHARE * all_tiles * (folds if tuned else 1))
-    return total
+        shared += step(own.teacher) * (lessons + _FORWARD_SHARE * all_tiles * (folds if tuned else 1))
+    return Estimate({run: one_run(run.method, run.init) for run in runs}, shared)
 
 
 def _tiles_learned(arm: Arm, study: Study, settings: TrainingSettings) -> float:

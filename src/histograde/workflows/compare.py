@@ -34,7 +34,7 @@ from histograde.training.presets import NO_FILTER, find_preset
 from histograde.training.settings import TrainingSettings, one_of
 from histograde.training.starts import first_encoder, started
 from histograde.training.study import Arm, Outcome, Run, Study
-from histograde.training.study_time import estimate_seconds
+from histograde.training.study_time import Estimate, estimate_time
 from histograde.workflows.embedding import new_embedder
 from histograde.workflows.inputs import Slides, read_cohort, some_of
 from histograde.workflows.labelled import check_enough, embed_cohort, label_warnings, refuse_too_few
@@ -180,14 +180,14 @@ def compare(
         study = study.taught_by(resolve_encoder(settings.teacher))
     runs = [Run(*entrant, repeat) for repeat in range(1, repeats + 1) for entrant in entrants]
     due = [run for run in runs if study.settings_of(run).start not in arms or study.load(folder, run) is None]
-    seconds = estimate_seconds(study, due, arm)
-    log.info("%d of %d runs to do: at most about %s in one process.", len(due), len(runs), _span(seconds))
+    estimate = estimate_time(study, due, arm)
+    log.info("%d of %d runs to do: at most about %s in one process.", len(due), len(runs), _span(estimate.seconds))
     for own in entrants.values():
         if own.start not in arms:
             other = started(base, encoder or DEFAULT_ENCODER, open_sources, own)
             arms[own.start] = Arm(other, embedded_again(arm.learning, other), embedded_again(arm.testing, other))
-    workers = _workers("cpu" if base.hardware.device == "cpu" else device, seconds, len(due))
-    outcomes = by_entrant(_carry_out(study, runs, folder, skipped, workers, cluster))
+    workers = _workers("cpu" if base.hardware.device == "cpu" else device, estimate)
+    outcomes = by_entrant(_carry_out(study, runs, folder, skipped, estimate, workers, cluster))
     if not outcomes:
         raise _nothing_ran(skipped)
 
@@ -252,30 +252,38 @@ def _drop_blocked(
     return skipped
 
 
-def _workers(device: str, seconds: float, runs: int) -> Workers:
-    if seconds < _SECONDS_WORTH_WORKERS or runs < 2:
+def _workers(device: str, estimate: Estimate) -> Workers:
+    if estimate.seconds < _SECONDS_WORTH_WORKERS or len(estimate.runs) < 2:
         return 1
     if device == "cpu":
-        return min(usable_cores(), _MAX_WORKERS, runs)
+        return min(usable_cores(), _MAX_WORKERS, estimate.useful_processes)
     return gpus if len(gpus := gpu_environments()) > 1 and ":" not in device else 1
 
 
 def _carry_out(
-    study: Study, runs: Sequence[Run], folder: Path, skipped: dict[Entrant, str], workers: Workers, cluster: str | None
+    study: Study,
+    runs: Sequence[Run],
+    folder: Path,
+    skipped: dict[Entrant, str],
+    estimate: Estimate,
+    workers: Workers,
+    cluster: str | None,
 ) -> dict[Run, Outcome]:
     """Each outcome is saved as it comes. An entrant of which any repeat cannot run is added to `skipped`."""
     outcomes = {run: saved for run in runs if (saved := study.load(folder, run))}
     due, began = [run for run in runs if run not in outcomes], time.monotonic()
     for name in ("results.csv", "predictions.csv", "report.html"):
         (folder / name).unlink(missing_ok=True)
+    ended, estimate = set(), replace(estimate, runs={run: estimate.runs[run] for run in due})
     for done, (run, outcome) in enumerate(run_all(study.carry_out, due, workers=workers, cluster=cluster), 1):
+        ended.add(run)
         if isinstance(outcome, str):
             log.warning("Skipping %s (%s). %s", run.method, run.init, outcome)
             skipped[run.method, run.init] = outcome
             continue
         study.save(folder, run, outcome)
         outcomes[run] = outcome
-        left = _span((time.monotonic() - began) * (len(due) - done) / done)
+        left = _span(estimate.seconds_left(ended, time.monotonic() - began))
         log.info("%d of %d: %s, %s, repeat %d. About %s left.", done, len(due), run.method, run.init, run.repeat, left)
     return {run: outcome for run, outcome in outcomes.items() if (run.method, run.init) not in skipped}
 
