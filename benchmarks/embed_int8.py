@@ -1,6 +1,6 @@
 """What `--precision int8` costs in kappa: the same `train`, at the default precision and in int8.
 
-python benchmarks/embed_int8.py SLIDES LABELS --scale dysplasia [--encoder resnet50]
+python benchmarks/embed_int8.py SLIDES LABELS --scale dysplasia [--encoder resnet50] [--method auto]
 """
 
 import argparse
@@ -14,6 +14,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     for name in ("slides", "labels", "--scale", "--encoder"):
         parser.add_argument(name)
+    parser.add_argument("--method", default="auto")
     logging.basicConfig(format="%(message)s")
     logging.getLogger("histograde").setLevel(logging.INFO)
     with tempfile.TemporaryDirectory() as scratch:
