@@ -70,7 +70,7 @@ def fill_on_workers(
     size = min(math.ceil(len(orders) / _MIN_TASKS), _MAX_SLIDES_A_TASK)
     sent = [Order(located(order.source), order.path) for order in orders]
     own = {id(away): order for away, order in zip(sent, orders, strict=True)}
-    tasks, filler = [sent[start : start + size] for start in range(0, len(sent), size)], _Filler(kit.located(), spread)
+    tasks, filler = [sent[start : start + size] for start in range(0, len(sent), size)], _Filler(kit, spread)
     while tasks:
         again = []
         finished = run_all(filler, tasks, workers=spread.workers, cluster=spread.cluster, if_lost=lambda task: None)
