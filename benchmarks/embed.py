@@ -18,8 +18,8 @@ from embed_timing import TILE_UM, Run, histograde, timed, workspace
 
 from histograde.encoders.runtime import choose_hardware
 from histograde.execution.parallel import usable_cores
+from histograde.features.configure import new_embedder
 from histograde.slides.discovery import source_at
-from histograde.workflows.embedding import new_embedder
 
 OURS = {"default": ("resnet50", "auto"), "int8": ("resnet50", "int8"), "dinov2": ("dinov2-small", "auto")}
 LABELS = {

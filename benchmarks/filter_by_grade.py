@@ -15,9 +15,9 @@ from safetensors.torch import load_file
 
 from histograde.features.tissue_filter import PATCH_PX, WEIGHTS_FILE, TissueFilter
 from histograde.models.unet import UNet
+from histograde.optimisation.tile_store import TileStore
 from histograde.slides.images import TileFolder, read_image
-from histograde.training.segmentation import measure
-from histograde.training.tile_store import TileStore
+from histograde.tissue_filter.training import measure
 
 
 def main() -> None:

@@ -17,9 +17,9 @@ import torch
 
 from histograde.features.store import FORMAT_VERSION, read_features
 from histograde.scales.builtin import DYSPLASIA
-from histograde.training.data import BagSet
+from histograde.training.bags.cross_validation import BagTask, cross_validate, schedule_of
+from histograde.training.bags.data import BagSet
 from histograde.training.folds import Fold
-from histograde.training.methods import Task, cross_validate, schedule_of
 from histograde.training.settings import TrainingSettings
 
 METHODS = "abmil", "clam", "ordinal"
@@ -36,7 +36,7 @@ def write_store(folder: Path, count: int, width: int) -> list[Path]:
     return paths
 
 
-def epoch_seconds(method: str, task: Task, batch_size: int | None, bags: int) -> float:
+def epoch_seconds(method: str, task: BagTask, batch_size: int | None, bags: int) -> float:
     everything = np.arange(bags)
     settings = TrainingSettings(epochs=1, batch_size=batch_size)
     own = replace(task, folds=[Fold(everything, everything[:8], everything[:8])], settings=settings)
@@ -62,7 +62,7 @@ def main() -> None:
             arguments.device,
             sys.maxsize if arguments.in_memory else None,
         )
-        task = Task(
+        task = BagTask(
             bags, np.arange(count) % 4, DYSPLASIA.cost_matrix, [], DYSPLASIA, [None] * count, TrainingSettings()
         )
         print(

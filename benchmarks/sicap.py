@@ -19,11 +19,11 @@ from histograde.evaluation.metrics import confusion_matrix, kappa
 from histograde.scales.builtin import GLEASON
 from histograde.scales.gleason import PATTERNS, grade_group
 from histograde.scales.voting import vote
-from histograde.training.data import BagSet
+from histograde.training.bags.cross_validation import BagTask, cross_validate
+from histograde.training.bags.data import BagSet
+from histograde.training.bags.loop import logits_of
+from histograde.training.bags.mil import fit_mil
 from histograde.training.folds import make_folds
-from histograde.training.loop import logits_of
-from histograde.training.methods import Task, cross_validate
-from histograde.training.mil import fit_mil
 from histograde.training.names import MIL_METHODS
 from histograde.training.settings import TrainingSettings
 
@@ -56,7 +56,7 @@ class Cohort:
         return grades, classes if classes.min() >= 0 else None
 
     def by_ordinal(self) -> np.ndarray:
-        task = Task(self.bags, self.truth, GLEASON.cost_matrix, self.folds, GLEASON, self.pairs, self.settings)
+        task = BagTask(self.bags, self.truth, GLEASON.cost_matrix, self.folds, GLEASON, self.pairs, self.settings)
         return cross_validate("ordinal", task, lambda _: None).logits.argmax(axis=1)
 
     def by_tile_classifier(self) -> np.ndarray:
@@ -93,7 +93,7 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     cohort = Cohort(arguments.folder, arguments.seed)
     print(f"Patients of each grade: {cohort.patients.groupby(cohort.truth).nunique().tolist()}\n")
-    print("| Method | Slides, all | Slides, cancer | Tiles, all | Tiles, cancer |\n|---|---|---|---|---|")
+    print("| Method | Slides, all | Slides, cancer | TileGroup, all | TileGroup, cancer |\n|---|---|---|---|---|")
     predicted = cohort.by_tile_classifier()
     for rule in ("majority", "biopsy"):
         cohort.print_row(f"true patch labels, `{rule}`", cohort.by_vote(cohort.tile_truth, rule))

@@ -26,8 +26,8 @@ from histograde.encoders.networks import TileNetwork
 from histograde.encoders.runtime import choose_hardware
 from histograde.encoders.trainable import load_trainable, random_encoder
 from histograde.execution.progress import log
+from histograde.optimisation.tile_store import TileStore
 from histograde.scales.builtin import DYSPLASIA
-from histograde.training.tile_store import TileStore
 from histograde.workflows.pretrain import pretrain
 
 

@@ -10,12 +10,12 @@ from openpyxl import Workbook
 from PIL import Image
 
 from histograde.cohort.datasets.catalogue import read_true_grades
+from histograde.cohort.inputs import gather_slides, read_cohort
 from histograde.cohort.labels import ColumnNames
 from histograde.cohort.tile_labels import label_grid
 from histograde.execution.errors import HistogradeError, Problems, SlideError
 from histograde.scales.builtin import DYSPLASIA, GLEASON
 from histograde.slides.tiling import Tiling
-from histograde.workflows.inputs import gather_slides, read_cohort
 
 PANDA_HEADER = "image_id,data_provider,isup_grade,gleason_score\n"
 

@@ -5,7 +5,7 @@ import torch
 from histograde.encoders.networks import load_network
 from histograde.encoders.resolve import resolve_encoder
 from histograde.encoders.trainable import encode_images, load_trainable, random_encoder, save_trained, vector_width
-from histograde.training.augment import as_images
+from histograde.optimisation.augment import as_images
 
 
 @pytest.fixture(autouse=True)

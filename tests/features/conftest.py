@@ -1,7 +1,7 @@
 import pytest
 from features.made import TILE_UM
 
-from histograde.workflows.embedding import new_embedder
+from histograde.features.configure import new_embedder
 
 
 @pytest.fixture

@@ -15,10 +15,10 @@ from histograde.encoders.networks import load_network
 from histograde.encoders.resolve import resolve_encoder
 from histograde.execution.errors import HistogradeError
 from histograde.features.embedder import Embedded, Embedder, Failed
-from histograde.features.kit import Kit
 from histograde.features.readers import blocks_of
-from histograde.features.spread import Spread
+from histograde.features.setup import EmbeddingSetup
 from histograde.features.tissue_filter import FilterSettings, TissueFilter
+from histograde.features.workers import WorkerOptions
 from histograde.models.unet import UNet
 from histograde.slides.sources import SlideSource
 
@@ -85,7 +85,7 @@ def test_every_setting_has_its_own_place_in_the_cache(embedder_of, tiny_encoder,
     (other / "encoder.json").write_text('{"input_px": 32, "mean": [0.5, 0.5, 0.5]}')
     changes = [{}, {"tile_um": 96}, {"min_tissue": 0.5}, {"context_um": 128}, {"encoder": other}]
     embedders = [embedder_of(**change) for change in [*changes, {"filter": purple_filter(tmp_path / "filter")}]]
-    embedders.append(Embedder(embedders[0].kit, replace(embedders[0].hardware, precision="bf16")))
+    embedders.append(Embedder(embedders[0].setup, replace(embedders[0].hardware, precision="bf16")))
     assert len({embedder._cache_path(sources[0]) for embedder in embedders}) == len(embedders)
     copy = embedder_of(encoder=shutil.copytree(tiny_encoder, tmp_path / "copy"))
     assert copy._cache_path(sources[0]) == embedders[0]._cache_path(sources[0])
@@ -129,11 +129,11 @@ def purple_filter(folder):
     return folder
 
 
-def test_a_filter_keeps_only_its_tiles_and_travels_with_the_kit(embedder_of, sources, tmp_path):
-    embedder_of(filter=purple_filter(tmp_path / "made")).kit.save(tmp_path / "grader")
+def test_a_filter_keeps_only_its_tiles_and_travels_with_the_setup(embedder_of, sources, tmp_path):
+    embedder_of(filter=purple_filter(tmp_path / "made")).setup.save(tmp_path / "grader")
     settings = embedder_of(filter=tmp_path / "made").settings
     shutil.rmtree(tmp_path / "made")
-    embedder = Embedder(Kit.load(settings, tmp_path / "grader"), embedder_of().hardware)
+    embedder = Embedder(EmbeddingSetup.load(settings, tmp_path / "grader"), embedder_of().hardware)
     outcomes = by_id(embedder.embed([sources[0], source_of(write_slide(tmp_path / "pink.tiff"))]))
     bag = outcomes["s0"].bag
     assert (len(bag.features), bag.filtered_tiles, bag.damaged_tiles) == (8, 16, 0)
@@ -142,7 +142,7 @@ def test_a_filter_keeps_only_its_tiles_and_travels_with_the_kit(embedder_of, sou
 
     shutil.rmtree(tmp_path / "grader" / "filter")
     with pytest.raises(HistogradeError, match="filter that these features need is missing"):
-        list(Embedder(Kit.load(settings, tmp_path / "grader"), embedder.hardware).embed(sources[1:]))
+        list(Embedder(EmbeddingSetup.load(settings, tmp_path / "grader"), embedder.hardware).embed(sources[1:]))
 
 
 def test_context_needs_a_larger_tile_and_a_whole_slide(embedder_of, tmp_path):
@@ -162,7 +162,7 @@ def test_local_workers_give_the_same_bags(embedder_of, sources):
     for outcome in expected.values():
         outcome.path.unlink()
     spread = pickle.loads(pickle.dumps(here))
-    spread.spread = Spread("cpu", "fp32", workers=[{}, {}])
+    spread.spread = WorkerOptions("cpu", "fp32", workers=[{}, {}])
     found = by_id(spread.embed(sources))
     assert found.keys() == expected.keys() and spread.tiles_embedded == 2 * 72
     for name, outcome in found.items():
@@ -219,4 +219,4 @@ def test_an_embedder_finds_its_filter_from_another_working_folder(embedder_of, t
     monkeypatch.chdir(tmp_path)
     sent = pickle.dumps(embedder_of(filter="made"))
     monkeypatch.chdir(tmp_path.parent)
-    assert pickle.loads(sent).kit.load_filter().folder == tmp_path / "made"
+    assert pickle.loads(sent).setup.load_filter().folder == tmp_path / "made"

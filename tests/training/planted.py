@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from histograde.training.data import BagSet
+from histograde.training.bags.data import BagSet
 from histograde.training.folds import Fold
 
 FOLD = Fold(learn=np.arange(48), stop=np.arange(48, 60), held_out=np.arange(60, 84))

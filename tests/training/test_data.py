@@ -2,10 +2,10 @@ import numpy as np
 import torch
 
 from histograde.scales.builtin import GLEASON
-from histograde.training.data import BagSet
+from histograde.training.bags.data import BagSet
+from histograde.training.bags.topk import fit_topk
 from histograde.training.folds import make_folds
 from histograde.training.selection import weigh_candidates
-from histograde.training.topk import fit_topk
 
 BAGS = [np.random.default_rng(size).normal(3, 2, (size, 8)).astype(np.float32) for size in (5, 40, 7, 20)]
 
@@ -53,7 +53,7 @@ def test_no_patient_both_picks_a_folds_checkpoint_and_judges_it():
     for is_validation in (np.zeros(60, bool), np.arange(60) < 9):
         folds = make_folds(patients.tolist(), np.arange(60) % 4, is_validation, 5, seed=0)
         for fold in folds:
-            parts = [set(patients[part]) for part in (fold.learn, fold.stop, fold.held_out)]
+            parts = [set(patients[part]) for part in (fold.train, fold.validation, fold.held_out)]
             assert all(parts)
             assert sum(map(len, parts)) == len(set.union(*parts)) == 20
         assert sorted(np.concatenate([fold.held_out for fold in folds])) == np.flatnonzero(~is_validation).tolist()

@@ -8,7 +8,7 @@ from training.planted import FOLD, three_grades
 
 from histograde.models.catalogue import HEADS
 from histograde.models.losses import one_sided_regression
-from histograde.training.loop import Curve, Schedule, logits_of, train_head, upsampled
+from histograde.training.bags.loop import LossCurve, Schedule, logits_of, train_head, upsampled
 
 
 @pytest.mark.parametrize(
@@ -28,15 +28,17 @@ def test_a_planted_signal_is_found(name, loss, learning_rate):
 
 def test_early_stopping_restores_the_best_epoch():
     (bags, truth), head = three_grades(), HEADS["topk"](6, 3)
-    truth[FOLD.stop[:3]] = np.roll(truth[FOLD.stop[:3]], 1)  # Wrong labels, so that growing sure comes to cost.
+    truth[FOLD.validation[:3]] = np.roll(
+        truth[FOLD.validation[:3]], 1
+    )  # Wrong labels, so that growing sure comes to cost.
     curve = train_head(head, cross_entropy, bags, truth, FOLD, Schedule(0.03, 0, 16, max_epochs=99, patience=4), seed=0)
-    assert 0 < curve.best_epoch == len(curve.stopping) - 5
-    restored = cross_entropy(logits_of(head, bags, FOLD.stop), torch.from_numpy(truth[FOLD.stop]))
-    assert float(restored) == pytest.approx(min(curve.stopping))
+    assert 0 < curve.best_epoch == len(curve.validation) - 5
+    restored = cross_entropy(logits_of(head, bags, FOLD.validation), torch.from_numpy(truth[FOLD.validation]))
+    assert float(restored) == pytest.approx(min(curve.validation))
 
 
 def test_an_epoch_that_diverged_is_not_the_best():
-    assert Curve(stopping=[2.0, 1.0, np.nan]).best_epoch == 1
+    assert LossCurve(stopping=[2.0, 1.0, np.nan]).best_epoch == 1
 
 
 def test_only_rare_grades_are_shown_half_as_often_again():

@@ -10,8 +10,8 @@ from histograde.models.catalogue import HEADS
 from histograde.scales.builtin import GLEASON
 from histograde.scales.gleason import PATTERNS, grade_group
 from histograde.scales.scale import Scale
-from histograde.training.loop import Schedule, logits_of
-from histograde.training.mil import fit_mil, head_options, mil_schedule
+from histograde.training.bags.loop import Schedule, logits_of
+from histograde.training.bags.mil import fit_mil, head_options, mil_schedule
 from histograde.training.names import MIL_METHODS
 from histograde.training.settings import TrainingSettings
 
@@ -73,7 +73,9 @@ def test_a_head_is_rebuilt_from_its_options_and_weights(name, gleason_bags):
     head, _ = fit_mil(name, gleason_bags, GROUPS, PAIRS, GLEASON, FOLD, 0, TrainingSettings(epochs=1, batch_size=48))
     rebuilt = HEADS[name](6, 6, **head_options(name, GLEASON))
     rebuilt.load_state_dict(head.state_dict())
-    assert torch.equal(logits_of(rebuilt, gleason_bags, FOLD.stop), logits_of(head, gleason_bags, FOLD.stop))
+    assert torch.equal(
+        logits_of(rebuilt, gleason_bags, FOLD.validation), logits_of(head, gleason_bags, FOLD.validation)
+    )
 
 
 def test_the_seed_decides_and_held_out_labels_do_not():

@@ -6,8 +6,8 @@ from training.planted import FOLD, SLIDES, three_grades
 
 import histograde
 from histograde.scales.scale import Scale
-from histograde.training.data import BagSet
-from histograde.training.methods import METHODS, Task, cross_validate
+from histograde.training.bags.cross_validation import METHODS, BagTask, cross_validate
+from histograde.training.bags.data import BagSet
 from histograde.training.settings import TrainingSettings
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -20,7 +20,7 @@ def test_a_head_learns_on_the_gpu_and_comes_back_to_the_cpu(method):
     on_cpu, truth = three_grades()
     bags = BagSet(SLIDES, lambda index: on_cpu.batch([index]).tiles.numpy(), "cuda:0", memory_bytes=10_000)
     settings = TrainingSettings(epochs=20, learning_rate=5e-3)
-    task = Task(bags, truth, THREE.cost_matrix, [FOLD], THREE, [None] * SLIDES, settings)
+    task = BagTask(bags, truth, THREE.cost_matrix, [FOLD], THREE, [None] * SLIDES, settings)
     fitted = cross_validate(method, task, lambda _: None)
     assert np.mean(fitted.logits[FOLD.held_out].argmax(axis=1) == truth[FOLD.held_out]) > 0.9
     assert {tensor.device.type for tensor in fitted.heads[0].state_dict().values()} == {"cpu"}

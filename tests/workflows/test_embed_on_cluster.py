@@ -17,7 +17,7 @@ import histograde
 from histograde import HistogradeError
 from histograde.execution.executor import run_all
 from histograde.execution.processes import WorkerLost
-from histograde.features import spread
+from histograde.features import workers as spread
 from histograde.features.store import read_bag
 
 distributed = pytest.importorskip("distributed")

@@ -16,8 +16,8 @@ import histograde
 from histograde import HistogradeError, pretrain
 from histograde.cli.main import main
 from histograde.encoders.trainable import random_encoder
+from histograde.pretraining import loop as simclr_loop
 from histograde.slides.sources import SlideSource
-from histograde.training import simclr_loop
 
 QUICK = {"encoder": "test_resnet", "init": "random", "input_px": 32, "epochs": 3, "batch_size": 8, "device": "cpu"}
 GPU = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))

@@ -7,13 +7,13 @@ from workflows.painted import COLUMNS, NAMES, ROWS, SIDE, read_rows, tile, write
 
 import histograde
 from histograde import HistogradeError
+from histograde.cohort.inputs import Inputs
 from histograde.cohort.labels import SlideRow
 from histograde.execution.errors import Problems
 from histograde.execution.files import cache_folder
 from histograde.scales.builtin import GLEASON
-from histograde.training.tile_checkpoint import Checkpoint
-from histograde.workflows.inputs import Inputs
-from histograde.workflows.tile_labels import read_tile_labels
+from histograde.training.tiles.checkpoint import Checkpoint
+from histograde.training.tiles.labels import read_tile_labels
 
 
 def train(painted, out, labels=None, **options):

@@ -12,7 +12,7 @@ from histograde import HistogradeError, train_filter
 from histograde.cli.main import main
 from histograde.features.tissue_filter import TissueFilter
 from histograde.slides.sources import SlideSource
-from histograde.training import segmentation
+from histograde.tissue_filter import training as segmentation
 
 STROMA, GLAND = (225, 150, 195), (95, 45, 140)
 GPU = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import betainc
 
-from histograde.confidence.calibration import tempered
 from histograde.confidence.goals import Goals
 from histograde.confidence.policy import Policy, Scores
 from histograde.confidence.ranges import fit_range_mass
+from histograde.confidence.temperature import tempered
 from histograde.confidence.thresholds import blocking_checks
 from histograde.evaluation.metrics import Floats, Integers
 

@@ -6,8 +6,8 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
-from histograde.confidence.calibration import margin, tempered
 from histograde.confidence.ranges import grade_ranges
+from histograde.confidence.temperature import margin, tempered
 from histograde.evaluation.metrics import Flags, Floats, Integers
 
 

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from histograde.confidence.calibration import fit_temperature
 from histograde.confidence.conformal import conformal_limit, patient_weights
 from histograde.confidence.goals import DEFAULT_MAX_MISSED, Goals
 from histograde.confidence.policy import Policy, Scores, Verdicts
 from histograde.confidence.ranges import fit_range_mass
+from histograde.confidence.temperature import fit_temperature
 from histograde.evaluation.metrics import Flags, Floats, Integers, macro_auc
 
 UNFAMILIAR_SHARE = 0.02

@@ -84,7 +84,7 @@ def gpu_environments() -> list[dict[str, str]]:
 
 
 def start_runtime(encoder: Encoder, hardware: Hardware) -> Runtime:
-    """The encoder itself, in floats. An int8 calibration belongs to a `Kit`."""
+    """The encoder itself, in floats. An int8 calibration belongs to a `EmbeddingSetup`."""
     if hardware.precision == "int8":
         hardware = choose_hardware("cpu")
     if hardware.device == "cpu":

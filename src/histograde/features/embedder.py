@@ -14,12 +14,12 @@ from histograde.execution.errors import SlideError
 from histograde.execution.files import cache_folder
 from histograde.execution.progress import Advance, log, progress
 from histograde.features.bag import Bag
-from histograde.features.kit import Kit
 from histograde.features.pipeline import Pipeline, Timing
 from histograde.features.readers import Readers
 from histograde.features.reading import reason_for
-from histograde.features.spread import Order, Spread, fill_on_workers
+from histograde.features.setup import EmbeddingSetup
 from histograde.features.store import read_bag, write_bag
+from histograde.features.workers import EmbedTask, WorkerOptions, fill_on_workers
 from histograde.slides.base import Pixels
 from histograde.slides.sources import SlideSource
 from histograde.slides.tiling import PIPELINE_VERSION
@@ -41,8 +41,8 @@ class Failed:
 class Embedder:
     """`hardware` is this machine's. With a `spread`, bags are made by workers, on theirs."""
 
-    def __init__(self, kit: Kit, hardware: Hardware, spread: Spread | None = None) -> None:
-        self.kit, self.settings, self.hardware, self.spread = kit.located(), kit.settings, hardware, spread
+    def __init__(self, setup: EmbeddingSetup, hardware: Hardware, spread: WorkerOptions | None = None) -> None:
+        self.setup, self.settings, self.hardware, self.spread = setup.located(), setup.settings, hardware, spread
         self.timing = Timing()
         self._cache = cache_folder("features").absolute()
         self._read_now: set[Path] = set()  # the cached bags that this run has ordered
@@ -60,13 +60,13 @@ class Embedder:
         if self.settings.int8:
             log.warning("int8 applies only to the encoder as given. %s runs in floats.", encoder.pin.name)
             hardware, spread = choose_hardware("cpu"), spread and replace(spread, precision="fp32")
-        return self._like(self.kit.with_encoder(encoder), hardware, spread)
+        return self._like(self.setup.with_encoder(encoder), hardware, spread)
 
     def on_worker(self) -> "Embedder":
         """For use inside a task of the executor: the same bags, made in that process, on its own device."""
         if self.spread is None:
             return self
-        return self._like(self.kit, choose_hardware(self.spread.device, self.spread.precision), None)
+        return self._like(self.setup, choose_hardware(self.spread.device, self.spread.precision), None)
 
     def encode(self, tiles: Iterable[Pixels]) -> Iterator[Vector]:
         """Vectors for loose tiles of the encoder's input size, made on this machine as those of bags are."""
@@ -76,7 +76,7 @@ class Embedder:
         """An outcome for every source, as each is ready. One slide's failure does not stop the rest."""
         missing, ready = [], 0
         for source in sources:
-            if isinstance(found := self._look_up(source), Order):
+            if isinstance(found := self._look_up(source), EmbedTask):
                 missing.append(found)
             else:
                 ready += isinstance(found, Embedded)
@@ -108,23 +108,23 @@ class Embedder:
             with suppress(OSError, SlideError):
                 self._cache_path(source).unlink()
         vars(self).pop("_pipeline", None)
-        self.kit.forget_graph()
+        self.setup.forget_graph()
 
     @cached_property
     def _pipeline(self) -> Pipeline:
-        return Pipeline(self.kit, self.hardware)
+        return Pipeline(self.setup, self.hardware)
 
     @property
     def _precision(self) -> str:
         return (self.spread or self.hardware).precision
 
-    def _like(self, kit: Kit, hardware: Hardware, spread: Spread | None) -> "Embedder":
-        other = Embedder(kit, hardware, spread)
+    def _like(self, setup: EmbeddingSetup, hardware: Hardware, spread: WorkerOptions | None) -> "Embedder":
+        other = Embedder(setup, hardware, spread)
         other._cache = self._cache  # a worker's own environment may name another
         other._read_now = self._read_now
         return other
 
-    def _look_up(self, source: SlideSource) -> Embedded | Failed | Order:
+    def _look_up(self, source: SlideSource) -> Embedded | Failed | EmbedTask:
         try:
             if source.kind == "features":
                 bag = read_bag(source.path, source.mpp)
@@ -134,7 +134,7 @@ class Embedder:
             if self.settings.made_by:
                 raise SlideError(f"Features of {self.settings} are needed. Make them with that tool, and give those.")
             # Before reading, so that a slide which changes meanwhile is not cached as its new self.
-            order = Order(source, self._cache_path(source))
+            order = EmbedTask(source, self._cache_path(source))
         except (SlideError, OSError) as error:
             return Failed(source, reason_for(error))
         try:
@@ -151,7 +151,7 @@ class Embedder:
         key = hashlib.sha256(repr(facts).encode()).hexdigest()
         return self._cache / key[:2] / f"{key[2:40]}.h5"
 
-    def _embed_here(self, orders: Sequence[Order], timing: Timing, advance: Advance) -> Iterator[Embedded | Failed]:
+    def _embed_here(self, orders: Sequence[EmbedTask], timing: Timing, advance: Advance) -> Iterator[Embedded | Failed]:
         with (
             closing(Readers(feeding_gpu=self.hardware.device != "cpu")) as readers,
             closing(self._pipeline.run([order.source for order in orders], readers, timing, advance)) as made,
@@ -164,8 +164,8 @@ class Embedder:
                     yield Embedded(order.source, order.path, bag)
 
     def _embed_on_workers(
-        self, orders: Sequence[Order], spread: Spread, timing: Timing, advance: Advance
+        self, orders: Sequence[EmbedTask], spread: WorkerOptions, timing: Timing, advance: Advance
     ) -> Iterator[Embedded | Failed]:
-        for order, reason in fill_on_workers(orders, self.kit, spread, timing):
+        for order, reason in fill_on_workers(orders, self.setup, spread, timing):
             advance(1)
             yield Failed(order.source, reason) if reason else Embedded(order.source, order.path, read_bag(order.path))

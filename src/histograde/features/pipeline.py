@@ -17,9 +17,9 @@ from histograde.execution.errors import SlideError
 from histograde.execution.parallel import drawn_ahead, ordered_map
 from histograde.execution.progress import Advance
 from histograde.features.bag import Bag
-from histograde.features.kit import Kit
 from histograde.features.readers import Readers, blocks_of
 from histograde.features.reading import Block, Visit, reason_for
+from histograde.features.setup import EmbeddingSetup
 from histograde.slides.base import Pixels
 from histograde.slides.sources import SlideSource
 from histograde.slides.tiling import TileLayout
@@ -71,13 +71,13 @@ _Read = tuple[_Piece, list[Block]]  # a block for each view: the tiles, then the
 
 
 class Pipeline:
-    def __init__(self, kit: Kit, hardware: Hardware) -> None:
-        self._kit, self._settings, self._hardware = kit, kit.settings, hardware
-        self._views = 1 if kit.settings.context_um is None else 2
+    def __init__(self, setup: EmbeddingSetup, hardware: Hardware) -> None:
+        self._setup, self._settings, self._hardware = setup, setup.settings, hardware
+        self._views = 1 if setup.settings.context_um is None else 2
 
     @cached_property
     def runtime(self) -> Runtime:
-        return self._kit.start_runtime(self._hardware)
+        return self._setup.start_runtime(self._hardware)
 
     def run(
         self, sources: Sequence[SlideSource], readers: Readers, timing: Timing, advance: Advance
@@ -105,7 +105,7 @@ class Pipeline:
 
     @cached_property
     def _filter(self) -> "TissueFilter | None":
-        return self._kit.load_filter()
+        return self._setup.load_filter()
 
     def _is_waiting(self, job: _Job) -> bool:
         return job.received < self._views * len(job.sent)

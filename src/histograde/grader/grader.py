@@ -4,17 +4,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from histograde.confidence.calibration import margin
 from histograde.confidence.policy import Policy, Scores, Verdicts
+from histograde.confidence.temperature import margin
 from histograde.evaluation.metrics import Floats, Integers
 from histograde.execution.errors import SlideError
 from histograde.features.bag import Bag
-from histograde.features.kit import Kit
+from histograde.features.setup import EmbeddingSetup
 from histograde.grader.ensemble import Ensemble, Evidence, Opinion
 from histograde.grader.flaws import flaws_of
-from histograde.grader.focus import EVEN_ODDS, focus_scores
 from histograde.grader.measurements import Measurements, measure
 from histograde.grader.settings import GraderSettings
+from histograde.grader.small_foci import EVEN_ODDS, focus_scores
 from histograde.scales.gleason import PATTERNS, scores_in_group
 from histograde.slides.blue_ratio import bluest
 
@@ -43,7 +43,7 @@ class Call:
 class Grader:
     settings: GraderSettings
     ensemble: Ensemble
-    kit: Kit
+    setup: EmbeddingSetup
 
     def with_policy(self, policy: Policy) -> "Grader":
         return replace(self, settings=self.settings.model_copy(update={"thresholds": policy}))

@@ -9,7 +9,7 @@ from safetensors.torch import load, save
 
 from histograde.execution.errors import HistogradeError
 from histograde.execution.files import atomic_file, write_text
-from histograde.features.kit import Kit
+from histograde.features.setup import EmbeddingSetup
 from histograde.grader.ensemble import Ensemble
 from histograde.grader.grader import Grader
 from histograde.grader.settings import FORMAT_VERSION, GraderSettings
@@ -24,7 +24,7 @@ def save_grader(grader: Grader, folder: Path) -> None:
     weights = save({name: tensor.contiguous() for name, tensor in grader.ensemble.state_dict().items()})
     with atomic_file(folder / WEIGHTS_FILE) as temporary:
         temporary.write_bytes(weights)
-    grader.kit.save(folder)
+    grader.setup.save(folder)
     settings = grader.settings.model_copy(update={"weights_sha256": hashlib.sha256(weights).hexdigest()})
     write_text(folder / SETTINGS_FILE, settings.model_dump_json(indent=2) + "\n")
 
@@ -53,4 +53,4 @@ def load_grader(folder: Path) -> Grader:
         ensemble.load_state_dict(load(weights))
     except RuntimeError as error:
         raise HistogradeError(f"{folder / SETTINGS_FILE} does not describe its weights. {cure}") from error
-    return Grader(settings, ensemble, Kit.load(settings.features, folder))
+    return Grader(settings, ensemble, EmbeddingSetup.load(settings.features, folder))

@@ -13,7 +13,7 @@ from histograde.grader.settings import GraderSettings
 from histograde.reports import plots
 from histograde.reports.evaluation import BAND_DRAWS, performance_section
 from histograde.reports.page import figure_uri, write_page
-from histograde.training.loop import Curve
+from histograde.training.bags.loop import LossCurve
 from histograde.training.selection import Candidate
 
 
@@ -32,7 +32,7 @@ class TrainingRecord:
     failed_rows: Sequence[tuple[int, str]]
     warnings: Sequence[str]
     candidates: Sequence[Candidate] = ()
-    curves: Mapping[str, Sequence[Curve]] = field(default_factory=dict)
+    curves: Mapping[str, Sequence[LossCurve]] = field(default_factory=dict)
 
 
 def write_training_page(path: Path, settings: GraderSettings, record: TrainingRecord) -> None:
@@ -61,14 +61,14 @@ def _reliability_uri(predictions: Predictions, seed: int) -> str | None:
     return figure_uri(plots.reliability_plot(bins))
 
 
-def _curves_plot(curves: Mapping[str, Sequence[Curve]]) -> Figure:
+def _curves_plot(curves: Mapping[str, Sequence[LossCurve]]) -> Figure:
     figure, axes = plots.panels(len(curves), 3, 4.6, 3.0)
     for plot, (name, folds) in zip(axes, curves.items(), strict=True):
         for curve in folds:
-            epochs, best = range(1, len(curve.learning) + 1), curve.best_epoch
-            lines = plot.plot(epochs, curve.learning, color=plots.GREY, linewidth=1)
-            lines += plot.plot(epochs, curve.stopping, color=plots.BLUE, linewidth=1)
-            lines += plot.plot(best + 1, curve.stopping[best], "o", color=plots.ORANGE, markersize=5, zorder=3)
+            epochs, best = range(1, len(curve.train) + 1), curve.best_epoch
+            lines = plot.plot(epochs, curve.train, color=plots.GREY, linewidth=1)
+            lines += plot.plot(epochs, curve.validation, color=plots.BLUE, linewidth=1)
+            lines += plot.plot(best + 1, curve.validation[best], "o", color=plots.ORANGE, markersize=5, zorder=3)
         plot.set_ylim(bottom=0)
         plots.name_axes(plot, "Epoch", "Loss", name)
     labels = "Learning patients", "Stopping patients", "Epoch kept"

@@ -17,16 +17,16 @@ from histograde.grader.settings import GraderSettings, Member
 from histograde.scales.gleason import USUAL_SCORES
 from histograde.scales.scale import Scale
 from histograde.slides.blue_ratio import bluest
-from histograde.training.data import BagSet
-from histograde.training.examples import Example, Material
+from histograde.training.bags.cross_validation import BagTask, FittedHeads, cross_validate
+from histograde.training.bags.data import BagSet
+from histograde.training.bags.loop import LossCurve
+from histograde.training.dataset import Example, TrainingSet
 from histograde.training.folds import Fold, Indices, make_folds
-from histograde.training.loop import Curve
-from histograde.training.methods import Fitted, Task, cross_validate
 from histograde.training.names import AUTO_METHODS
 from histograde.training.selection import Candidate, weigh_candidates
 from histograde.training.settings import TrainingSettings
-from histograde.training.tile_methods import TileModels, train_tile_models
-from histograde.training.voting import fit_votes
+from histograde.training.tiles.classifiers import TileModels, train_tile_models
+from histograde.training.tiles.voting import fit_votes
 
 _FEW_POOLED = 0.1  # with no more than this share of pooled bags, thresholds still describe single slides
 
@@ -36,10 +36,10 @@ class Fit:
     grader: Grader  # it grades, but has no safeguards yet and accepts nothing
     embedder: Embedder  # of the grader's own encoder, which fine-tuning changes
     examples: Sequence[Example]  # with that encoder's bags
-    task: Task
+    task: BagTask
     held_out: Indices  # the examples that some fold's model had no part of
     candidates: list[Candidate]  # the chosen one first
-    curves: dict[str, list[Curve]]
+    curves: dict[str, list[LossCurve]]
     tile_models: list[TileModels]
 
     def discard_tuned(self) -> None:
@@ -47,17 +47,17 @@ class Fit:
         for models in self.tile_models:
             models.discard()
 
-    def as_it_sees(self, material: Material) -> Material:
+    def as_it_sees(self, data: TrainingSet) -> TrainingSet:
         """Other slides, with bags of this grader's encoder."""
-        return embedded_again(material, self.embedder) if self.task.settings.fine_tunes else material
+        return embedded_again(data, self.embedder) if self.task.settings.fine_tunes else data
 
 
-def fit_grader(material: Material, embedder: Embedder, scale: Scale, settings: TrainingSettings) -> Fit:
-    examples, folds = material.examples, folds_of(material.examples, settings)
-    voters = _tile_models(material, folds, embedder, scale, settings)
+def fit_grader(data: TrainingSet, embedder: Embedder, scale: Scale, settings: TrainingSettings) -> Fit:
+    examples, folds = data.examples, folds_of(data.examples, settings)
+    voters = _tile_models(data, folds, embedder, scale, settings)
     if tuned := next((models.encoder for models in voters.values()), None):
         embedder = embedder.with_encoder(tuned)
-        examples = embedded_again(Material(examples), embedder).examples
+        examples = embedded_again(TrainingSet(examples), embedder).examples
     task = task_of(examples, folds, scale, settings, embedder.hardware.device)
 
     fitted = {name: fit_votes(models.layers, models.curves, task) for name, models in voters.items()}
@@ -75,7 +75,7 @@ def fit_grader(material: Material, embedder: Embedder, scale: Scale, settings: T
     ensemble.standardiser = task.bags.standardiser
     ensemble.members = nn.ModuleList(nn.ModuleList(each.heads) for each in chosen.values())
     curves = {name: each.curves for name, each in fitted.items() if each.curves}
-    grader = Grader(described, ensemble, embedder.kit)
+    grader = Grader(described, ensemble, embedder.setup)
     return Fit(grader, embedder, examples, task, held_out, candidates, curves, list(voters.values()))
 
 
@@ -88,36 +88,36 @@ def folds_of(examples: Sequence[Example], settings: TrainingSettings) -> list[Fo
 
 def task_of(
     examples: Sequence[Example], folds: list[Fold], scale: Scale, settings: TrainingSettings, device: str
-) -> Task:
+) -> BagTask:
     bags = BagSet(len(examples), lambda index: examples[index].features(), device)
     truth, patterns = np.array([each.grade for each in examples]), [each.row.patterns for each in examples]
-    return Task(bags, truth, scale.cost_matrix, folds, scale, patterns, settings)
+    return BagTask(bags, truth, scale.cost_matrix, folds, scale, patterns, settings)
 
 
-def trained(label: str, method: str, task: Task) -> Fitted:
+def trained(label: str, method: str, task: BagTask) -> FittedHeads:
     with progress(f"Training {label}", len(task.folds)) as advance:
         return cross_validate(method, task, advance)
 
 
-def embedded_again(material: Material, embedder: Embedder) -> Material:
+def embedded_again(data: TrainingSet, embedder: Embedder) -> TrainingSet:
     paths = {}
-    for outcome in embedder.embed([slide.source for slide in material.slides]):
+    for outcome in embedder.embed([slide.source for slide in data.slides]):
         if isinstance(outcome, Failed):
             raise HistogradeError(f"{outcome.source.path} could be embedded once, but not again. {outcome.reason}")
         paths[outcome.source.slide_id] = outcome.path
-    return material.moved_to(paths)
+    return data.moved_to(paths)
 
 
 def _tile_models(
-    material: Material, folds: list[Fold], embedder: Embedder, scale: Scale, settings: TrainingSettings
+    data: TrainingSet, folds: list[Fold], embedder: Embedder, scale: Scale, settings: TrainingSettings
 ) -> dict[str, TileModels]:
     """Where tiles are labelled, `auto` tries `supervised` too."""
     if settings.classifies_tiles:
-        return {settings.method: train_tile_models(material, folds, embedder, scale, settings)}
-    if settings.method == "auto" and material.labelled_tiles:
+        return {settings.method: train_tile_models(data, folds, embedder, scale, settings)}
+    if settings.method == "auto" and data.labelled_tiles:
         try:
             own = replace(settings, method="supervised")
-            return {own.method: train_tile_models(material, folds, embedder, scale, own)}
+            return {own.method: train_tile_models(data, folds, embedder, scale, own)}
         except HistogradeError as error:
             log.warning("The tile labels are not used. %s", error)
     return {}
@@ -128,9 +128,9 @@ def _bluest(examples: Sequence[Example]) -> list[Indices]:
 
 
 def _described(
-    chosen: dict[str, Fitted], examples: Sequence[Example], embedder: Embedder, task: Task
+    chosen: dict[str, FittedHeads], examples: Sequence[Example], embedder: Embedder, task: BagTask
 ) -> GraderSettings:
-    features, scale, settings = embedder.kit.settings, task.scale, task.settings
+    features, scale, settings = embedder.setup.settings, task.scale, task.settings
     members = tuple(Member(head=each.head, options=each.options, folds=len(each.heads)) for each in chosen.values())
     tile_mpp = features.tiling.tile_um / features.encoder.recipe.input_px
     return GraderSettings(

@@ -10,15 +10,15 @@ from histograde.cohort.folds import hold_out_patients, patient_folds
 
 Indices = NDArray[np.intp]
 
-STOP_SHARE = 0.15
+VALIDATION_SHARE = 0.15
 
 
 @dataclass(frozen=True)
 class Fold:
     """Three sets of slides with no patient in common."""
 
-    learn: Indices
-    stop: Indices  # picks the checkpoint
+    train: Indices
+    validation: Indices  # picks the checkpoint
     held_out: Indices
 
 
@@ -35,6 +35,6 @@ def make_folds(
         if len(given):
             folds.append(Fold(rest, given, held_out))
         else:
-            aside = hold_out_patients(names[rest].tolist(), truth[rest].tolist(), STOP_SHARE, seed + number)
+            aside = hold_out_patients(names[rest].tolist(), truth[rest].tolist(), VALIDATION_SHARE, seed + number)
             folds.append(Fold(rest[~aside], rest[aside], held_out))
     return folds

@@ -10,17 +10,17 @@ from histograde.confidence.novelty import Familiar
 from histograde.confidence.policy import Scores
 from histograde.evaluation.metrics import Floats
 from histograde.execution.progress import progress
-from histograde.grader.focus import focus_scores
 from histograde.grader.grader import Grader
-from histograde.training.examples import Scored
+from histograde.grader.small_foci import focus_scores
+from histograde.training.bags.cross_validation import BagTask, FittedHeads
+from histograde.training.dataset import ScoredExamples
 from histograde.training.fit import Fit, trained
 from histograde.training.folds import Indices
-from histograde.training.methods import Fitted, Task
 
 _FAMILIAR_TILES = 20_000
 
 
-def add_safeguards(fit: Fit) -> tuple[Grader, Scored]:
+def add_safeguards(fit: Fit) -> tuple[Grader, ScoredExamples]:
     """The grader, and the out-of-fold scores that its thresholds will be set on."""
     grader, held_out = fit.grader, fit.held_out
     cancer_index = fit.task.scale.cancer_index
@@ -36,10 +36,10 @@ def add_safeguards(fit: Fit) -> tuple[Grader, Scored]:
     worst_tiles = focus_scores(probabilities, *logits, grader.settings.slides_by_grade, cancer_index)
     scores = Scores(probabilities, worst_tiles, novelty[held_out], flawed)
     settings = grader.settings.model_copy(update={"focus_folds": len(focus.heads), "lesion_folds": len(lesion.heads)})
-    return replace(grader, settings=settings), Scored(examples, scores)
+    return replace(grader, settings=settings), ScoredExamples(examples, scores)
 
 
-def _train_focus_check(task: Task, grade: int) -> Fitted:
+def _train_focus_check(task: BagTask, grade: int) -> FittedHeads:
     """`grade` or worse, from the few strongest tiles alone, so that no amount of benign tissue can outvote them."""
     reaches = task.truth >= grade
     if reaches.all() or not reaches.any():
@@ -47,11 +47,11 @@ def _train_focus_check(task: Task, grade: int) -> Fitted:
     return trained("the focus check", "topk", replace(task, truth=reaches.astype(np.intp), costs=1 - np.eye(2)))
 
 
-def _untaught(task: Task) -> Fitted:
-    return Fitted("topk", {}, [], [], np.full((len(task.truth), 2), np.nan))
+def _untaught(task: BagTask) -> FittedHeads:
+    return FittedHeads("topk", {}, [], [], np.full((len(task.truth), 2), np.nan))
 
 
-def _learn_familiar(task: Task) -> tuple[Familiar, Floats]:
+def _learn_familiar(task: BagTask) -> tuple[Familiar, Floats]:
     """A model of all the training tiles, and each slide's novelty to one that has not seen its patient."""
     rng, count = np.random.default_rng(task.settings.seed), len(task.truth)
     share = max(_FAMILIAR_TILES // count, 1)
@@ -67,7 +67,7 @@ def _learn_familiar(task: Task) -> tuple[Familiar, Floats]:
     novelty = np.full(count, np.nan)
     with progress("Learning what is familiar", len(task.folds) + 1) as advance:
         for fold in task.folds:
-            familiar = fitted_to(np.concatenate([fold.learn, fold.stop]))
+            familiar = fitted_to(np.concatenate([fold.train, fold.validation]))
             novelty[fold.held_out] = [familiar.novelty(tiles_of(slide)) for slide in fold.held_out]
             advance(1)
         return fitted_to(np.arange(count)), novelty

@@ -6,7 +6,7 @@ from itertools import combinations
 
 import numpy as np
 
-from histograde.confidence.calibration import log_loss
+from histograde.confidence.temperature import log_loss
 from histograde.evaluation.metrics import Floats, Integers, confusion_matrix, kappa, macro_auc, mean_cost
 from histograde.scales.scale import Scale
 from histograde.training.names import TILE_METHODS

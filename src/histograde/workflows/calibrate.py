@@ -4,18 +4,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from histograde.cohort.inputs import Slides, read_cohort, some_of
 from histograde.cohort.labels import ColumnNames
 from histograde.confidence.goals import DEFAULT_COVERAGE
 from histograde.execution.errors import HistogradeError, Problems
 from histograde.execution.files import PathLike, check_output, claim_output
 from histograde.execution.progress import log
+from histograde.features.configure import embedder_for
 from histograde.grader.settings import GraderSettings
 from histograde.grader.storage import load_grader
 from histograde.reports.training import TrainingRecord
-from histograde.training.examples import Example, Scored
+from histograde.training.dataset import Example, ScoredExamples
 from histograde.training.fit import is_pooled
-from histograde.workflows.embedding import embedder_for
-from histograde.workflows.inputs import Slides, read_cohort, some_of
 from histograde.workflows.labelled import choose_policy, embed_cohort, goals_of, label_warnings, set_aside
 from histograde.workflows.outcome import assess, scored_by, write_grader
 from histograde.workflows.train import TrainResult
@@ -73,7 +73,7 @@ def calibrate(
         masks=masks,
     )
     problems.refuse_if_any()
-    embedder = embedder_for(original.kit, encoder=encoder, device=device, precision=precision)
+    embedder = embedder_for(original.setup, encoder=encoder, device=device, precision=precision)
     claim_output(folder, "train")
     rows = list(inputs.rows.values())
     warnings = label_warnings(rows)
@@ -81,24 +81,24 @@ def calibrate(
         log.warning("%s", warning)
 
     cohort, aside = embed_cohort(inputs, embedder), set_aside(rows, goals, seed)
-    usable = [each for each in cohort.material.examples if each.row.split != "test" and each.row.patient not in aside]
+    usable = [each for each in cohort.data.examples if each.row.split != "test" and each.row.patient not in aside]
     seen = scored_by(original, usable)
     if seen is None or len(set(seen.patients)) < _MIN_PATIENTS:
         raise HistogradeError(f"Thresholds need the slides of {_MIN_PATIENTS} patients or more outside the test rows.")
-    for warning in _check_fit_to_calibrate(cohort.material.examples, seen, original.settings):
+    for warning in _check_fit_to_calibrate(cohort.data.examples, seen, original.settings):
         log.warning("%s", warning)
         warnings.append(warning)
-    certifying = scored_by(original, [each for each in cohort.material.examples if each.row.patient in aside])
+    certifying = scored_by(original, [each for each in cohort.data.examples if each.row.patient in aside])
     focus = original.settings.thresholds.focus
     renewed = original.with_policy(choose_policy(seen, certifying, scale, goals, seed, usual_focus=focus))
     renewed = replace(renewed, settings=renewed.settings.model_copy(update={"by_patient": is_pooled(usable)}))
-    tested = scored_by(renewed, [each for each in cohort.material.examples if each.row.split == "test"])
+    tested = scored_by(renewed, [each for each in cohort.data.examples if each.row.split == "test"])
     assessments = assess(renewed, {"test": tested, "set_aside": certifying, "calibration": seen})
     figures = write_grader(folder, renewed, TrainingRecord(assessments, cohort.failed_rows, warnings))
     return TrainResult.of(folder, renewed.settings, figures, cohort.failed)
 
 
-def _check_fit_to_calibrate(examples: Sequence[Example], seen: Scored, settings: GraderSettings) -> list[str]:
+def _check_fit_to_calibrate(examples: Sequence[Example], seen: ScoredExamples, settings: GraderSettings) -> list[str]:
     """Refuse slides on which any threshold would look safe, and give warnings of lesser gaps."""
     problems, known, scale = Problems(), set(settings.trained_on), settings.scale
     if learned := [slide.row.slide_id for each in examples for slide in each.slides if slide.digest in known]:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from histograde.cohort.folds import hold_out_patients
+from histograde.cohort.inputs import Slides, read_cohort, some_of
 from histograde.cohort.labels import ColumnNames, SlideRow
 from histograde.encoders.presets import DEFAULT_ENCODER
 from histograde.encoders.resolve import resolve_encoder
@@ -24,22 +25,21 @@ from histograde.execution.parallel import usable_cores
 from histograde.execution.processes import Environment
 from histograde.execution.progress import log
 from histograde.execution.spreadsheet import write_csv
+from histograde.features.configure import new_embedder
 from histograde.reports.comparison import write_comparison_page
 from histograde.scales.load import load_scale
 from histograde.scales.scale import Scale
+from histograde.study.results import RESULT_COLUMNS, by_entrant, levels_of, result_rows, write_predictions
+from histograde.study.runs import Arm, Outcome, Run, Study
+from histograde.study.time_estimate import Estimate, estimate_time
 from histograde.training.fit import embedded_again
+from histograde.training.initialisation import first_encoder, initialise_encoder
 from histograde.training.names import ALL_METHODS, INITS, SCORED_ON_TILES
-from histograde.training.obstacles import Means, idle_option_warnings, obstacle
 from histograde.training.presets import NO_FILTER, find_preset
+from histograde.training.requirements import AvailableInputs, idle_option_warnings, unmet_requirement
 from histograde.training.settings import TrainingSettings, one_of
-from histograde.training.starts import first_encoder, started
-from histograde.training.study import Arm, Outcome, Run, Study
-from histograde.training.study_time import Estimate, estimate_time
-from histograde.workflows.embedding import new_embedder
-from histograde.workflows.inputs import Slides, read_cohort, some_of
+from histograde.training.tiles.labels import read_tile_labels
 from histograde.workflows.labelled import check_enough, embed_cohort, label_warnings, refuse_too_few
-from histograde.workflows.study_results import RESULT_COLUMNS, by_entrant, levels_of, result_rows, write_predictions
-from histograde.workflows.tile_labels import read_tile_labels
 
 TEST_SHARE = 0.25
 MAX_REPEATS = 100
@@ -137,7 +137,9 @@ def compare(
     problems.refuse_if_any()
 
     entrants = {(method, init): replace(settings, method=method, init=init) for init in starts for method in names}
-    means = Means(all(source.kind != "features" for source in inputs.sources), bool(marked), context_um is not None)
+    means = AvailableInputs(
+        all(source.kind != "features" for source in inputs.sources), bool(marked), context_um is not None
+    )
     skipped = _drop_blocked(entrants, means, {})
     open_sources = [source for source in inputs.sources if inputs.rows[source.slide_id].patient not in testing]
     base = new_embedder(
@@ -162,13 +164,13 @@ def compare(
         log.warning("%s", warning)
 
     first = min(entrants.values(), key=lambda each: each.start == "simclr")
-    embedder = started(base, encoder or DEFAULT_ENCODER, open_sources, first)
+    embedder = initialise_encoder(base, encoder or DEFAULT_ENCODER, open_sources, first)
     cohort = embed_cohort(inputs, embedder, inputs.rows.keys() if marked else ())
     refuse_too_few(cohort, held_out, settings.folds)
-    material = cohort.material
+    data = cohort.data
     if any(method in ("auto", *SCORED_ON_TILES) for method, _ in entrants) and not base.settings.context_um:
-        material = replace(material, labelled_tiles=marked.placed(material.slides, seed))
-    arms = {first.start: (arm := Arm(embedder, material.without(testing), material.of(testing)))}
+        data = replace(data, labelled_tiles=marked.placed(data.slides, seed))
+    arms = {first.start: (arm := Arm(embedder, data.without(testing), data.of(testing)))}
     if not arm.testing.examples:
         raise HistogradeError("No test slide has a grade and could be read. Mend those, or add test rows.")
     _drop_blocked(
@@ -184,7 +186,7 @@ def compare(
     log.info("%d of %d runs to do: at most about %s in one process.", len(due), len(runs), _span(estimate.seconds))
     for own in entrants.values():
         if own.start not in arms:
-            other = started(base, encoder or DEFAULT_ENCODER, open_sources, own)
+            other = initialise_encoder(base, encoder or DEFAULT_ENCODER, open_sources, own)
             arms[own.start] = Arm(other, embedded_again(arm.learning, other), embedded_again(arm.testing, other))
     workers = _workers("cpu" if base.hardware.device == "cpu" else device, estimate)
     outcomes = by_entrant(_carry_out(study, runs, folder, skipped, estimate, workers, cluster))
@@ -233,10 +235,10 @@ def _test_patients(rows: Sequence[SlideRow], seed: int) -> tuple[set[str], list[
 
 
 def _drop_blocked(
-    entrants: dict[Entrant, TrainingSettings], means: Means, skipped: dict[Entrant, str]
+    entrants: dict[Entrant, TrainingSettings], means: AvailableInputs, skipped: dict[Entrant, str]
 ) -> dict[Entrant, str]:
     """Move what the cohort cannot support from `entrants` to `skipped`."""
-    blocked = {entrant: reason for entrant, own in entrants.items() if (reason := obstacle(own, means))}
+    blocked = {entrant: reason for entrant, own in entrants.items() if (reason := unmet_requirement(own, means))}
     if students := [entrant for entrant in entrants if entrant[0] == "teacher-student" and entrant not in blocked]:
         try:
             resolve_encoder(entrants[students[0]].teacher)

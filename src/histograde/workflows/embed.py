@@ -7,12 +7,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from histograde.cohort.inputs import Slides, gather_slides
 from histograde.cohort.labels import ColumnNames
 from histograde.execution.errors import HistogradeError, Problems, SlideError
 from histograde.execution.files import PARTIAL, PathLike, atomic_file, check_output, claim_output
 from histograde.execution.progress import log
 from histograde.execution.spreadsheet import write_csv
 from histograde.features.bag import FeatureSettings
+from histograde.features.configure import new_embedder
 from histograde.features.embedder import Failed
 from histograde.features.pipeline import Timing
 from histograde.features.store import read_settings, write_bag
@@ -20,8 +22,6 @@ from histograde.scales.load import load_scale
 from histograde.slides.names import file_stem
 from histograde.slides.sources import SlideSource
 from histograde.slides.tiling import Tiling
-from histograde.workflows.embedding import new_embedder
-from histograde.workflows.inputs import Slides, gather_slides
 
 _COLUMNS = (
     "slide_id",
@@ -95,7 +95,7 @@ def embed(
     for leftover in folder.glob(f".*{PARTIAL}"):
         if leftover.is_file():
             leftover.unlink(missing_ok=True)
-    embedder.kit.for_travel(bundle_encoder=False).save(folder)
+    embedder.setup.for_travel(bundle_encoder=False).save(folder)
     for warning in inputs.warnings:
         log.warning("%s", warning)
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from histograde.cohort.inputs import Slides, gather_slides
 from histograde.cohort.labels import ColumnNames
 from histograde.confidence.novelty import has_drifted
 from histograde.confidence.policy import Policy
@@ -19,10 +20,11 @@ from histograde.execution.files import PathLike, check_output, claim_output
 from histograde.execution.parallel import ordered_map
 from histograde.execution.progress import log, progress
 from histograde.execution.spreadsheet import write_csv
+from histograde.features.configure import embedder_for
 from histograde.features.embedder import Embedded, Failed
 from histograde.features.readers import Readers
-from histograde.features.spread import LOST, Order, located
 from histograde.features.store import read_bag
+from histograde.features.workers import LOST, EmbedTask, located
 from histograde.grader.grader import Call, Grader
 from histograde.grader.measurements import measurement_columns
 from histograde.grader.pooling import pooled
@@ -32,8 +34,6 @@ from histograde.grader.worklist import Case, Entry, by_need, cases_of, core_rows
 from histograde.reports.grading import write_grading_page
 from histograde.reports.record import RUN_FILE, write_run
 from histograde.reports.slide_files import clear_slide_files, write_slide_files
-from histograde.workflows.embedding import embedder_for
-from histograde.workflows.inputs import Slides, gather_slides
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def grade(
         loaded = load_grader(Path(grader))
     problems.refuse_if_any()
     embedder, scale = (
-        embedder_for(loaded.kit, encoder=encoder, device=device, precision=precision, cluster=cluster),
+        embedder_for(loaded.setup, encoder=encoder, device=device, precision=precision, cluster=cluster),
         loaded.settings.scale,
     )
     claim_output(folder, "grade")
@@ -122,7 +122,7 @@ class _Judge:
     def __reduce__(self) -> tuple[Any, ...]:
         return _restored_judge, (self._place, self._grader.settings, self._out, self._patients)
 
-    def __call__(self, order: Order) -> Entry:
+    def __call__(self, order: EmbedTask) -> Entry:
         return self.entry(Embedded(order.source, order.path, read_bag(order.path, order.source.mpp)))
 
     def entry(self, outcome: Embedded | Failed) -> Entry:
@@ -160,7 +160,7 @@ def _judge_on_cluster(judge: _Judge, outcomes: Iterable[Embedded | Failed], clus
         if isinstance(outcome, Failed):
             yield judge.entry(outcome)
         else:
-            orders.append(Order(located(outcome.source), outcome.path.absolute()))
+            orders.append(EmbedTask(located(outcome.source), outcome.path.absolute()))
     with progress("Grading", len(orders)) as advance:
         finished = run_all(
             judge, orders, cluster=cluster, if_lost=lambda order: judge.entry(Failed(order.source, LOST))

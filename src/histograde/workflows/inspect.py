@@ -9,6 +9,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from histograde.cohort.inputs import Inputs, Slides, gather_slides, read_cohort
 from histograde.cohort.labels import ColumnNames, SlideRow, read_labels
 from histograde.encoders.runtime import choose_hardware
 from histograde.execution.errors import HistogradeError, Problems, SlideError
@@ -29,7 +30,6 @@ from histograde.slides.discovery import find_slides
 from histograde.slides.names import file_stem
 from histograde.slides.sources import SlideSource
 from histograde.slides.tiling import Tiling
-from histograde.workflows.inputs import Inputs, Slides, gather_slides, read_cohort
 
 _MOST_PICTURES = 150  # of the sound slides, and as many again of the others
 _ODD_MPP = 3.0  # scans at 20x and at 40x are often mixed

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from histograde.cohort.folds import hold_out_patients
+from histograde.cohort.inputs import Inputs, some_of
 from histograde.cohort.labels import SlideRow
 from histograde.confidence.certify import SET_ASIDE_SHARE, certify_policy, one_slide_each
 from histograde.confidence.goals import DEFAULT_MAX_ERROR, Goals
@@ -17,15 +18,14 @@ from histograde.execution.errors import HistogradeError, Problems
 from histograde.features.bag import Bag
 from histograde.features.embedder import Embedder, Failed
 from histograde.grader.flaws import flaws_of
-from histograde.grader.focus import EVEN_ODDS
+from histograde.grader.small_foci import EVEN_ODDS
 from histograde.scales.scale import Scale
-from histograde.training.examples import Example, Material, Scored, Stored
-from histograde.workflows.inputs import Inputs, some_of
+from histograde.training.dataset import EmbeddedSlide, Example, ScoredExamples, TrainingSet
 
 
 @dataclass(frozen=True)
 class Cohort:
-    material: Material
+    data: TrainingSet
     failed: dict[str, str]  # reasons, by slide id
     failed_rows: list[tuple[int, str]]
 
@@ -61,7 +61,7 @@ def embed_cohort(inputs: Inputs, embedder: Embedder, ungraded: Collection[str] =
         source, path = outcome.source, outcome.path.absolute()
         source = replace(source, path=source.path.absolute(), mask=source.mask and source.mask.absolute())
         has_ratios = bag.blue_ratios is not None
-        stored.append(Stored(inputs.rows[slide_id], source, path, len(bag.features), has_ratios, _digest(bag)))
+        stored.append(EmbeddedSlide(inputs.rows[slide_id], source, path, len(bag.features), has_ratios, _digest(bag)))
         mpps[slide_id], flawed[slide_id] = bag.mpp or 0, bool(flaws_of(bag, coarsest_mpp=np.inf))
     stored.sort(key=lambda slide: slide.row.slide_id)
     # The slide that failed may be the one that gave its patient the grade.
@@ -80,7 +80,7 @@ def embed_cohort(inputs: Inputs, embedder: Embedder, ungraded: Collection[str] =
             Example(tuple(slides), grade, max(map(mpps.__getitem__, ids)) or None, any(map(flawed.get, ids)))
         )
     rows = sorted((inputs.rows[slide_id].row, reason) for slide_id, reason in failed.items())
-    return Cohort(Material(examples, rest), failed, rows)
+    return Cohort(TrainingSet(examples, rest), failed, rows)
 
 
 def _digest(bag: Bag) -> str:
@@ -112,7 +112,7 @@ def check_enough(rows: Sequence[SlideRow], aside: Collection[str], folds: int, p
 def refuse_too_few(cohort: Cohort, aside: Collection[str], folds: int) -> None:
     """Once more, now that it is known which slides failed."""
     problems = Problems()
-    check_enough([example.row for example in cohort.material.examples], aside, folds, problems)
+    check_enough([example.row for example in cohort.data.examples], aside, folds, problems)
     if problems:
         for reason, count in Counter(cohort.failed.values()).most_common(3):
             problems.add(f"{count:,} of the slides failed: {reason}")
@@ -131,7 +131,12 @@ def set_aside(rows: Sequence[SlideRow], goals: Goals, seed: int) -> set[str]:
 
 
 def choose_policy(
-    seen: Scored, aside: Scored | None, scale: Scale, goals: Goals, seed: int, usual_focus: float | None = EVEN_ODDS
+    seen: ScoredExamples,
+    aside: ScoredExamples | None,
+    scale: Scale,
+    goals: Goals,
+    seed: int,
+    usual_focus: float | None = EVEN_ODDS,
 ) -> Policy:
     policy = estimate_policy(seen.scores, seen.truth, seen.patients, scale.cancer_index, goals, usual_focus)
     if not goals.certify:

@@ -14,16 +14,16 @@ from histograde.execution.progress import log
 from histograde.grader.grader import Grader
 from histograde.grader.storage import save_grader
 from histograde.reports.training import Assessment, TrainingRecord, write_training_page
-from histograde.training.examples import Example, Scored
+from histograde.training.dataset import Example, ScoredExamples
 
 
-def scored_by(grader: Grader, examples: Sequence[Example]) -> Scored | None:
+def scored_by(grader: Grader, examples: Sequence[Example]) -> ScoredExamples | None:
     if not examples:
         return None
-    return Scored(examples, Scores.joined([grader.scores(example.bag()) for example in examples]))
+    return ScoredExamples(examples, Scores.joined([grader.scores(example.bag()) for example in examples]))
 
 
-def assess(grader: Grader, slides: dict[str, Scored | None]) -> dict[str, Assessment]:
+def assess(grader: Grader, slides: dict[str, ScoredExamples | None]) -> dict[str, Assessment]:
     settings, assessments = grader.settings, {}
     for kind, scored in slides.items():
         if scored is not None:

@@ -2,15 +2,15 @@
 
 from pathlib import Path
 
+from histograde.cohort.inputs import Slides, gather_slides
 from histograde.cohort.labels import ColumnNames
 from histograde.execution.errors import Problems
 from histograde.execution.files import PathLike, check_output, claim_output
 from histograde.execution.progress import log
+from histograde.pretraining.processes import joined_processes
+from histograde.pretraining.simclr import LEARNING_RATES, Pretrained, SimclrSettings, pretrain_encoder
 from histograde.scales.load import load_scale
 from histograde.slides.tiling import Tiling
-from histograde.training.simclr import LEARNING_RATES, Pretrained, SimclrSettings, pretrain_encoder
-from histograde.training.simclr_processes import joined_processes
-from histograde.workflows.inputs import Slides, gather_slides
 
 DEFAULT_ENCODER = "resnet18"
 _USUAL = SimclrSettings()

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
+from histograde.cohort.inputs import Slides, read_cohort
 from histograde.cohort.labels import ColumnNames
 from histograde.confidence.goals import DEFAULT_COVERAGE
 from histograde.encoders.presets import DEFAULT_ENCODER
@@ -12,19 +13,19 @@ from histograde.encoders.resolve import resolve_encoder
 from histograde.execution.errors import HistogradeError, Problems
 from histograde.execution.files import PathLike, check_output, claim_output
 from histograde.execution.progress import log
+from histograde.features.configure import new_embedder
 from histograde.grader.settings import GraderSettings
 from histograde.reports.training import TrainingRecord
 from histograde.scales.load import load_scale
 from histograde.scales.scale import Scale
 from histograde.training.fit import fit_grader
+from histograde.training.initialisation import first_encoder, initialise_encoder
 from histograde.training.names import NEED_TILE_LABELS
-from histograde.training.obstacles import Means, idle_option_warnings, obstacle
 from histograde.training.presets import NO_FILTER, find_preset
+from histograde.training.requirements import AvailableInputs, idle_option_warnings, unmet_requirement
 from histograde.training.safeguards import add_safeguards
 from histograde.training.settings import TrainingSettings
-from histograde.training.starts import first_encoder, started
-from histograde.workflows.embedding import new_embedder
-from histograde.workflows.inputs import Slides, read_cohort
+from histograde.training.tiles.labels import read_tile_labels
 from histograde.workflows.labelled import (
     check_enough,
     choose_policy,
@@ -35,7 +36,6 @@ from histograde.workflows.labelled import (
     set_aside,
 )
 from histograde.workflows.outcome import assess, scored_by, write_grader
-from histograde.workflows.tile_labels import read_tile_labels
 
 _FEW_SLIDES = 5
 
@@ -136,7 +136,7 @@ def train(
         # A faulty row has no grade, but will have once it is mended, so it counts for now.
         check_enough([row for row in rows if problems or row.grade is not None], aside, settings.folds, problems)
     has_pixels = all(source.kind != "features" for source in inputs.sources)
-    means = Means(has_pixels, bool(marked or annotations or tile_labels), context_um is not None)
+    means = AvailableInputs(has_pixels, bool(marked or annotations or tile_labels), context_um is not None)
     with problems.collecting():
         _check_means(settings, means)
     problems.refuse_if_any()
@@ -172,13 +172,13 @@ def train(
     for warning in (*inputs.warnings, *warnings):
         log.warning("%s", warning)
 
-    embedder = started(embedder, encoder or DEFAULT_ENCODER, open_sources, settings)
+    embedder = initialise_encoder(embedder, encoder or DEFAULT_ENCODER, open_sources, settings)
     ungraded = {source.slide_id for source in open_sources if uses_tiles}
     if settings.method != "teacher-student":
         ungraded &= marked.annotations.keys() | marked.tables.keys()
     cohort = embed_cohort(inputs, embedder, ungraded)
     refuse_too_few(cohort, aside, settings.folds)
-    learning = cohort.material.without(unseen_patients)
+    learning = cohort.data.without(unseen_patients)
     if uses_tiles:
         learning = replace(learning, labelled_tiles=marked.placed(learning.slides, seed)).without(unseen_patients)
     _check_means(settings, replace(means, context=bool(embedder.settings.context_um)).given(learning, grading))
@@ -187,7 +187,7 @@ def train(
     if settings.method == "auto":
         log.info("auto chose %s, by out-of-fold cost.", fit.grader.settings.chosen)
     grader, out_of_fold = add_safeguards(fit)
-    unseen = fit.as_it_sees(cohort.material.of(unseen_patients))
+    unseen = fit.as_it_sees(cohort.data.of(unseen_patients))
     certifying = scored_by(grader, unseen.of(aside).examples)
     grader = grader.with_policy(choose_policy(out_of_fold, certifying, grading, goals, seed))
     tested = scored_by(grader, unseen.of(testing).examples)
@@ -197,13 +197,13 @@ def train(
     warnings += [warning for models in fit.tile_models for warning in models.warnings]
     assessments = assess(grader, {"test": tested, "set_aside": certifying, "out_of_fold": out_of_fold})
     record = TrainingRecord(assessments, cohort.failed_rows, warnings, fit.candidates, fit.curves)
-    figures = write_grader(folder, replace(grader, kit=grader.kit.for_travel(bundle_encoder)), record)
+    figures = write_grader(folder, replace(grader, setup=grader.setup.for_travel(bundle_encoder)), record)
     fit.discard_tuned()
     return TrainResult.of(folder, grader.settings, figures, cohort.failed)
 
 
-def _check_means(settings: TrainingSettings, means: Means) -> None:
-    if reason := obstacle(settings, means):
+def _check_means(settings: TrainingSettings, means: AvailableInputs) -> None:
+    if reason := unmet_requirement(settings, means):
         raise HistogradeError(f"Cannot train {settings.method} with --init {settings.init}. {reason}")
 
 

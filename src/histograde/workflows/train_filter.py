@@ -9,18 +9,18 @@ from typing import NamedTuple
 import numpy as np
 
 from histograde.cohort.folds import hold_out_patients
+from histograde.cohort.inputs import Inputs, gather_slides, some_of
 from histograde.cohort.labels import ColumnNames
 from histograde.encoders.runtime import choose_hardware
 from histograde.execution.errors import HistogradeError, Problems, SlideError
 from histograde.execution.files import PathLike, check_output, claim_output, write_text
 from histograde.execution.progress import log, progress
 from histograde.features.tissue_filter import FORMAT_VERSION, PATCH_PX, FilterSettings, TissueFilter
+from histograde.optimisation.tile_store import TileStore
 from histograde.slides.sources import SlideSource, tile_files
-from histograde.training.segmentation import DEFAULT_STEPS, Overlap, Patches, measure, train_unet
-from histograde.training.segmentation_masks import MaskCoding, MaskFolder
-from histograde.training.segmentation_patches import Cutter
-from histograde.training.tile_store import TileStore
-from histograde.workflows.inputs import Inputs, gather_slides, some_of
+from histograde.tissue_filter.masks import MaskCoding, MaskFolder
+from histograde.tissue_filter.patches import Cutter
+from histograde.tissue_filter.training import DEFAULT_STEPS, Overlap, Patches, measure, train_unet
 
 VALIDATION_SHARE = 0.15
 UM_PER_PX = (0.125, 8.0)

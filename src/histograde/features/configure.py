@@ -1,0 +1,149 @@
+"""Settle how slides are to be embedded, from the options, the feature files among them, or a grader."""
+
+import json
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from histograde.encoders.presets import DEFAULT_ENCODER
+from histograde.encoders.resolve import resolve_encoder, restore_encoder
+from histograde.encoders.runtime import Hardware, choose_hardware, gpu_environments
+from histograde.execution.errors import HistogradeError, SlideError
+from histograde.execution.files import PathLike
+from histograde.features.bag import FeatureSettings
+from histograde.features.embedder import Embedder
+from histograde.features.int8_calibration import calibrated
+from histograde.features.setup import EmbeddingSetup
+from histograde.features.store import read_settings
+from histograde.features.workers import WorkerOptions, spread_over_cluster
+from histograde.slides.discovery import source_at
+from histograde.slides.sources import SlideSource
+from histograde.slides.tiling import Tiling
+
+_MAX_CONTEXT_TILES = 16
+
+
+def new_embedder(
+    sources: Sequence[SlideSource],
+    *,
+    encoder: PathLike | None,
+    tile_um: float | None,
+    min_tissue: float | None,
+    default_tile_um: float,
+    device: str,
+    precision: str,
+    context_um: float | None = None,
+    filter: PathLike | None = None,
+    like: PathLike | None = None,
+    cluster: str | None = None,
+    out: Path | None = None,
+    calibrate_on: Sequence[SlideSource] | None = None,
+) -> Embedder:
+    """Feature files, or the folder `like`, bring their own settings, which the options may not contradict.
+
+    int8 is calibrated on `calibrate_on`, or all the sources, unless an earlier run left its calibration in `out`.
+    """
+    asked = {name: value for name, value in {"tile_um": tile_um, "min_tissue": min_tissue}.items() if value is not None}
+    filter_folder, fingerprint = (None, None) if filter is None else (Path(filter), _filter_fingerprint(filter))
+    stored = _setup_of(Path(like)) if like is not None else _stored_setup(sources)
+    if stored is not None:
+        settings = stored.settings
+        differs = {
+            "--tile-um": tile_um not in (None, settings.tiling.tile_um),
+            "--min-tissue": min_tissue not in (None, settings.tiling.min_tissue),
+            "--context-um": context_um not in (None, settings.context_um),
+            "--filter": fingerprint not in (None, settings.filter),
+        }
+        if flags := " and ".join(flag for flag, wrong in differs.items() if wrong):
+            raise HistogradeError(f"The features are to be of {settings}. Drop {flags}, or embed the slides again.")
+        stored = replace(stored, filter_folder=filter_folder or stored.filter_folder)
+        stored.check()
+        return embedder_for(stored, encoder=encoder, device=device, precision=precision, cluster=cluster)
+
+    tiling = Tiling(**{"tile_um": default_tile_um, **asked})
+    if context_um is not None and not tiling.tile_um < context_um <= _MAX_CONTEXT_TILES * tiling.tile_um:
+        raise HistogradeError(
+            f"--context-um is {context_um:g}. Give more than the tile's {tiling.tile_um:g} um, and at most "
+            f"{_MAX_CONTEXT_TILES} times that; DSMIL takes 4 times."
+        )
+    hardware, spread = _place(device, precision, cluster)
+    resolved = resolve_encoder(encoder or DEFAULT_ENCODER)
+    settings = FeatureSettings(encoder=resolved.pin, tiling=tiling, context_um=context_um, filter=fingerprint)
+    setup = EmbeddingSetup(settings, resolved, filter_folder)
+    if hardware.precision == "int8":
+        setup = calibrated(setup, sources if calibrate_on is None else calibrate_on, out)
+    return Embedder(setup, hardware, spread)
+
+
+def embedder_for(
+    setup: EmbeddingSetup, *, encoder: PathLike | None, device: str, precision: str, cluster: str | None = None
+) -> Embedder:
+    """For a grader's setup. `encoder` says where its encoder is, on a machine that cannot download it."""
+    if setup.settings.made_by:
+        if encoder is not None:
+            raise HistogradeError(
+                f"The features must be of {setup.settings}, which only that tool makes. Drop --encoder."
+            )
+        return Embedder(setup, choose_hardware(device))
+    if setup.settings.int8:
+        if precision.lower() not in ("auto", "int8") or device.lower() not in ("auto", "cpu"):
+            raise HistogradeError(
+                f"The features must be of {setup.settings}, which runs on the CPU. Drop --precision and --device."
+            )
+        precision = "int8"
+    elif precision.lower() == "int8":
+        raise HistogradeError(
+            f"The features must be of {setup.settings}, which is not int8. Drop --precision, or embed and train with "
+            "--precision int8 too."
+        )
+    located = setup if encoder is None else replace(setup, encoder=restore_encoder(setup.settings.encoder, encoder))
+    return Embedder(located, *_place(device, precision, cluster))
+
+
+def _place(device: str, precision: str, cluster: str | None) -> tuple[Hardware, WorkerOptions | None]:
+    if cluster is not None:
+        spread = spread_over_cluster(cluster, device, precision)
+        # The machine that gives the command need not be like its workers.
+        own = "cpu" if spread.device.lower() == "cpu" else "auto"
+        return choose_hardware(own, spread.precision if spread.precision in ("int8", "fp32") else "auto"), spread
+    hardware = choose_hardware(device, precision)
+    if hardware.device.startswith("cuda") and ":" not in device and len(workers := gpu_environments()) > 1:
+        return hardware, WorkerOptions("cuda", hardware.precision, workers)
+    return hardware, None
+
+
+def _filter_fingerprint(folder: PathLike) -> str:
+    from histograde.features.tissue_filter import TissueFilter
+
+    return TissueFilter.load(folder).fingerprint
+
+
+def _setup_of(folder: Path) -> EmbeddingSetup:
+    try:
+        stated = json.loads((folder / "grader.json").read_bytes())
+        names = FeatureSettings.model_fields.keys() & stated.keys()
+        return EmbeddingSetup.load(FeatureSettings.model_validate({name: stated[name] for name in names}), folder)
+    except (OSError, ValueError, AttributeError):
+        if (setup := _stored_setup(map(source_at, sorted(folder.glob("*.h5"))))) is None:
+            raise HistogradeError(f"--like is {folder}. Give a folder that `train` or `embed` wrote.") from None
+        return setup
+
+
+def _stored_setup(sources: Iterable[SlideSource]) -> EmbeddingSetup | None:
+    first: tuple[Path, FeatureSettings] | None = None
+    for source in (source for source in sources if source.kind == "features"):
+        with suppress(SlideError):  # it gets its failed row later
+            settings = read_settings(source.path, source.mpp)
+            if first and not settings.matches(first[1]):
+                scanners = " If the scanners differ, give each slide's um/px in the table." * bool(settings.seen_tile)
+                raise HistogradeError(
+                    f"The feature files are mixed: {first[0].name} is of {first[1]}, and {source.path.name} of "
+                    f"{settings}. Embed them all with the same settings.{scanners}"
+                )
+            if first is None or (settings.seen_tile and not first[1].seen_tile):
+                first = source.path, settings
+    if first is None:
+        return None
+    folder = first[0].resolve().parent  # links may gather the files of several feature folders
+    return EmbeddingSetup(first[1]) if first[1].made_by else EmbeddingSetup.load(first[1], folder)

@@ -1,0 +1,122 @@
+"""What it takes, beside the slides, to make bags of given settings; and how that travels with a grader."""
+
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from histograde.encoders.graphs import forget_graphs, graph_digest
+from histograde.encoders.resolve import restore_encoder, save_encoder
+from histograde.encoders.runtime import Hardware, Runtime, start_runtime
+from histograde.encoders.spec import Encoder
+from histograde.execution.errors import HistogradeError
+from histograde.execution.files import cache_entry
+from histograde.features.bag import FeatureSettings
+
+if TYPE_CHECKING:
+    from histograde.features.tissue_filter import TissueFilter
+
+ENCODER_FOLDER = "encoder"
+FILTER_FOLDER = "filter"
+INT8_FOLDER = "int8"
+
+
+@dataclass(frozen=True)
+class EmbeddingSetup:
+    settings: FeatureSettings
+    encoder: Encoder | None = None  # None is fetched from the hub, and only if some bag has to be made
+    filter_folder: Path | None = None
+    int8_folder: Path | None = None  # the encoder as calibrated
+
+    def with_encoder(self, encoder: Encoder) -> Self:
+        """The same tiles through another network, to which an int8 calibration does not apply."""
+        settings = self.settings.model_copy(update={"encoder": encoder.pin, "int8": None, "made_by": None})
+        return replace(self, settings=settings, encoder=encoder, int8_folder=None)
+
+    def for_travel(self, bundle_encoder: bool) -> Self:
+        """Some hub models may not be passed on. Nobody could fetch a local one by its name, so it always goes."""
+        if bundle_encoder and not self.settings.made_by:
+            return replace(self, encoder=self.encoder or restore_encoder(self.settings.encoder))
+        return self if self.settings.encoder.hub_id is None else replace(self, encoder=None)
+
+    def located(self) -> Self:
+        """For a worker, which has a working folder of its own."""
+        return replace(
+            self,
+            encoder=self.encoder and replace(self.encoder, folder=self.encoder.folder.absolute()),
+            filter_folder=self.filter_folder and self.filter_folder.absolute(),
+            int8_folder=self.int8_folder and self.int8_folder.absolute(),
+        )
+
+    def start_runtime(self, hardware: Hardware) -> Runtime:
+        if self.settings.made_by:
+            raise HistogradeError(f"Only the tool that made them can make more features of {self.settings}.")
+        if self.settings.int8:
+            from histograde.encoders.openvino_runtime import OpenVinoRuntime
+
+            return OpenVinoRuntime(self._checked_int8(), "int8")
+        return start_runtime(self.encoder_here(), hardware)
+
+    def encoder_here(self) -> Encoder:
+        """A worker may have a hub cache of its own."""
+        is_here = self.encoder is not None and self.encoder.folder.is_dir()
+        return (is_here and self.encoder) or restore_encoder(self.settings.encoder)
+
+    def load_filter(self) -> "TissueFilter | None":
+        if self.settings.filter is None:
+            return None
+        from histograde.features.tissue_filter import TissueFilter
+
+        found = TissueFilter.load(self.filter_folder) if self.filter_folder else None
+        if found is None or found.fingerprint != self.settings.filter:
+            raise HistogradeError(_lost("filter", FILTER_FOLDER))
+        return found
+
+    def forget_graph(self) -> None:
+        forget_graphs(self.settings.encoder.fingerprint)
+
+    def check(self) -> None:
+        """Refuse now what `save` would refuse after the long work."""
+        self.load_filter()
+        if self.settings.int8:
+            self._checked_int8()
+
+    def save(self, folder: Path) -> None:
+        if self.encoder is None or self.encoder.folder.resolve() != (folder / ENCODER_FOLDER).resolve():
+            shutil.rmtree(folder / ENCODER_FOLDER, ignore_errors=True)
+            if self.encoder is not None:
+                save_encoder(self.encoder, folder / ENCODER_FOLDER)
+        if found := self.load_filter():
+            found.save(folder / FILTER_FOLDER)
+        else:
+            shutil.rmtree(folder / FILTER_FOLDER, ignore_errors=True)
+        if self.settings.int8:
+            if graph_digest(folder / INT8_FOLDER) != self.settings.int8:
+                source = self._checked_int8()
+                shutil.rmtree(folder / INT8_FOLDER, ignore_errors=True)
+                with cache_entry(folder / INT8_FOLDER) as temporary:  # whole or not at all, since a later run trusts it
+                    shutil.copytree(source, temporary, dirs_exist_ok=True)
+        else:
+            shutil.rmtree(folder / INT8_FOLDER, ignore_errors=True)
+
+    @classmethod
+    def load(cls, settings: FeatureSettings, folder: Path) -> Self:
+        bundled, keeper, int8 = (folder / name for name in (ENCODER_FOLDER, FILTER_FOLDER, INT8_FOLDER))
+        return cls(
+            settings,
+            restore_encoder(settings.encoder, bundled) if bundled.is_dir() else None,
+            keeper if settings.filter and keeper.is_dir() else None,
+            int8 if settings.int8 and int8.is_dir() else None,
+        )
+
+    def _checked_int8(self) -> Path:
+        if self.int8_folder is None or graph_digest(self.int8_folder) != self.settings.int8:
+            raise HistogradeError(_lost("int8 calibration", INT8_FOLDER))
+        return self.int8_folder
+
+
+def _lost(part: str, name: str) -> str:
+    return (
+        f"The {part} that these features need is missing or changed. It is the folder '{name}' in their grader or "
+        "feature folder: copy the whole of that again."
+    )

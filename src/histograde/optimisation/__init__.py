@@ -1,0 +1,1 @@
+"""What all network training shares: the epoch loop, checkpoints, augmentation and the tile store."""

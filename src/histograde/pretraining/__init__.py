@@ -1,0 +1,1 @@
+"""SimCLR pre-training of an encoder on unlabelled tiles."""

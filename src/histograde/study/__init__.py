@@ -1,0 +1,1 @@
+"""Studies that train many graders on one cohort: their plan, runs and results."""

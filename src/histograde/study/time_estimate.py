@@ -1,0 +1,142 @@
+"""How long a study's runs will take at most, from a few steps of each, timed on this machine."""
+
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+
+import numpy as np
+import torch
+
+from histograde.encoders.resolve import resolve_encoder
+from histograde.encoders.spec import Encoder
+from histograde.encoders.trainable import encode_images, load_trainable
+from histograde.study.runs import Arm, Run, Study
+from histograde.training.bags.cross_validation import cross_validate, schedule_of
+from histograde.training.fit import task_of
+from histograde.training.folds import VALIDATION_SHARE, Fold
+from histograde.training.initialisation import simclr_settings
+from histograde.training.settings import TrainingSettings
+from histograde.training.tiles.classifiers import tile_pool
+from histograde.training.tiles.learners import FROZEN, TUNED, half_precision
+
+_PROBE_BAGS, _PROBE_TRIES, _PROBE_TILES = 16, 3, 8
+_FORWARD_SHARE = 1 / 4  # of a training step's time, for the same tile through the tuned runtime
+
+
+@dataclass(frozen=True)
+class Estimate:
+    runs: Mapping[Run, float]  # seconds
+    shared: float  # seconds for embedding, pre-training and teachers
+
+    @property
+    def seconds(self) -> float:
+        return sum(self.runs.values()) + self.shared
+
+    @property
+    def useful_processes(self) -> int:
+        """With more, the longest run would go on alone, on its small share of the cores."""
+        return max(round(sum(self.runs.values()) / max(self.runs.values())), 1) if self.runs else 1
+
+    def seconds_left(self, done: Collection[Run], elapsed: float) -> float:
+        """At the pace so far. Until half is done, no more than was estimated: the first runs pay for the start."""
+        left = sum(seconds for run, seconds in self.runs.items() if run not in done)
+        spent = sum(self.runs[run] for run in done)
+        return left * (elapsed / spent if spent > left else min(elapsed / spent, 1))
+
+
+def estimate_time(study: Study, runs: Sequence[Run], arm: Arm) -> Estimate:
+    """In one process, if no run stops early. Starts that `study` has no arm for yet are counted too."""
+    embedder, slides = arm.embedder, [*arm.learning.slides, *arm.testing.slides]
+    all_tiles = sum(slide.tiles for slide in slides)
+
+    @cache
+    def step(name: str | None) -> float:
+        own = embedder.setup.encoder_here() if name is None else None
+        return _seconds_a_tile(own or resolve_encoder(str(name)), embedder.hardware.device)
+
+    @cache
+    def one_run(method: str, init: str) -> float:
+        settings = study.settings_of(Run(method, init, 1))
+        if not settings.classifies_tiles:
+            return _head_seconds(arm, study, settings)
+        tiles = _tiles_learned(arm, study, settings)
+        if settings.fine_tunes:
+            return step(None) * (tiles + _FORWARD_SHARE * all_tiles)
+        return settings.folds * tiles * _frozen_seconds_a_tile(arm, settings)
+
+    shared = 0.0
+    for start in {run.init.removesuffix("-frozen") for run in runs} - study.arms.keys():
+        shared += step(None) * _FORWARD_SHARE * all_tiles
+        if start == "simclr":
+            simclr = simclr_settings(embedder, study.settings)
+            drawn = sum(min(slide.tiles, simclr.tiles_per_slide) for slide in arm.learning.slides)
+            shared += step(None) * 2 * drawn * simclr.epochs
+    students = [study.settings_of(run) for run in runs if run.method == "teacher-student"]
+    for tuned, folds in {
+        (each.fine_tunes or each.tune_teacher, 1 if each.fine_tunes else each.folds) for each in students
+    }:
+        own = replace(students[0], method="supervised", init="pretrained")
+        lessons = tuned * folds * own.teachers * _tiles_learned(arm, study, own)
+        shared += step(own.teacher) * (lessons + _FORWARD_SHARE * all_tiles * (folds if tuned else 1))
+    return Estimate({run: one_run(run.method, run.init) for run in runs}, shared)
+
+
+def _tiles_learned(arm: Arm, study: Study, settings: TrainingSettings) -> float:
+    """In one fold, over all its epochs."""
+    schedule = (TUNED if settings.fine_tunes else FROZEN).under(settings)
+    tiles = sum(map(len, tile_pool(arm.learning, study.scale, settings).groups)) * _learning_share(settings)
+    return min(tiles, schedule.epoch_tiles or tiles) * schedule.epochs
+
+
+def _learning_share(settings: TrainingSettings) -> float:
+    return (1 - 1 / settings.folds) * (1 - VALIDATION_SHARE)
+
+
+def _head_seconds(arm: Arm, study: Study, settings: TrainingSettings) -> float:
+    examples = arm.learning.examples
+    sample = examples[:: max(len(examples) // _PROBE_BAGS, 1)]
+    everything = np.arange(len(sample))
+    fold, quick = Fold(everything, everything[: len(sample) // 5 + 1], everything[:1]), replace(settings, epochs=1)
+    task = task_of(sample, [fold], study.scale, quick, arm.embedder.hardware.device)
+    epoch = _best_time(partial(cross_validate, settings.method, task, lambda _: None)) / len(sample)
+    epochs = (
+        1 if settings.method in ("linear", "topk") else schedule_of(settings.method, settings, len(examples)).max_epochs
+    )
+    return epoch * len(examples) * _learning_share(settings) * epochs * settings.folds
+
+
+def _frozen_seconds_a_tile(arm: Arm, settings: TrainingSettings) -> float:
+    size, width = FROZEN.under(settings).batch_size, arm.learning.examples[0].features().shape[1]
+    weight, vectors = torch.zeros(width, 4, requires_grad=True), torch.ones(size, width)
+    optimiser = torch.optim.Adam([weight])
+
+    def step() -> None:
+        (vectors @ weight).log_softmax(dim=1).mean().backward()
+        optimiser.step()
+
+    return _best_time(step) / size
+
+
+def _seconds_a_tile(encoder: Encoder, device: str) -> float:
+    network, side = load_trainable(encoder).to(device), encoder.pin.recipe.input_px
+    images = torch.zeros(_PROBE_TILES * (1 if device == "cpu" else 4), 3, side, side, device=device)
+    half = half_precision(images.device)
+
+    def step() -> None:
+        with torch.autocast(images.device.type, half, enabled=half is not None):
+            loss = encode_images(network, images).sum()
+        loss.backward()
+        next(network.parameters()).sum().item()  # waits for a GPU
+
+    return _best_time(step) / len(images)
+
+
+def _best_time(work: Callable[[], object]) -> float:
+    """The first try is slow, while libraries warm up."""
+    times = []
+    for _ in range(_PROBE_TRIES):
+        began = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - began)
+    return min(times)

@@ -1,0 +1,1 @@
+"""Training of the U-Net that marks the tissue of interest."""

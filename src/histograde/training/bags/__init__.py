@@ -1,0 +1,1 @@
+"""Training of heads that grade a bag of frozen features."""

@@ -1,0 +1,62 @@
+"""Training the published MIL heads on one fold."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from histograde.models.catalogue import MIL_HEADS
+from histograde.models.head import Bags, Head
+from histograde.models.losses import one_sided_regression
+from histograde.scales.gleason import Patterns
+from histograde.scales.scale import Scale
+from histograde.training.bags.data import BagSet
+from histograde.training.bags.loop import Loss, LossCurve, Schedule, run_epochs
+from histograde.training.folds import Fold, Indices
+from histograde.training.settings import TrainingSettings
+
+_USUAL = Schedule(learning_rate=5e-4, weight_decay=5e-3, batch_bags=8, max_epochs=80, patience=20)
+_SCHEDULES = {"transmil": replace(_USUAL, learning_rate=3e-4, max_epochs=40, patience=10)}
+
+
+def mil_schedule(name: str, settings: TrainingSettings, slides: int) -> Schedule:
+    return _SCHEDULES.get(name, _USUAL).under(settings, slides)
+
+
+def head_options(name: str, scale: Scale) -> dict[str, str | int | float | bool]:
+    """What a grader must store to build this head again. Empty for a head that is not one of `MIL_METHODS`."""
+    return {"patterns": scale.scoring == "gleason"} if name in MIL_HEADS else {}
+
+
+def fit_mil(
+    name: str,
+    bags: BagSet,
+    truth: Indices,
+    patterns: Sequence[Patterns | None],
+    scale: Scale,
+    fold: Fold,
+    seed: int,
+    settings: TrainingSettings,
+) -> tuple[Head, LossCurve]:
+    """The checkpoint is picked by the slide loss alone: a head's other terms are means to that end."""
+    grade_loss: Loss = torch.nn.functional.cross_entropy
+    if settings.loss == "cost":
+        grade_loss = partial(one_sided_regression, costs=torch.tensor(scale.costs, device=bags.device))
+    with torch.random.fork_rng(devices=[bags.device] if bags.device.type == "cuda" else []):
+        torch.manual_seed(seed)
+        head = MIL_HEADS[name](bags.width, len(scale.grades), **head_options(name, scale)).to(bags.device)
+        targets = head.reading.targets(torch.as_tensor(truth, dtype=torch.long, device=bags.device), patterns)
+
+        def learning_loss(batch: Bags, slides: list[int]) -> Tensor:
+            known = targets.of(slides)
+            terms = head.losses(batch, known, partial(head.reading.loss, targets=known, grade_loss=grade_loss))
+            return torch.stack(list(terms.values())).sum()
+
+        def stopping_loss(batch: Bags, slides: list[int]) -> Tensor:
+            return head.reading.loss(head.outputs(batch), targets.of(slides), grade_loss)
+
+        return head, run_epochs(
+            head, learning_loss, stopping_loss, bags, truth, fold, mil_schedule(name, settings, len(bags)), seed
+        )

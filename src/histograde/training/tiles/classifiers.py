@@ -1,0 +1,151 @@
+"""The five ways of Dominguez-Morales et al. to train a tile classifier. They differ only in their lessons."""
+
+import shutil
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import nn
+
+from histograde.cohort.tile_labels import weak_class
+from histograde.encoders.spec import Encoder
+from histograde.encoders.trainable import save_trained
+from histograde.execution.errors import HistogradeError
+from histograde.execution.files import cache_folder
+from histograde.execution.progress import log, progress
+from histograde.features.embedder import Embedder
+from histograde.scales.scale import Scale
+from histograde.training.bags.loop import LossCurve, seeded
+from histograde.training.dataset import TrainingSet
+from histograde.training.folds import Fold
+from histograde.training.names import NEED_TILE_LABELS, NEED_WEAK_LABELS, TILE_METHODS
+from histograde.training.settings import TrainingSettings
+from histograde.training.tiles.checkpoint import Checkpoint
+from histograde.training.tiles.learners import FrozenLearner, Learner, TileSchedule, TunedLearner
+from histograde.training.tiles.loop import LabelledTiles, train_classifier
+from histograde.training.tiles.pool import FoldSplit, TilePool
+from histograde.training.tiles.sampling import not_among, open_tiles, weak_tiles
+from histograde.training.tiles.teacher import pseudo_labels
+
+TUNED_FOLDER = "tuned"  # in the cache
+
+Stage = tuple[LabelledTiles, LabelledTiles, TileSchedule]  # to learn from, and to stop by
+
+
+@dataclass(frozen=True)
+class TileModels:
+    layers: list[nn.Linear]  # for each fold, on vectors as the encoder gives them
+    curves: list[LossCurve]
+    encoder: Encoder | None  # if it was fine-tuned
+    checkpoints: list[Checkpoint]
+    warnings: list[str]
+
+    def discard(self) -> None:
+        """What fine-tuning left in the cache."""
+        for checkpoint in self.checkpoints:
+            checkpoint.discard()
+        if self.encoder is not None:
+            shutil.rmtree(self.encoder.folder, ignore_errors=True)
+
+
+def train_tile_models(
+    data: TrainingSet, folds: Sequence[Fold], embedder: Embedder, scale: Scale, settings: TrainingSettings
+) -> TileModels:
+    """A fine-tuned backbone takes one fold."""
+    pool, class_count = tile_pool(data, scale, settings), len(scale.tile_classes)
+    warnings = _check_classes(pool, data, scale, settings)
+    splits = [_fold_split(data, fold, settings.split_seed + number) for number, fold in enumerate(folds)]
+    taught: Sequence[LabelledTiles | None] = [None] * len(folds)
+    if settings.method == "teacher-student":
+        taught = pseudo_labels(pool, splits, embedder, class_count, settings)
+    if settings.fine_tunes:
+        learner: Learner = TunedLearner(pool.groups, embedder, settings)
+    else:
+        bags = {slide.row.slide_id: slide.path for slide in data.slides}
+        learner = FrozenLearner(pool.groups, embedder, bags, settings)
+
+    layers, curves, encoder, checkpoints = [], [], None, []
+    plans = [_stages(pool, split, learner, own, settings) for split, own in zip(splits, taught, strict=True)]
+    with learner, progress(f"Training {settings.method}", sum(map(len, plans))) as advance:
+        for number, stages in enumerate(plans):
+            # By method too, or two that happen to have the same lessons would share one encoder's cache entries.
+            with seeded(
+                learner.device, settings.seed, number, settings.fine_tunes * TILE_METHODS.index(settings.method)
+            ) as seed:
+                classifier = learner.new_classifier(class_count)
+                for stage, (learn, stop, schedule) in enumerate(stages):
+                    if settings.fine_tunes:
+                        made_of = pool.digest, embedder.settings.identity(), embedder.hardware, settings, splits
+                        checkpoints.append(Checkpoint.of(*made_of, stage, learn.classes.tobytes()))
+                    checkpoint = checkpoints[-1] if checkpoints else None
+                    curve = train_classifier(classifier, learner, learn, stop, schedule, seed, advance, checkpoint)
+            layer = classifier.layer.cpu()
+            if not layer.weight.isfinite().all():
+                raise HistogradeError("Training diverged. Give a lower --learning-rate.")
+            if isinstance(learner, FrozenLearner):
+                with torch.no_grad():
+                    layer.weight.div_(learner.standardiser.spread)
+                    layer.bias.sub_(layer.weight @ learner.standardiser.mean)
+            elif isinstance(learner, TunedLearner) and classifier.network is not None:
+                saved = save_trained(classifier.network, learner.encoder, cache_folder(TUNED_FOLDER) / uuid.uuid4().hex)
+                name = f"{learner.encoder.pin.name}, fine-tuned"
+                encoder = replace(saved, pin=saved.pin.model_copy(update={"name": name}))
+            layers.append(layer)
+            curves.append(curve)
+    return TileModels(layers, curves, encoder, checkpoints, warnings)
+
+
+def tile_pool(data: TrainingSet, scale: Scale, settings: TrainingSettings) -> TilePool:
+    method, seed = settings.method, settings.split_seed
+    labelled = data.labelled_tiles if method in NEED_TILE_LABELS else []
+    weak = weak_tiles(data, scale, seed) if method in NEED_WEAK_LABELS else []
+    return TilePool(
+        labelled,
+        not_among(weak, labelled) if method == "weak-combined" else weak,
+        not_among(open_tiles(data, seed), labelled) if method == "teacher-student" else [],
+    )
+
+
+def _check_classes(pool: TilePool, data: TrainingSet, scale: Scale, settings: TrainingSettings) -> list[str]:
+    """Warnings, once logged."""
+    present = {int(index) for group in pool.groups for index in np.unique(group.classes)}
+    absent = [name for index, name in enumerate(scale.tile_classes) if index not in present]
+    if 0 not in present:
+        raise HistogradeError(
+            f"No tile to learn from is {absent[0]}, so every slide would be given a lesion. Unmarked tissue "
+            f"has no label: outline or list some {absent[0]} tissue too."
+        )
+    warnings = [f"No tile to learn from is {' or '.join(absent)}, so such tissue is given another class."] * bool(
+        absent
+    )
+    unclear = sum(weak_class(example.row, scale) is None for example in data.examples)
+    if unclear and settings.method in NEED_WEAK_LABELS:
+        warnings.append(
+            f"{unclear:,} slides give no weak labels, since a grade group leaves their primary pattern open."
+        )
+    for warning in warnings:
+        log.warning("%s", warning)
+    return warnings
+
+
+def _fold_split(data: TrainingSet, fold: Fold, seed: int) -> FoldSplit:
+    stop, held_out = ({data.examples[index].row.patient for index in part} for part in (fold.validation, fold.held_out))
+    return FoldSplit(stop | {slide.row.patient for slide in data.ungraded if slide.row.split == "val"}, held_out, seed)
+
+
+def _stages(
+    pool: TilePool, split: FoldSplit, learner: Learner, taught: LabelledTiles | None, settings: TrainingSettings
+) -> list[Stage]:
+    schedule, readable = learner.schedule, learner.readable
+    if settings.method == "weak":
+        return [(*pool.weak(split, readable), schedule)]
+    learn, stop = pool.labelled(split, readable)
+    if settings.method == "weak-finetune":
+        further = replace(schedule, epochs=settings.further_epochs or schedule.epochs)
+        return [(*pool.weak(split, readable), schedule), (learn, stop, further)]
+    if settings.method == "weak-combined":
+        weak_learn, weak_stop = pool.weak_beside_labelled(split, readable)
+        return [(learn + weak_learn, stop + weak_stop, schedule)]
+    return [(learn if taught is None else learn + taught[readable[taught.tiles]], stop, schedule)]
