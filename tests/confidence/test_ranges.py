@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 
 from histograde.confidence.conformal import conformal_limit
-from histograde.confidence.ranges import fit_range_mass, grade_ranges, joining_masses
+from histograde.confidence.ranges import fit_range_mass, grade_ranges, inclusion_masses
 
 
 def test_a_range_takes_in_its_likelier_neighbour_and_ties_go_up():
     probabilities = np.array([[0.3, 0.05, 0.5, 0.15], [0.2, 0.5, 0.2, 0.1]])
-    assert joining_masses(probabilities) == pytest.approx(np.array([[0.7, 0.65, 0, 0.5], [0.7, 0, 0.5, 0.9]]))
+    assert inclusion_masses(probabilities) == pytest.approx(np.array([[0.7, 0.65, 0, 0.5], [0.7, 0, 0.5, 0.9]]))
     for mass, lowest, highest in [(0, [2, 1], [2, 1]), (0.66, [1, 1], [3, 2]), (1, [0, 0], [3, 3])]:
         assert [ends.tolist() for ends in grade_ranges(probabilities, mass)] == [lowest, highest]
 

@@ -6,32 +6,34 @@ from confidence.simulated import CANCER, cohort
 
 from histograde.confidence.goals import Goals
 from histograde.confidence.policy import Policy
-from histograde.confidence.thresholds import bar_for_error, bar_for_misses, estimate_policy, focus_limit
+from histograde.confidence.thresholds import estimate_policy, focus_limit, threshold_for_error, threshold_for_misses
 from histograde.evaluation.metrics import macro_auc
 from histograde.execution.errors import HistogradeError
 
 
 def test_the_bar_leaves_room_for_one_more_error():
     confidence = np.linspace(1, 0.61, 40)
-    assert bar_for_error(confidence[:18], np.zeros(18, bool), 0.05) is None
-    assert bar_for_error(confidence[:19], np.zeros(19, bool), 0.05) == confidence[18]
-    assert bar_for_error(confidence, np.isin(np.arange(40), [25, 30]), 0.05) == confidence[24]
-    assert bar_for_error(confidence, np.arange(40) == 25, 0.05) == confidence[39]
-    assert bar_for_error(confidence, np.arange(40) == 39, 0.05) == confidence[38]
-    assert bar_for_error(confidence[:0], np.zeros(0, bool), 0.05) is None
+    assert threshold_for_error(confidence[:18], np.zeros(18, bool), 0.05) is None
+    assert threshold_for_error(confidence[:19], np.zeros(19, bool), 0.05) == confidence[18]
+    assert threshold_for_error(confidence, np.isin(np.arange(40), [25, 30]), 0.05) == confidence[24]
+    assert threshold_for_error(confidence, np.arange(40) == 25, 0.05) == confidence[39]
+    assert threshold_for_error(confidence, np.arange(40) == 39, 0.05) == confidence[38]
+    assert threshold_for_error(confidence[:0], np.zeros(0, bool), 0.05) is None
 
 
 @pytest.mark.parametrize("position", [0, 50, 99])
 def test_equally_sure_slides_stand_together_in_any_order(position):
-    assert bar_for_error(np.ones(100), np.arange(100) == position, 0.05) == 1
-    assert bar_for_error(np.ones(100), np.roll(np.arange(100) < 10, position), 0.05) is None
+    assert threshold_for_error(np.ones(100), np.arange(100) == position, 0.05) == 1
+    assert threshold_for_error(np.ones(100), np.roll(np.arange(100) < 10, position), 0.05) is None
 
 
 def test_the_bar_for_misses_lies_just_above_the_first_that_is_not_allowed():
     missed = np.array([0.3, 0.9, 0.6])
-    assert [bar_for_misses(missed, allowed) for allowed in range(4)] == pytest.approx([0.9, 0.6, 0.3, 0], abs=1e-5)
-    assert bar_for_misses(missed, 0) > 0.9
-    assert bar_for_misses(np.array([1.0]), 0) is None
+    assert [threshold_for_misses(missed, allowed) for allowed in range(4)] == pytest.approx(
+        [0.9, 0.6, 0.3, 0], abs=1e-5
+    )
+    assert threshold_for_misses(missed, 0) > 0.9
+    assert threshold_for_misses(np.array([1.0]), 0) is None
 
 
 def test_the_focus_limit_catches_cancers_and_spares_half_of_the_rest():

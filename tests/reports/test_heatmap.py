@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from histograde.reports.heatmap import grade_colours, grade_map
-from histograde.reports.pictures import picture_path, read_views, write_pictures
+from histograde.reports.pictures import picture_path, read_slide_pixels, write_pictures
 from histograde.reports.record import TileRecord
 from histograde.slides.images import read_image
 from histograde.slides.overview import Overview
@@ -45,7 +45,7 @@ def test_the_paint_lies_on_a_marker_in_the_far_corner_of_an_odd_sized_slide(tmp_
         cv2.imwrite(str(tmp_path / name), pixels)
 
     tiles = record([(0, 0), (x, y)], [(1, 0), (0, 1)])
-    write_pictures(tmp_path, "odd", tiles, read_views(SlideSource("odd", tmp_path / name, "file"), tiles))
+    write_pictures(tmp_path, "odd", tiles, read_slide_pixels(SlideSource("odd", tmp_path / name, "file"), tiles))
 
     marker = box_of(read_image(picture_path(tmp_path, "thumbnails", "odd")).max(axis=2) < 150)
     heatmap = read_image(picture_path(tmp_path, "heatmaps", "odd")).astype(int)
@@ -98,5 +98,7 @@ def test_the_heatmap_of_the_largest_slide_is_small(tmp_path):
 def test_the_heatmap_over_a_slides_pixels_is_capped_too(tmp_path):
     write_pyramid(tmp_path / "long.tiff", np.full((400, 20_000, 3), 240, np.uint8), 0.5)
     tiles = record([(0, 0)], [(0, 1)])
-    write_pictures(tmp_path, "long", tiles, read_views(SlideSource("long", tmp_path / "long.tiff", "file"), tiles))
+    write_pictures(
+        tmp_path, "long", tiles, read_slide_pixels(SlideSource("long", tmp_path / "long.tiff", "file"), tiles)
+    )
     assert 1024 <= read_image(picture_path(tmp_path, "heatmaps", "long")).shape[1] <= 2048

@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 
 from histograde.execution.spreadsheet import write_csv
-from histograde.reports.pictures import read_views, write_pictures
+from histograde.reports.pictures import read_slide_pixels, write_pictures
 from histograde.reports.record import TileRecord, write_run, write_tiles
 from histograde.reviewing.app import create_app
 from histograde.reviewing.shelf import Shelf
@@ -62,7 +62,7 @@ def write_graded(folder, slides):
             shares, weights = np.eye(6)[[0, 2]], np.array([0.2, 0.8])
             tiles = TileRecord(np.array(corners), side, MPP, GLEASON.grades, shares, weights, np.array([1]))
             write_tiles(folder, slide_id, tiles)
-            write_pictures(folder, slide_id, tiles, read_views(source, tiles))
+            write_pictures(folder, slide_id, tiles, read_slide_pixels(source, tiles))
 
 
 def number_of(study, slide_id):

@@ -1,1 +1,1 @@
-"""When a grade may be trusted."""
+"""This package decides whether a grade is accepted or sent to a pathologist."""

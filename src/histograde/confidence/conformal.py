@@ -1,4 +1,4 @@
-"""Limits that a new patient's slide stays within at a stated rate, when a patient's slides resemble each other."""
+"""Compute conformal quantiles that count each patient once, since a patient's slides resemble each other."""
 
 from collections.abc import Sequence
 
@@ -8,15 +8,15 @@ from histograde.evaluation.metrics import Floats
 
 
 def patient_weights(patients: Sequence[str]) -> Floats:
-    """A weight for each slide, such that each patient's add up to 1."""
+    """Return a weight for each slide, such that each patient's weights add up to 1."""
     _, patient_of, sizes = np.unique(np.asarray(patients), return_inverse=True, return_counts=True)
     return 1 / sizes[patient_of]
 
 
 def conformal_limit(values: Floats, patients: Sequence[str], share: float) -> float:
-    """The least value that a slide of a new patient is at or below with a chance of `share` or more.
+    """Return the least value that a new patient's slide is at or below with a chance of `share` or more.
 
-    Each patient counts once, and one more is imagined above all the rest, so with too few the limit is infinite.
+    The quantile is taken over n + 1 patients, the last of them infinite, so too few patients give an infinite limit.
     """
     order = np.argsort(values)
     enough = np.cumsum(patient_weights(patients)[order]) >= share * (len(set(patients)) + 1) - 1e-9

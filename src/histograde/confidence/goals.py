@@ -1,4 +1,4 @@
-"""What the user asks of the decisions."""
+"""Define the error rates that the user asks the thresholds to meet."""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,4 @@
-"""How unlike the training tissue a slide is, and whether a whole batch has drifted."""
+"""Measure how unlike the training tissue a slide is, and test whether a whole batch has drifted."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,12 +11,12 @@ from histograde.evaluation.metrics import Floats
 MIN_DRIFT_PATIENTS = 5
 _SHARED_SCALE = 2  # a familiar slide's tiles share a little under half of their distance
 _DRIFT_P_VALUE = 0.01
-_DRIFT_EFFECT = 0.7  # the chance that a new patient is stranger than a familiar one; 0.5 with no drift
+_DRIFT_EFFECT = 0.7  # the chance that a new patient is more novel than a training patient; 0.5 with no drift
 
 
 @dataclass(frozen=True)
 class Familiar:
-    """The training tiles as one Gaussian, its covariance shrunk by Ledoit and Wolf's rule."""
+    """This models the training tiles' features as one Gaussian, with Ledoit-Wolf shrinkage of its covariance."""
 
     centre: Floats  # (width,)
     whitening: Floats  # (width, width)
@@ -32,10 +32,10 @@ class Familiar:
         return cls(tiles.mean(axis=0, dtype=np.float32), np.ascontiguousarray(whitening, dtype=np.float32))
 
     def novelty(self, tiles: Floats) -> float:
-        """The larger of two Mahalanobis distances, each scaled so that about 1 is ordinary.
+        """Return the larger of two Mahalanobis distances, each scaled so that about 1 is ordinary.
 
-        One is the median tile's. The other is that of the shift which the tiles share, as another organ or stain
-        gives: it can be small beside a tile's own quirks, but those cancel between tiles and it does not.
+        One is the median tile's distance. The other is the length of the shift that all tiles share, which another
+        organ or stain causes. It can be smaller than the tiles' own variation, but does not average out over tiles.
         """
         whitened, count = ((tiles - self.centre) @ self.whitening).astype(np.float64), len(tiles)
         squares = np.mean(whitened**2, axis=1)
@@ -45,7 +45,7 @@ class Familiar:
 
 
 def has_drifted(novelty: Floats, patients: Sequence[str], reference: Sequence[float], reference_patients: int) -> bool:
-    """Whether these slides are, as a whole, stranger than familiar ones, by a one-sided Mann-Whitney test.
+    """Return whether these slides are more novel than the training slides, by a one-sided Mann-Whitney test.
 
     Patients are counted, not slides, and the shift must be large as well as beyond chance.
     """

@@ -1,4 +1,4 @@
-"""The rule that turns a model's scores into a grade and a decision."""
+"""Apply the thresholds that turn a model's scores into a grade and a decision."""
 
 from dataclasses import dataclass, fields
 from typing import Literal
@@ -13,7 +13,7 @@ from histograde.evaluation.metrics import Flags, Floats, Integers
 
 @dataclass(frozen=True)
 class Scores:
-    """What a model says of some slides, before any calibration or threshold."""
+    """Scores hold a model's outputs for some slides, before any calibration or threshold."""
 
     probabilities: Floats  # (slides, grades)
     focus: Floats  # how cancer-like the few most cancer-like tiles are, as a logit
@@ -32,7 +32,7 @@ class Scores:
 
 
 @dataclass(frozen=True)
-class Verdicts:
+class SlideDecisions:
     probabilities: Floats  # calibrated
     grades: Integers
     confidence: Floats
@@ -45,7 +45,7 @@ class Verdicts:
 
     @property
     def eligible(self) -> Flags:
-        """Whether enough confidence would have the slide accepted."""
+        """Return whether each slide passes every check other than the confidence threshold."""
         return ~(self.focal | self.unfamiliar | self.flawed)
 
     @property
@@ -58,8 +58,8 @@ class Policy(BaseModel):
 
     temperature: float = 1.0
     confidence: float | None = None  # the least that is accepted; None accepts nothing
-    confidence_not_cancer: float | None = 0.0  # a further bar for a grade below cancer; None accepts none of those
-    focus: float | None = None  # None where the training slides could not teach what cancer looks like
+    confidence_not_cancer: float | None = 0.0  # a second threshold, for grades below cancer; None accepts none
+    focus: float | None = None  # the highest focus score that is accepted as not cancer; None if not trained
     novelty: float | None = None
     novelty_reference: tuple[float, ...] = ()  # quantiles of familiar slides' novelty, to compare a batch with
     reference_patients: int = 0
@@ -68,25 +68,25 @@ class Policy(BaseModel):
     basis: Literal["estimated", "certified"] = "estimated"
     statement: str = ""  # what the thresholds promise, in words
 
-    def bars(self, grades: Integers, cancer_index: int) -> Floats:
-        """The confidence that a call of each of these grades needs."""
-        usual, further = (np.inf if bar is None else bar for bar in (self.confidence, self.confidence_not_cancer))
+    def required_confidence(self, grades: Integers, cancer_index: int) -> Floats:
+        """Return the confidence that a prediction of each of these grades needs to be accepted."""
+        usual, further = (np.inf if least is None else least for least in (self.confidence, self.confidence_not_cancer))
         return np.where(grades < cancer_index, max(usual, further), usual)
 
-    def judge(self, scores: Scores, cancer_index: int) -> Verdicts:
+    def judge(self, scores: Scores, cancer_index: int) -> SlideDecisions:
         probabilities = tempered(scores.probabilities, self.temperature)
         grades, confidence = probabilities.argmax(axis=1), margin(probabilities)
         lowest, highest = grade_ranges(probabilities, self.range_mass)
         # Written so that a score that is not a number counts against the slide.
-        unsure = ~(confidence >= self.bars(grades, cancer_index))
+        unsure = ~(confidence >= self.required_confidence(grades, cancer_index))
         # A slide that is too unsure to accept must not show a range of one grade. Widening can only add coverage.
-        rival = np.where(unsure, np.argsort(-probabilities, axis=1, kind="stable")[:, 1], grades)
-        return Verdicts(
+        runner_up = np.where(unsure, np.argsort(-probabilities, axis=1, kind="stable")[:, 1], grades)
+        return SlideDecisions(
             probabilities=probabilities,
             grades=grades,
             confidence=confidence,
-            lowest=np.minimum(lowest, rival),
-            highest=np.maximum(highest, rival),
+            lowest=np.minimum(lowest, runner_up),
+            highest=np.maximum(highest, runner_up),
             unsure=unsure,
             focal=(grades < cancer_index) & _exceeds(scores.focus, self.focus),
             unfamiliar=_exceeds(scores.novelty, self.novelty),

@@ -1,4 +1,4 @@
-"""From a model's probabilities to a margin, and to probabilities that mean what they say."""
+"""Calibrate probabilities by temperature scaling, and compute the margin that serves as confidence."""
 
 import numpy as np
 
@@ -9,13 +9,13 @@ _FLOOR = 1e-12
 
 
 def margin(probabilities: Floats) -> Floats:
-    """The confidence of Lubrano et al.: the likeliest grade's probability less the next one's."""
+    """Return the highest probability less the second highest, which is the confidence of Lubrano et al."""
     ordered = np.sort(probabilities, axis=-1)
     return ordered[..., -1] - ordered[..., -2]
 
 
 def tempered(probabilities: Floats, temperature: float) -> Floats:
-    """Softer above 1 and sharper below. The likeliest grade stays the likeliest."""
+    """Apply temperature scaling, which softens probabilities above 1, sharpens them below, and keeps their order."""
     powers = np.maximum(probabilities, _FLOOR) ** (1 / temperature)
     return powers / powers.sum(axis=-1, keepdims=True)
 
@@ -25,15 +25,15 @@ def log_loss(probabilities: Floats, truth: Integers) -> float:
 
 
 def fit_temperature(probabilities: Floats, truth: Integers) -> float:
-    """The temperature with the least log loss on slides that the model did not learn from.
+    """Return the temperature with the least log loss on these held-out slides.
 
-    As in Platt's scaling, one further slide is imagined wrong, so that a small, faultless sample does not come out
-    as certainty.
+    As in Platt's scaling, the labels are smoothed by one extra error, so that a small sample with no errors does not
+    give probabilities of 1.
     """
-    runner_up, doubt = np.argsort(probabilities, axis=1)[:, -2], 1 / (len(truth) + 2)
+    runner_up, smoothing = np.argsort(probabilities, axis=1)[:, -2], 1 / (len(truth) + 2)
 
     def loss(temperature: float) -> float:
         scaled = tempered(probabilities, temperature)
-        return (1 - doubt) * log_loss(scaled, truth) + doubt * log_loss(scaled, runner_up)
+        return (1 - smoothing) * log_loss(scaled, truth) + smoothing * log_loss(scaled, runner_up)
 
     return float(min(_TEMPERATURES, key=loss))

@@ -1,4 +1,4 @@
-"""Estimate a policy from scores of slides that the model did not learn from."""
+"""Estimate the decision thresholds from the scores of held-out slides."""
 
 import math
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ import numpy as np
 
 from histograde.confidence.conformal import conformal_limit, patient_weights
 from histograde.confidence.goals import DEFAULT_MAX_MISSED, Goals
-from histograde.confidence.policy import Policy, Scores, Verdicts
+from histograde.confidence.policy import Policy, Scores, SlideDecisions
 from histograde.confidence.ranges import fit_range_mass
 from histograde.confidence.temperature import fit_temperature
 from histograde.evaluation.metrics import Flags, Floats, Integers, macro_auc
@@ -25,9 +25,9 @@ def estimate_policy(
     goals: Goals,
     usual_focus: float | None = None,
 ) -> Policy:
-    """The checks on tiles come first, so that the confidence bars are set on the slides that get past them.
+    """Set the limits of the focus and novelty checks, then the confidence thresholds on the slides that pass them.
 
-    `usual_focus` stands where these slides cannot set that limit, as when none of them has cancer.
+    `usual_focus` is used where these slides cannot set the focus limit, as when none of them has cancer.
     """
     is_cancer = truth >= cancer_index
     focus = focus_limit(scores.focus, is_cancer)
@@ -40,29 +40,28 @@ def estimate_policy(
         reference_patients=len(set(patients)),
         coverage=goals.coverage,
     )
-    verdicts = policy.judge(scores, cancer_index)
-    missed = verdicts.eligible & is_cancer & (verdicts.grades < cancer_index)
+    decisions = policy.judge(scores, cancer_index)
+    missed = decisions.eligible & is_cancer & (decisions.grades < cancer_index)
     # A certificate needs room between what is seen and what is promised.
     max_missed = (goals.max_missed or DEFAULT_MAX_MISSED) / (2 if goals.certify else 1)
-    # Less one, imagined missed: a bar that is fitted to these misses will let slightly more of the next ones by.
+    # One miss fewer is allowed, because a threshold fitted to these misses lets slightly more new ones through.
     allowed = max(math.floor(max_missed * (is_cancer.sum() + 1) + 1e-9) - 1, 0)
-    further = bar_for_misses(verdicts.confidence[missed], allowed)
+    further = threshold_for_misses(decisions.confidence[missed], allowed)
     policy = policy.model_copy(update={"confidence": 0.0, "confidence_not_cancer": further})
 
-    candidates = policy.judge(scores, cancer_index).accepted
+    candidates, wrong = policy.judge(scores, cancer_index).accepted, decisions.grades != truth
     if goals.target_auc is None:
-        bar = bar_for_error(verdicts.confidence[candidates], (verdicts.grades != truth)[candidates], goals.max_error)
+        threshold = threshold_for_error(decisions.confidence[candidates], wrong[candidates], goals.max_error)
     else:
-        bar = bar_for_auc(verdicts, truth, candidates, goals.target_auc)
-    mass = fit_range_mass(verdicts.probabilities, truth, patients, goals.coverage)
-    policy = policy.model_copy(update={"confidence": bar, "range_mass": mass})
-    return policy.model_copy(
-        update={"statement": _statement(policy.judge(scores, cancer_index), truth, cancer_index, goals)}
-    )
+        threshold = threshold_for_auc(decisions, truth, candidates, goals.target_auc)
+    mass = fit_range_mass(decisions.probabilities, truth, patients, goals.coverage)
+    policy = policy.model_copy(update={"confidence": threshold, "range_mass": mass})
+    statement = _statement(policy.judge(scores, cancer_index), truth, cancer_index, goals)
+    return policy.model_copy(update={"statement": statement})
 
 
 def focus_limit(focus: Floats, is_cancer: Flags) -> float | None:
-    """Above this, a slide's few worst tiles look too much like cancer for it to be accepted as anything less."""
+    """Return the focus score above which a slide may not be accepted as free of cancer."""
     known = np.isfinite(focus)
     cancers, others = focus[known & is_cancer], focus[known & ~is_cancer]
     if not len(cancers) or not len(others):
@@ -72,8 +71,8 @@ def focus_limit(focus: Floats, is_cancer: Flags) -> float | None:
     return float(np.max([np.min([0.0, np.quantile(cancers, 0.02), np.quantile(others, 0.95)]), np.median(others)]))
 
 
-def bar_for_error(confidence: Floats, wrong: Flags, max_error: float) -> float | None:
-    """The lowest bar at which the slides that reach it, and one more imagined wrong, are within `max_error`."""
+def threshold_for_error(confidence: Floats, wrong: Flags, max_error: float) -> float | None:
+    """Return the lowest threshold at which (errors + 1) / (accepted slides + 1) is within `max_error`."""
     lowered, level_of = np.unique(-confidence, return_inverse=True)
     slides, errors = np.bincount(level_of), np.bincount(level_of, wrong)
     rates = (np.cumsum(errors) + 1) / (np.cumsum(slides) + 1)
@@ -82,25 +81,25 @@ def bar_for_error(confidence: Floats, wrong: Flags, max_error: float) -> float |
     return float(-lowered[passing[-1]]) if len(passing) else None
 
 
-def bar_for_misses(confidence: Floats, allowed: int) -> float | None:
-    """The lowest bar that no more than `allowed` of these missed cancers reach."""
+def threshold_for_misses(confidence: Floats, allowed: int) -> float | None:
+    """Return the lowest threshold that no more than `allowed` of these missed cancers reach."""
     if len(confidence) <= allowed:
         return 0.0
-    bar = float(np.sort(confidence)[::-1][allowed]) + 1e-6
-    return bar if bar <= 1 else None
+    threshold = float(np.sort(confidence)[::-1][allowed]) + 1e-6
+    return threshold if threshold <= 1 else None
 
 
-def bar_for_auc(verdicts: Verdicts, truth: Integers, candidates: Flags, target: float) -> float | None:
-    """The lowest bar, in hundredths, above which the macro AUC passes `target`."""
-    for bar in np.arange(100) / 100:
-        kept = candidates & (verdicts.confidence >= bar)
-        if kept.sum() >= _MIN_SLIDES_FOR_AUC and macro_auc(truth[kept], verdicts.probabilities[kept]) > target:
-            return float(bar)
+def threshold_for_auc(decisions: SlideDecisions, truth: Integers, candidates: Flags, target: float) -> float | None:
+    """Return the lowest threshold, in hundredths, above which the macro AUC passes `target`."""
+    for threshold in np.arange(100) / 100:
+        kept = candidates & (decisions.confidence >= threshold)
+        if kept.sum() >= _MIN_SLIDES_FOR_AUC and macro_auc(truth[kept], decisions.probabilities[kept]) > target:
+            return float(threshold)
     return None
 
 
 def _quantiles(values: Floats, patients: Sequence[str]) -> tuple[float, ...]:
-    """Each patient counts once, as in the batches that are compared with these."""
+    """Return quantiles in which each patient counts once, as in the batches that the drift test compares."""
     count = min(len(values), _REFERENCE_QUANTILES)
     shares = (np.arange(count) + 0.5) / count
     return tuple(
@@ -108,8 +107,8 @@ def _quantiles(values: Floats, patients: Sequence[str]) -> tuple[float, ...]:
     )
 
 
-def _statement(verdicts: Verdicts, truth: Integers, cancer_index: int, goals: Goals) -> str:
-    accepted = verdicts.accepted
+def _statement(decisions: SlideDecisions, truth: Integers, cancer_index: int, goals: Goals) -> str:
+    accepted = decisions.accepted
     if goals.target_auc is not None:
         aim, needed = f"a macro AUC above {goals.target_auc:g} among accepted slides", _MIN_SLIDES_FOR_AUC
         cure = "Train on more slides, or lower --target-auc."
@@ -117,26 +116,26 @@ def _statement(verdicts: Verdicts, truth: Integers, cancer_index: int, goals: Go
         aim, needed = f"at most {100 * goals.max_error:g}% of accepted slides wrong", math.ceil(1 / goals.max_error) - 1
         cure = f"That takes {needed} or more sure slides: add slides, or raise --max-error."
     if not accepted.any():
-        return f"No threshold gave {aim}, so every slide goes to review. {blocking_checks(verdicts, needed) or cure}"
+        return f"No threshold gave {aim}, so every slide goes to review. {blocking_checks(decisions, needed) or cure}"
     is_cancer = truth >= cancer_index
-    missed = accepted & is_cancer & (verdicts.grades < cancer_index)
+    missed = accepted & is_cancer & (decisions.grades < cancer_index)
     misses = f"Of {is_cancer.sum():,} cancers, {missed.sum():,} were accepted as not cancer. " if cancer_index else ""
     return (
         f"The threshold is set for {aim}: of {len(truth):,} slides that their model had not learned from, "
-        f"{accepted.sum():,} were accepted and {(verdicts.grades != truth)[accepted].sum():,} of those were wrong. "
+        f"{accepted.sum():,} were accepted and {(decisions.grades != truth)[accepted].sum():,} of those were wrong. "
         f"{misses}This is an estimate, not a guarantee, since those slides also set the threshold."
     )
 
 
-def blocking_checks(verdicts: Verdicts, needed: int) -> str | None:
-    """The cause and the cure, where checks other than confidence stopped most slides or left fewer than `needed`."""
-    slides, left = len(verdicts.grades), int(verdicts.eligible.sum())
+def blocking_checks(decisions: SlideDecisions, needed: int) -> str | None:
+    """Explain which checks other than confidence stopped most slides or left fewer than `needed`, if any did."""
+    slides, left = len(decisions.grades), int(decisions.eligible.sum())
     if not (left < slides / 2 or left < needed <= slides):
         return None
     checks = {
-        "had a faulty scan (`grade` names each one's fault)": verdicts.flawed,
-        "were unfamiliar (train on slides like them)": verdicts.unfamiliar,
-        "were called not cancer but had tiles like it (check their labels, and add benign slides)": verdicts.focal,
+        "had a faulty scan (`grade` names each one's fault)": decisions.flawed,
+        "were unfamiliar (train on slides like them)": decisions.unfamiliar,
+        "were called not cancer but had tiles like it (check their labels, and add benign slides)": decisions.focal,
     }
     causes = [f"{stopped.sum():,} {words}" for words, stopped in checks.items() if stopped.any()]
     return f"Of {slides:,} slides, {left:,} got past the checks that come before confidence: {'; '.join(causes)}."

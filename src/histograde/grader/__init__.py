@@ -1,1 +1,1 @@
-"""The saved grader, and the one path from a bag to a grade."""
+"""This package holds the saved grader, and the one path from a bag to a grade."""

@@ -1,4 +1,4 @@
-"""A grader's networks, and what they say of one bag."""
+"""Run a grader's networks on one bag, and average their outputs."""
 
 from dataclasses import dataclass
 from typing import cast
@@ -18,19 +18,19 @@ from histograde.models.topk import TopK
 
 @dataclass(frozen=True)
 class Evidence:
-    """Tile by tile."""
+    """Evidence holds the ensemble's scores for each tile of one bag."""
 
     probabilities: Floats  # (tiles, the grader's `map_classes`): what each tile would be called on its own
-    cancer: Floats | None  # the logit that the focus check gives it
+    cancer: Floats | None  # each tile's logit from the check for a small focus of cancer
     attention: Floats | None
-    lesion: Floats | None = None  # and the check for any lesion
+    lesion: Floats | None = None  # each tile's logit from the check for a small lesion of any grade
 
 
 @dataclass(frozen=True)
-class Opinion:
+class EnsembleOutput:
     probabilities: Floats
     pattern_pairs: Floats | None  # (primary, secondary), where the heads predict Gleason patterns
-    cancer: float  # the focus checks' logits, or NaN
+    cancer: float  # the bag's logit from the check for a small focus of cancer, or NaN without one
     lesion: float
     novelty: float
     evidence: Evidence
@@ -41,7 +41,7 @@ class Ensemble(nn.Module):
     whitening: Tensor
 
     def __init__(self, settings: GraderSettings) -> None:
-        """Untrained, to be filled by `load_state_dict`."""
+        """Build the untrained networks that `settings` describes, for `load_state_dict` to fill."""
         super().__init__()
         width, grade_count = settings.width, len(settings.scale.grades)
         self.standardiser = Standardiser(width)
@@ -56,8 +56,8 @@ class Ensemble(nn.Module):
         self.register_buffer("whitening", torch.zeros(width, width))
 
     @torch.no_grad()
-    def opinion(self, features: Floats, seen: Integers | None = None) -> Opinion:
-        """The members see the tiles at `seen`, or all. Each has as many folds, so a plain mean weighs them equally."""
+    def predict(self, features: Floats, seen: Integers | None = None) -> EnsembleOutput:
+        """Average all heads' outputs. The grading heads see only the tiles at `seen`, if that is given."""
         self.eval()
         tiles, heads = self.standardiser(torch.from_numpy(features)), self._heads()
         whole = Bags.of([tiles])
@@ -70,7 +70,7 @@ class Ensemble(nn.Module):
         if weights := [each for head in heads if (each := head.attention(bag.tiles)) is not None]:
             attention = np.zeros(len(tiles))
             attention[slice(None) if seen is None else seen] = _mean(weights)
-        return Opinion(
+        return EnsembleOutput(
             probabilities=_mean([head(bag)[0].softmax(dim=0) for head in heads]),
             pattern_pairs=_mean(pairs) if pairs else None,
             cancer=cancer,
@@ -86,7 +86,7 @@ class Ensemble(nn.Module):
 
     @torch.no_grad()
     def tile_classes(self, features: Floats) -> Floats | None:
-        """(tiles, tile classes) probabilities, where the heads classify tiles on their way to a grade."""
+        """Return (tiles, tile classes) probabilities, or None if no head classifies tiles."""
         self.eval()
         tiles = self.standardiser(torch.from_numpy(features))
         logits = [each for head in self._heads() if (each := head.tile_class_logits(tiles)) is not None]

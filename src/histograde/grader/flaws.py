@@ -1,4 +1,4 @@
-"""Faults of the scan itself, which send a slide to review whatever its grade."""
+"""Find faults of the scan itself, which send a slide to review whatever its grade."""
 
 from histograde.features.bag import Bag
 
@@ -16,7 +16,7 @@ def flaws_of(bag: Bag, coarsest_mpp: float) -> list[str]:
 
 
 def scan_flaws(tiles: int, damaged: int, blurred: int, tissue_share: float) -> list[str]:
-    """Those that show with no grader."""
+    """Return the faults that can be found without a grader: damage, blur and ungraded tissue."""
     total = tiles + damaged + blurred
     if damaged > MAX_DAMAGED_SHARE * total:
         return [f"The file is damaged: {damaged:,} of {total:,} tiles could not be read."]

@@ -1,4 +1,4 @@
-"""How much tumour a slide holds, and each core on it, from the classes of its tiles.
+"""Measure the tumour in a slide, and in each core on it, from the classes of its tiles.
 
 Within this file, places and lengths are in tile sides.
 """
@@ -35,7 +35,7 @@ _DIGITS = {
 
 @dataclass(frozen=True)
 class Measurements:
-    """Of a slide, whose lengths are the sums of its cores', or of one core. None is undefined."""
+    """Measurements describe one core, or one slide, whose lengths are its cores' sums. None means undefined."""
 
     tumour_share: float | None
     percent_pattern_4: float | None
@@ -44,9 +44,9 @@ class Measurements:
     length_mm: float | None = None
     tumour_length_mm: float | None = None
     cores: tuple["Measurements", ...] = ()
-    """In reading order of their first tiles."""
+    """A slide's cores are listed in reading order of their first tiles."""
     tiles: tuple[int, ...] = ()
-    """A core's tiles, as positions in `corners`."""
+    """A core's tiles are given as indices into `corners`."""
 
     def as_row(self) -> dict[str, object]:
         values = {name: getattr(self, name) for name in _DIGITS}
@@ -89,8 +89,8 @@ def measure(
         return slide
     places, side_mm, cores = np.asarray(corners) / side_level0, side_level0 * mpp / 1000, []
     for tiles in _cores(places, _MAX_CORE_WIDTH_MM / side_mm):
-        along = _along_axis(places[tiles], tissue[tiles])
-        length, tumour_length = (_covered(each) * side_mm for each in (along, along[is_tumour[tiles]]))
+        along = _positions_along_core(places[tiles], tissue[tiles])
+        length, tumour_length = (_covered_length(each) * side_mm for each in (along, along[is_tumour[tiles]]))
         cores.append(replace(of(tiles), length_mm=length, tumour_length_mm=tumour_length, tiles=tuple(tiles.tolist())))
     return replace(
         slide,
@@ -110,7 +110,7 @@ def _graph(places: Floats, pairs: Indices) -> csr_array:
 
 
 def _cores(places: Floats, max_width: float) -> list[Indices]:
-    """A gap of one tile is a break in a core if it is no longer than a core is wide, and else parts two cores."""
+    """Group tiles into cores. Pieces one tile apart are joined if the gap is no longer than a core is wide."""
     touching, near = _pairs(places, _TOUCHING), _pairs(places, _NEARLY_TOUCHING)
     _, piece = connected_components(_graph(places, touching), directed=False)
     gaps: dict[frozenset[int], list[Indices]] = {}
@@ -122,8 +122,8 @@ def _cores(places: Floats, max_width: float) -> list[Indices]:
     return [in_reading_order[core[in_reading_order] == each] for each in dict.fromkeys(core[in_reading_order].tolist())]
 
 
-def _along_axis(places: Floats, tissue: Floats) -> Floats:
-    """Each tile's position along the core's centre line."""
+def _positions_along_core(places: Floats, tissue: Floats) -> Floats:
+    """Return each tile's position along the core's centre line."""
     graph = _graph(places, _pairs(places, _NEARLY_TOUCHING))
     from_one_end = dijkstra(graph, directed=False, indices=dijkstra(graph, directed=False, indices=0).argmax())
     along = (from_one_end - dijkstra(graph, directed=False, indices=from_one_end.argmax())) / 2
@@ -142,7 +142,7 @@ def _along_axis(places: Floats, tissue: Floats) -> Floats:
 
 
 def _projected(places: Floats, line: Floats, overhang: float) -> Floats:
-    """How far along `line`, carried straight on past both its ends, the nearest point to each place is."""
+    """Project each place on `line`, extended by `overhang` at both ends, and return the distances along it."""
     outwards = line[[0, -1]] - line[[1, -2]]
     first, last = line[[0, -1]] + overhang * outwards / np.linalg.norm(outwards, axis=1, keepdims=True).clip(1e-9)
     line = np.vstack([first, line, last])
@@ -152,8 +152,8 @@ def _projected(places: Floats, line: Floats, overhang: float) -> Floats:
     return steps[KDTree(points).query(places)[1]]
 
 
-def _covered(along: Floats) -> float:
-    """The length that tiles at these positions cover, less the gaps between them."""
+def _covered_length(along: Floats) -> float:
+    """Return the length that tiles at these positions cover, leaving out the gaps between them."""
     if not len(along):
         return 0.0
     steps = np.diff(np.sort(along))

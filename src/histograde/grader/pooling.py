@@ -1,4 +1,4 @@
-"""A patient's slides as one bag, where only the patient has a grade."""
+"""Join a patient's slides into one bag, for cohorts in which only the patient has a grade."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,7 +9,7 @@ from histograde.features.bag import Bag
 
 
 def pooled(bags: Sequence[Bag]) -> Bag:
-    """For a grade only: the corners of several slides make no one picture."""
+    """Return one bag of all the bags' tiles. It can be graded, but its coordinates cannot be drawn or measured."""
     if len(bags) == 1:
         return bags[0]
     ratios = [bag.blue_ratios for bag in bags if bag.blue_ratios is not None]

@@ -1,4 +1,4 @@
-"""The content of `grader.json`."""
+"""Define the content of `grader.json`."""
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -10,7 +10,7 @@ FORMAT_VERSION = 1
 
 
 class Member(BaseModel):
-    """One method's share of the grade: a head for each fold."""
+    """A Member describes one method in the ensemble, which has one head for each fold."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -23,14 +23,14 @@ class GraderSettings(FeatureSettings):
     format_version: int = FORMAT_VERSION
     scale: Scale
     width: int  # of the encoder's vectors
-    method: str  # as it was asked for
-    chosen: str  # what came of it, such as "linear + ordinal"
+    method: str  # as the user gave it, such as "auto"
+    chosen: str  # the methods that were kept, such as "linear + ordinal"
     members: tuple[Member, ...]
     bluest: bool = False  # the members see only the bluest tiles; the safeguards always see all
     focus_folds: int = 0
     lesion_folds: int = 0  # a second focus check, on a scale with grades between the mildest and cancer
     by_patient: bool = False  # it learned from patients' pooled slides, so its thresholds say nothing of one slide
-    trained_on: tuple[str, ...] = ()  # digests of bags, by which `calibrate` knows them; they identify nobody
+    trained_on: tuple[str, ...] = ()  # anonymous digests of the training bags, which `calibrate` refuses
     thresholds: Policy = Policy()
     coarsest_mpp: float  # the coarsest scan that training or the tile size allows for
     slides_by_grade: tuple[int, ...]
@@ -46,7 +46,7 @@ class GraderSettings(FeatureSettings):
 
     @property
     def votes(self) -> bool:
-        """Whether tiles are classified, and a rule makes the slide's grade of their classes."""
+        """Return whether the grader classifies tiles, and derives the slide's grade from them by a voting rule."""
         return self.members[0].head == "vote"
 
     @property

@@ -1,4 +1,4 @@
-"""A grader as a folder that can be copied: JSON and safetensors, and no pickle."""
+"""Save and load a grader as a folder of JSON and safetensors files, with no pickle."""
 
 import hashlib
 import json
@@ -20,7 +20,7 @@ WEIGHTS_FILE = "weights.safetensors"
 
 
 def save_grader(grader: Grader, folder: Path) -> None:
-    """The settings go last and name the weights' digest, so a save that was cut short is never loaded."""
+    """Write the weights, then the settings with the weights' digest, so that an interrupted save is never loaded."""
     weights = save({name: tensor.contiguous() for name, tensor in grader.ensemble.state_dict().items()})
     with atomic_file(folder / WEIGHTS_FILE) as temporary:
         temporary.write_bytes(weights)

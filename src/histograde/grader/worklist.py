@@ -1,4 +1,4 @@
-"""The outcome of a grading run: slides in the order that they need a pathologist, and their cases."""
+"""Build a grading run's rows: its slides, in order of their need for review, and its cases."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -60,7 +60,7 @@ def slide_columns(settings: GraderSettings, with_patients: bool) -> list[str]:
 
 
 def core_rows(entries: Iterable[Entry]) -> list[dict[str, object]]:
-    """Each piece of tissue on each slide that was measured, numbered in reading order."""
+    """Return a row for each piece of tissue on each measured slide, numbered in reading order."""
     return [
         {"slide_id": entry.slide_id, "core": number, "tiles": len(core.tiles), **core.as_row()}
         for entry in entries
@@ -70,7 +70,7 @@ def core_rows(entries: Iterable[Entry]) -> list[dict[str, object]]:
 
 
 def by_need(entries: Iterable[Entry]) -> list[Entry]:
-    """Failed slides, then possible missed cancers, then grades that may mean nothing, then from the least sure up."""
+    """Sort slides for review: failures, possible missed cancers, untrusted grades, then by rising confidence."""
 
     def need(entry: Entry) -> tuple[object, ...]:
         if (call := entry.call) is None:
@@ -94,7 +94,7 @@ class Case:
 def cases_of(
     entries: Sequence[Entry], scale: Scale, pooled_call: Callable[[Sequence[Entry]], Call | None] | None = None
 ) -> list[Case]:
-    """A case takes its worst slide's grade, or the `pooled_call` of its slides. Those to review come first."""
+    """Grade each patient by their worst slide, or by `pooled_call` if given. Cases to review come first."""
     by_patient = defaultdict(list)
     for entry in entries:
         if entry.patient_id is not None:
@@ -107,23 +107,23 @@ def cases_of(
 
 
 def _case(patient: str, slides: Sequence[Entry], scale: Scale) -> Case:
-    open_slides = [slide for slide in slides if slide.decision == "review"]
+    under_review = [slide for slide in slides if slide.decision == "review"]
     graded = [(slide.call, slide.slide_id) for slide in slides if slide.call]
     if not graded:
-        return Case(patient, None, "review", "No slide could be graded.", None, len(slides), len(open_slides))
+        return Case(patient, None, "review", "No slide could be graded.", None, len(slides), len(under_review))
     worst, worst_id = max(graded, key=lambda pair: (pair[0].grade, pair[0].accepted, pair[0].confidence))
-    rivals = [slide.slide_id for slide in open_slides if _could_be(slide.call, scale) > worst.grade]
+    maybe_worse = [slide.slide_id for slide in under_review if _worst_possible_grade(slide.call, scale) > worst.grade]
     if not worst.accepted:
         decision, reason = "review", f"Its worst slide, {worst_id}, is under review."
-    elif rivals:
-        decision, reason = "review", f"Under review, and could be worse: {', '.join(rivals)}."
+    elif maybe_worse:
+        decision, reason = "review", f"Under review, and could be worse: {', '.join(maybe_worse)}."
     else:
         decision, reason = "accept", "Its worst slide is accepted, and no slide under review could be worse."
-    return Case(patient, scale.grades[worst.grade], decision, reason, worst_id, len(slides), len(open_slides))
+    return Case(patient, scale.grades[worst.grade], decision, reason, worst_id, len(slides), len(under_review))
 
 
 def _pooled_case(patient: str, slides: Sequence[Entry], call: Call | None, scale: Scale) -> Case:
-    """`call` is of all the patient's slides that could be graded, as one bag."""
+    """Build a case from `call`, the grade of all the patient's readable slides as one bag."""
     failed = [slide.slide_id for slide in slides if slide.call is None]
     if call is None:
         return _case(patient, slides, scale)
@@ -133,7 +133,7 @@ def _pooled_case(patient: str, slides: Sequence[Entry], call: Call | None, scale
     return Case(patient, scale.grades[call.grade], decision, reason, None, len(slides), to_review)
 
 
-def _could_be(call: Call | None, scale: Scale) -> int:
-    """The worst that a slide under review may turn out. Too unsure to accept, it is at least one worse than called."""
+def _worst_possible_grade(call: Call | None, scale: Scale) -> int:
+    """Return the worst grade that a slide under review may have, which is at least one above its predicted grade."""
     top = len(scale.grades) - 1
     return min(max(call.highest, call.grade + 1), top) if call and call.trusted else top

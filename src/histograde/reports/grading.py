@@ -1,4 +1,4 @@
-"""The page of a grading run: the worklist first, then each slide's evidence."""
+"""Write a grading run's report: the worklist first, then each slide's evidence."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

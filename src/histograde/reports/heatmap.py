@@ -17,25 +17,25 @@ _OUTLINE = (20, 24, 32)
 
 
 def grade_colours(count: int) -> Pixels:
-    """(grades, 3). Blue for the mildest, then ever darker from yellow, so that the order holds without colour."""
+    """Return each grade's RGB colour: blue for the mildest, then yellow to dark, so that the order shows in grey."""
     ramp = colormaps["inferno"](np.linspace(0.94, 0.22, count - 1) if count > 2 else [0.6], bytes=True)
     return np.vstack([_MILDEST, ramp[:, :3]]).astype(np.uint8)
 
 
-def call_strengths(tiles: TileRecord) -> Floats:
-    """From 0 to 1, on one scale for all slides. The mildest class stays faint, so that a lesion stands out."""
+def tile_opacities(tiles: TileRecord) -> Floats:
+    """Return each tile's relative opacity, from 0 to 1. The mildest class stays faint, so that a lesion stands out."""
     mildest = tiles.probabilities[:, 0]
     return np.where(tiles.calls > 0, 1 - mildest, 0.45 * mildest)
 
 
 def grade_map(overview: Overview, tiles: TileRecord) -> Pixels:
-    """Each tile in the colour of its class, the stronger the likelier."""
+    """Paint each tile in the colour of its class, more opaque where that class is likelier."""
     colours = grade_colours(len(tiles.classes))[tiles.calls]
-    return _painted(overview, tiles.corners, tiles.side_level0, colours, _MAX_OPACITY * call_strengths(tiles))
+    return _painted(overview, tiles.corners, tiles.side_level0, colours, _MAX_OPACITY * tile_opacities(tiles))
 
 
 def attention_map(overview: Overview, corners: Corners, side_level0: int, attention: Floats) -> Pixels:
-    """Weights are relative to this slide's largest, since they sum to 1 over however many tiles it has."""
+    """Paint each tile's attention relative to the slide's largest, since the weights shrink as the bag grows."""
     colours = colormaps["viridis"](attention / attention.max(), bytes=True)[:, :3]
     return _painted(overview, corners, side_level0, colours, np.full(len(corners), 0.6))
 

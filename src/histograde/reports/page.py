@@ -1,4 +1,4 @@
-"""Pages that are one file, open offline and fetch nothing."""
+"""Render HTML pages that are one file each, open offline and fetch nothing."""
 
 import base64
 import io
@@ -29,7 +29,7 @@ def _environment() -> Environment:
 
 
 def render(template: str, **context: object) -> Markup:
-    """A filled template, which another may embed without its being escaped again."""
+    """Return a filled template, marked as safe so that another template does not escape it again."""
     return Markup(_environment().get_template(template).render(context))
 
 
@@ -43,7 +43,7 @@ def data_uri(content: bytes, media_type: str) -> str:
 
 
 def figure_uri(figure: Figure) -> str:
-    """The figure as SVG, for the `src` of an image. It stays sharp in print, and shows at the figure's own size."""
+    """Return the figure as an SVG data URI, which stays sharp in print and shows at the figure's own size."""
     content = io.BytesIO()
     figure.savefig(content, format="svg", dpi=DOTS_PER_INCH, metadata={"Date": None, "Creator": None})
     return data_uri(content.getvalue(), "image/svg+xml")

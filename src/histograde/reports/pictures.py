@@ -1,4 +1,4 @@
-"""The pictures of one graded slide, as files."""
+"""Write the pictures of one graded slide."""
 
 import math
 from contextlib import closing
@@ -17,7 +17,7 @@ from histograde.slides.names import file_stem
 from histograde.slides.overview import Overview, read_thumbnail
 from histograde.slides.sources import SlideSource
 
-TELLING_TILES = 6
+TOP_TILES = 6
 FOLDERS = {"thumbnails": ".jpg", "heatmaps": ".png", "attention": ".jpg", "tiles": ".jpg"}
 _LONG_SIDE_PX = 1024
 _TILE_PX = 224
@@ -25,11 +25,11 @@ _GAP_PX = 6
 
 
 @dataclass(frozen=True)
-class Views:
-    """What is read from a slide once it is graded."""
+class SlidePixels:
+    """SlidePixels holds what is read from a graded slide for its pictures: a thumbnail and its top tiles."""
 
     overview: Overview
-    telling: list[Pixels]
+    top_tiles: list[Pixels]
     origin: tuple[int, int]  # the corner of its scanned part
 
 
@@ -37,10 +37,10 @@ def picture_path(folder: Path, kind: str, slide_id: str) -> Path:
     return folder / kind / f"{file_stem(slide_id)}{FOLDERS[kind]}"
 
 
-def write_pictures(folder: Path, slide_id: str, record: TileRecord, views: Views | None) -> None:
-    """A slide with no pixels to hand, such as a feature file, gets its heatmap on white."""
-    pictures = {"tiles": _strip(views.telling), "thumbnails": views.overview.pixels} if views else {}
-    overview = views.overview if views else _bare_canvas(record)
+def write_pictures(folder: Path, slide_id: str, record: TileRecord, views: SlidePixels | None) -> None:
+    """Write a slide's thumbnail, heatmaps and top tiles. Without pixels, the heatmaps are painted on white."""
+    pictures = {"tiles": _strip(views.top_tiles), "thumbnails": views.overview.pixels} if views else {}
+    overview = views.overview if views else _blank_overview(record)
     pictures["heatmaps"] = grade_map(overview, record)
     number_tiles(pictures["heatmaps"], overview.downsample, record.corners[record.telling], record.side_level0)
     if record.attention is not None:
@@ -55,7 +55,7 @@ def encoded(pixels: Pixels, extension: str) -> bytes:
     return cv2.imencode(extension, cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR), options)[1].tobytes()
 
 
-def read_views(source: SlideSource, record: TileRecord) -> Views | None:
+def read_slide_pixels(source: SlideSource, record: TileRecord) -> SlidePixels | None:
     if source.kind == "features":
         return None
     try:
@@ -64,12 +64,12 @@ def read_views(source: SlideSource, record: TileRecord) -> Views | None:
             closing(slide.read_tiles(record.corners[record.telling], record.side_level0, _TILE_PX)) as read,
         ):
             tiles = [blank(_TILE_PX, _TILE_PX) if tile is None else tile for tile in read]
-            return Views(read_thumbnail(slide, _LONG_SIDE_PX), tiles, slide.origin_level0)
+            return SlidePixels(read_thumbnail(slide, _LONG_SIDE_PX), tiles, slide.origin_level0)
     except (SlideError, OSError):
         return None
 
 
-def _bare_canvas(record: TileRecord) -> Overview:
+def _blank_overview(record: TileRecord) -> Overview:
     extent = record.corners.max(axis=0) + record.corners.min(axis=0).clip(min=0) + record.side_level0
     downsample = math.ceil(extent.max() / _LONG_SIDE_PX)
     return Overview(blank(*np.ceil(extent / downsample).astype(int).tolist()), downsample, 0)

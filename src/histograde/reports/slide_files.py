@@ -5,10 +5,10 @@ from pathlib import Path
 
 from histograde.features.bag import Bag
 from histograde.grader.ensemble import Evidence
-from histograde.grader.grader import Call, telling_tiles
+from histograde.grader.grader import Call, top_tiles
 from histograde.grader.settings import GraderSettings
 from histograde.reports.geojson import GEOJSON_FOLDER, write_geojson
-from histograde.reports.pictures import FOLDERS, TELLING_TILES, read_views, write_pictures
+from histograde.reports.pictures import FOLDERS, TOP_TILES, read_slide_pixels, write_pictures
 from histograde.reports.record import EVIDENCE_FOLDER, TileRecord, write_tiles
 from histograde.slides.sources import SlideSource
 
@@ -23,12 +23,12 @@ def write_slide_files(
         classes=settings.map_classes,
         probabilities=evidence.probabilities,
         attention=evidence.attention,
-        telling=telling_tiles(call, evidence, settings, TELLING_TILES),
+        telling=top_tiles(call, evidence, settings, TOP_TILES),
         votes=settings.votes,
         has_places=bag.has_places,
     )
     write_tiles(folder, source.slide_id, tiles)
-    views = read_views(source, tiles)
+    views = read_slide_pixels(source, tiles)
     write_pictures(folder, source.slide_id, tiles, views)
     if bag.on_slide:
         write_geojson(folder, source.slide_id, tiles, settings.scale, views.origin if views else (0, 0))

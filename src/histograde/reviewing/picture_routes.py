@@ -10,7 +10,7 @@ from PIL import Image
 from xstatic.pkg import leaflet
 
 from histograde.execution.errors import SlideError
-from histograde.reports.heatmap import call_strengths, grade_colours
+from histograde.reports.heatmap import grade_colours, tile_opacities
 from histograde.reports.pictures import picture_path
 from histograde.reports.record import TileRecord
 from histograde.reviewing.access import EVERYONE, SIGHTED, desk, open_to
@@ -96,7 +96,7 @@ def evidence(number: int) -> dict[str, Any]:
         "colours": grade_colours(len(tiles.classes)).tolist(),
         "ramp": colormaps["viridis"](np.linspace(0, 1, _RAMP_STEPS + 1), bytes=True)[:, :3].tolist(),
         "calls": tiles.calls.tolist(),
-        "strengths": _rounded(call_strengths(tiles)),
+        "strengths": _rounded(tile_opacities(tiles)),
         "probabilities": _rounded(tiles.probabilities),
         "attention": None if tiles.attention is None else _rounded(tiles.attention / tiles.attention.max()),
         "telling": tiles.telling.tolist(),
