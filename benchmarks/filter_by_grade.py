@@ -16,7 +16,7 @@ from safetensors.torch import load_file
 from histograde.features.tissue_filter import PATCH_PX, WEIGHTS_FILE, TissueFilter
 from histograde.models.unet import UNet
 from histograde.optimisation.tile_store import TileStore
-from histograde.slides.images import TileFolder, read_image
+from histograde.slides.formats.images import TileFolder, read_image
 from histograde.tissue_filter.training import measure
 
 

@@ -17,9 +17,9 @@ import numpy as np
 from PIL import Image
 
 from histograde.slides.base import resized
-from histograde.slides.focus import MIN_SHARPNESS, sharpness
-from histograde.slides.images import read_image
-from histograde.slides.tissue import find_tissue
+from histograde.slides.formats.images import read_image
+from histograde.slides.quality.blur import MIN_SHARPNESS, sharpness
+from histograde.slides.quality.tissue import find_tissue
 
 MPPS = (4, 8, 16, 32)
 BLURS_UM = (0, 1, 2, 3, 10)

@@ -19,8 +19,8 @@ from pathlib import Path
 import tifffile
 
 from histograde.slides.discovery import source_at
+from histograde.slides.formats.whole_slide import WholeSlide
 from histograde.slides.tiling import Tiling
-from histograde.slides.whole_slide import WholeSlide
 
 TIMED_TILES = 400
 SIDE_PX = 224

@@ -7,7 +7,7 @@ from histograde.cohort.labels import SlideRow
 from histograde.cohort.tile_labels import read_class_folders, read_tile_table, sample_core, weak_class
 from histograde.execution.errors import HistogradeError, Problems
 from histograde.scales.builtin import DYSPLASIA, GLEASON
-from histograde.slides.images import ImageSlide
+from histograde.slides.formats.images import ImageSlide
 
 
 def test_a_core_is_sampled_on_tissue_within_its_regions(tmp_path):

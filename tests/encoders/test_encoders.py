@@ -17,8 +17,8 @@ from histograde.encoders.runtime import Hardware, choose_hardware, start_runtime
 from histograde.encoders.spec import Recipe
 from histograde.encoders.torch_runtime import TorchRuntime
 from histograde.execution.errors import HistogradeError
-from histograde.slides.images import read_image
-from histograde.slides.whole_slide import WholeSlide
+from histograde.slides.formats.images import read_image
+from histograde.slides.formats.whole_slide import WholeSlide
 from histograde.synthetic.pyramid import write_pyramid
 
 

@@ -7,7 +7,7 @@ import pytest
 from histograde.reports.heatmap import grade_colours, grade_map
 from histograde.reports.pictures import picture_path, read_slide_pixels, write_pictures
 from histograde.reports.record import TileRecord
-from histograde.slides.images import read_image
+from histograde.slides.formats.images import read_image
 from histograde.slides.overview import Overview
 from histograde.slides.sources import SlideSource
 from histograde.synthetic.pyramid import write_pyramid

@@ -10,10 +10,10 @@ from slides import made
 from histograde.execution.errors import HistogradeError, SlideError
 from histograde.slides.base import Slide, blank, level_for, paste, resized
 from histograde.slides.discovery import source_at
+from histograde.slides.formats.stored_tiles import StoredLevel, StoredTileReader, shrunk
+from histograde.slides.formats.whole_slide import WholeSlide
 from histograde.slides.overview import MAX_PIXELS, overview_downsample, read_overview
-from histograde.slides.stored_tiles import StoredLevel, StoredTileReader, shrunk
 from histograde.slides.tiling import Tiling, lay_tiles
-from histograde.slides.whole_slide import WholeSlide
 from histograde.synthetic.pyramid import write_pyramid
 
 TISSUE = made.tissue(600, 800)

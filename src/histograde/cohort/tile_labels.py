@@ -19,9 +19,9 @@ from histograde.scales.scale import Scale
 from histograde.slides.base import Corners, Slide
 from histograde.slides.names import slide_id_of
 from histograde.slides.overview import read_overview
+from histograde.slides.quality.tissue import find_tissue
 from histograde.slides.sources import tile_files, visible_entries
 from histograde.slides.tiling import Tiling
-from histograde.slides.tissue import find_tissue
 
 Classes = NDArray[np.int64]  # (tiles,), NO_CLASS where there is no label
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from histograde.features.reading import Visit, reason_for
 from histograde.slides.base import WHITE, Slide
-from histograde.slides.shapes import Mask
-from histograde.slides.tiling import Search, TileLayout, Tiling, search
+from histograde.slides.quality.morphology import Mask
+from histograde.slides.tiling import TileCandidates, TileLayout, Tiling, find_candidates
 
 # Told apart with any colour vision, and unlike any stain.
 TILE_COLOUR, TISSUE_COLOUR, INK_COLOUR, BLUR_COLOUR = (30, 36, 48), (0, 158, 115), (230, 159, 0), (86, 180, 233)
@@ -47,11 +47,11 @@ def examine(visit: Visit, tiling: Tiling, with_pictures: bool) -> Findings:
             if source.kind != "tiles":
                 mpp, told = (source.mpp, "given") if source.mpp else (slide.stated_mpp(), slide.mpp_source)
                 found = replace(found, size_level0=slide.size_level0, mpp=mpp, mpp_source=told)
-            seen = search(slide, tiling, source.mpp, source.mask)
+            seen = find_candidates(slide, tiling, source.mpp, source.mask)
             searching_seconds = time.process_time() - started
             if seen.mpp is not None:
                 pixel_mm2 = (seen.mpp * seen.overview.downsample / 1000) ** 2
-                found = replace(found, tissue_mm2=float(seen.found.tissue.sum() * pixel_mm2))
+                found = replace(found, tissue_mm2=float(seen.masks.tissue.sum() * pixel_mm2))
             if with_pictures:
                 found = replace(found, picture=_picture(seen), mask=_mask(seen) if seen.mpp else b"")
             layout = seen.layout(tiling)
@@ -75,20 +75,20 @@ def _seconds_for_a_tile(slide: Slide, layout: TileLayout) -> float:
     return (time.process_time() - started) / len(corners)
 
 
-def _out_of_focus(seen: Search) -> Mask:
-    blurred = np.zeros_like(seen.found.tissue)
+def _out_of_focus(seen: TileCandidates) -> Mask:
+    blurred = np.zeros_like(seen.masks.tissue)
     starts, ends = seen.overview.boxes(seen.corners[seen.blurred], seen.side_level0)
     for (left, top), (right, bottom) in zip(starts, ends, strict=True):
         blurred[top:bottom, left:right] = True
     return blurred
 
 
-def _mask(seen: Search) -> bytes:
-    kept = (seen.found.tissue & ~_out_of_focus(seen)).astype(np.uint8) * WHITE
+def _mask(seen: TileCandidates) -> bytes:
+    kept = (seen.masks.tissue & ~_out_of_focus(seen)).astype(np.uint8) * WHITE
     return cv2.imencode(".png", kept, [cv2.IMWRITE_PNG_BILEVEL, 1])[1].tobytes()
 
 
-def _picture(seen: Search) -> bytes:
+def _picture(seen: TileCandidates) -> bytes:
     """The overview, with the tissue outlined, the tiles drawn, and what was left out tinted."""
     overview = seen.overview
     scale = _PICTURE_PX / max(overview.pixels.shape)
@@ -99,7 +99,7 @@ def _picture(seen: Search) -> bytes:
         method = cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR
         return np.asarray(cv2.resize(mask.astype(np.uint8) * WHITE, size, interpolation=method) > WHITE // 2)
 
-    tints = (seen.found.ink, INK_COLOUR), (_out_of_focus(seen), BLUR_COLOUR), (overview.damaged, DAMAGE_COLOUR)
+    tints = (seen.masks.ink, INK_COLOUR), (_out_of_focus(seen), BLUR_COLOUR), (overview.damaged, DAMAGE_COLOUR)
     for mask, colour in tints:
         if mask is not None:
             tinted = fitted(mask)
@@ -110,6 +110,6 @@ def _picture(seen: Search) -> bytes:
             start, end = np.rint([corner, corner + tile_px]).astype(int).tolist()
             cv2.rectangle(ruled, start, end, TILE_COLOUR)
         picture = cv2.addWeighted(ruled, 0.5, picture, 0.5, 0)
-    outlines, _ = cv2.findContours(fitted(seen.found.tissue).astype(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
+    outlines, _ = cv2.findContours(fitted(seen.masks.tissue).astype(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
     cv2.drawContours(picture, outlines, -1, TISSUE_COLOUR, 2)
     return cv2.imencode(".jpg", picture[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 80])[1].tobytes()

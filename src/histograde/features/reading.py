@@ -11,7 +11,7 @@ from histograde.execution.errors import SlideError
 from histograde.execution.progress import log
 from histograde.slides.base import Corners, Pixels, Slide
 from histograde.slides.blue_ratio import blue_ratio
-from histograde.slides.images import TileFolder
+from histograde.slides.formats.images import TileFolder
 from histograde.slides.sources import SlideSource
 from histograde.slides.tiling import TileLayout, Tiling
 

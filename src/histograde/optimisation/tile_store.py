@@ -15,7 +15,7 @@ from histograde.execution.errors import HistogradeError, SlideError
 from histograde.execution.files import cache_folder
 from histograde.execution.parallel import ordered_map, usable_cores
 from histograde.slides.base import Corners, Pixels, resized
-from histograde.slides.images import read_image
+from histograde.slides.formats.images import read_image
 from histograde.slides.sources import SlideSource
 
 Kept = NDArray[np.bool_]

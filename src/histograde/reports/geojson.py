@@ -1,4 +1,4 @@
-"""A slide's evidence as GeoJSON for QuPath: tiles with their measurements, and merged regions as annotations."""
+"""Write a slide's evidence as GeoJSON for QuPath: tiles with their measurements, and merged regions as annotations."""
 
 import json
 import uuid
@@ -30,7 +30,7 @@ def geojson_path(folder: Path, slide_id: str) -> Path:
 def write_geojson(
     folder: Path, slide_id: str, tiles: TileRecord, scale: Scale, origin: tuple[int, int] = (0, 0)
 ) -> None:
-    """`origin` is the corner of the slide's OpenSlide bounds, from which QuPath counts."""
+    """Write one slide's file. `origin` is the corner of the slide's OpenSlide bounds, from which QuPath counts."""
     colours = grade_colours(len(scale.tile_classes)).tolist()
     indices = range(len(tiles.classes)) if tiles.classes == scale.tile_classes else _LEADING_PATTERN
     classifications = [{"name": scale.tile_classes[index], "color": colours[index]} for index in indices]
@@ -44,7 +44,7 @@ def write_geojson(
 
 
 def _regions(tiles: TileRecord, starts: np.ndarray, classifications: list[Feature]) -> Iterator[Feature]:
-    """Tiles of one class that share an edge make one region."""
+    """Yield a region for each group of tiles of one class that share edges."""
     boxes, calls = shapely.box(*starts.T, *(starts + tiles.side_level0).T), tiles.calls
     for call in np.unique(calls).tolist():
         own = np.flatnonzero(calls == call)

@@ -11,7 +11,7 @@ from histograde.grader.worklist import Case, Entry
 from histograde.reports.heatmap import grade_colours
 from histograde.reports.page import data_uri, write_page
 from histograde.reports.pictures import FOLDERS, encoded, picture_path
-from histograde.slides.images import read_image
+from histograde.slides.formats.images import read_image
 
 # The page is one file, which a browser must still open when a run has thousands of slides.
 MAX_SLIDES_SHOWN = 200

@@ -1,4 +1,4 @@
-"""What `inspect` found, as a page, a table and plain text."""
+"""Show what `inspect` found as a page, a table and plain text."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -153,7 +153,7 @@ def write_inspection(page: Path, table: Path, inspection: Inspection) -> None:
 
 
 def _aligned(rows: Sequence[Sequence[str]], right: Sequence[int]) -> str:
-    """Never wrapped, so that each slide is one line for `grep`."""
+    """Align rows in columns, never wrapped, so that each slide is one line for `grep`."""
     rows = [[_printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(
@@ -163,5 +163,5 @@ def _aligned(rows: Sequence[Sequence[str]], right: Sequence[int]) -> str:
 
 
 def _printable(text: str) -> str:
-    """A file's name may hold signs that a terminal would obey."""
+    """Escape the signs that a terminal would obey, which a file's name may hold."""
     return "".join(sign if sign.isprintable() else ascii(sign)[1:-1] for sign in text)

@@ -16,7 +16,7 @@ from histograde.reports.record import TileRecord
 from histograde.reviewing.access import EVERYONE, SIGHTED, desk, open_to
 from histograde.reviewing.pyramid import damaged, jpeg
 from histograde.slides.base import Pixels
-from histograde.slides.images import TileFolder, read_image
+from histograde.slides.formats.images import TileFolder, read_image
 from histograde.slides.overview import read_thumbnail
 
 blueprint = Blueprint("pictures", __name__)

@@ -12,7 +12,7 @@ from histograde.reviewing.pyramid import TILE_PX, Pyramid
 from histograde.reviewing.shelf import Moved
 from histograde.reviewing.store import Kind
 from histograde.reviewing.worklist import Queue
-from histograde.slides.images import TileFolder
+from histograde.slides.formats.images import TileFolder
 from histograde.slides.tiling import check_mpp
 
 CANNOT_GRADE = "none"

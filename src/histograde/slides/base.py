@@ -1,4 +1,4 @@
-"""What every kind of slide offers.
+"""Define what every kind of slide offers, and the operations on pixels that the readers share.
 
 Names carry their units: `_um` is micrometres, `_level0` is pixels of the slide's full resolution, and `_px` is pixels
 of the picture that is returned. A corner is a tile's top left, x then y, in level-0 pixels.
@@ -39,16 +39,16 @@ class Slide(AbstractContextManager["Slide"], ABC):
 
     @property
     def scanned_level0(self) -> tuple[int, int, int, int]:
-        """Left, top, width and height of the part that holds pixels. Some formats set it on a much larger canvas."""
+        """Return the left, top, width and height of the scanned part, which may lie on a much larger canvas."""
         return (0, 0, *self.size_level0)
 
     @property
     def origin_level0(self) -> tuple[int, int]:
-        """The scanned part's corner, from which QuPath counts."""
+        """Return the scanned part's corner, from which QuPath counts."""
         return self.scanned_level0[:2]
 
     def stated_mpp(self) -> float | None:
-        """The micrometres per level-0 pixel that the file gives, if any."""
+        """Return the micrometres per level-0 pixel that the file states, if it states any."""
         if self.pixel_size_um is None:
             return None
         across, down = self.pixel_size_um
@@ -58,13 +58,13 @@ class Slide(AbstractContextManager["Slide"], ABC):
 
     @abstractmethod
     def tile_reader(self, corners: Corners, side_level0: int, side_px: int) -> TileReader:
-        """A thread-safe function from a position in `corners`, asked for once, to its pixels; None if damaged.
+        """Return a thread-safe function from an index of `corners` to that tile's pixels, or to None if damaged.
 
-        Whatever lies outside the slide, or is transparent, is white.
+        Each index may be asked for once. Whatever lies outside the slide, or is transparent, is white.
         """
 
     def read_tiles(self, corners: Corners, side_level0: int, side_px: int) -> Generator[Pixels | None, None, None]:
-        """The tiles in order, read on all cores a little ahead of the caller."""
+        """Yield the tiles in order, read on all cores a little ahead of the caller."""
         read, cores = self.tile_reader(corners, side_level0, side_px), usable_cores()
         with ThreadPoolExecutor(cores, thread_name_prefix="histograde-read") as pool:
             yield from ordered_map(pool, read, range(len(corners)), ahead=_TILES_AHEAD_FOR_EACH_CORE * cores)
@@ -82,13 +82,13 @@ def check_size(width: int, height: int) -> None:
 
 
 def downsamples_of(sizes: Sequence[tuple[int, int]]) -> list[float]:
-    """Each level's, from the long side. The short side's rounding would make a biopsy drift along its length."""
+    """Return each level's downsample, from the long side: the short side's rounding would make a biopsy drift."""
     axis = int(sizes[0][1] > sizes[0][0])
     return [sizes[0][axis] / size[axis] for size in sizes]
 
 
 def level_for(downsamples: Sequence[float], wanted: float) -> int:
-    """The smallest level that need not be enlarged."""
+    """Return the smallest level that need not be enlarged to give the `wanted` downsample."""
     return max((level for level, own in enumerate(downsamples) if own <= wanted * DOWNSAMPLE_TOLERANCE), default=0)
 
 

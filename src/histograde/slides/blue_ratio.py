@@ -1,4 +1,4 @@
-"""The Blue Ratio, which is high where nuclei are dense, and the choice of tiles by it."""
+"""Compute the Blue Ratio, which is high where nuclei are dense, and choose tiles by it."""
 
 from functools import cache
 
@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from histograde.slides.base import Pixels
-from histograde.slides.tissue import is_stain
+from histograde.slides.quality.tissue import is_stain
 
 _SAMPLE_PX = 56
 _STEP = 4  # colours are looked up to the nearest few shades
@@ -15,7 +15,7 @@ _SHADES = 256 // _STEP
 
 
 def blue_ratio(pixels: Pixels) -> float:
-    """The mean of 100 B / (1 + R + G) x 256 / (1 + R + G + B) over an even sample of a tile's pixels.
+    """Return the mean of 100 B / (1 + R + G) x 256 / (1 + R + G + B) over an even sample of a tile's pixels.
 
     Glass, pen and ink count as 0. A mean over the tissue alone would let the fringe of a stroke speak for a tile.
     """
@@ -25,7 +25,7 @@ def blue_ratio(pixels: Pixels) -> float:
 
 
 def bluest(ratios: ArrayLike, share: float = 0.2, most: int = 500) -> NDArray[np.intp]:
-    """The positions of the top `share` of `ratios`, at least one and at most `most`, in the tiles' own order."""
+    """Return the indices of the top `share` of `ratios`, at least one and at most `most`, in rising order."""
     order = np.argsort(-np.asarray(ratios, np.float64), kind="stable")
     return np.sort(order[: max(1, min(round(share * len(order)), most))])
 

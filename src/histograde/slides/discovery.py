@@ -1,59 +1,47 @@
 """Find the slides in the files and folders that a user names."""
 
-import unicodedata
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from PIL import Image
 
 from histograde.execution.errors import HistogradeError, Problems
-from histograde.slides.dicom_series import is_dicom, series_id, series_in
-from histograde.slides.masks import masked_id
-from histograde.slides.names import (
-    FEATURE_EXTENSIONS,
-    WHOLE_SLIDE_EXTENSIONS,
-    ZARR_EXTENSIONS,
-    extension_of,
-    pictured_id,
-    slide_id_of,
-)
-from histograde.slides.sources import MIRAX_INDEX, TIFF_EXTENSIONS, SlideSource, tile_files, visible_entries
+from histograde.slides import names
+from histograde.slides.formats.dicom_series import is_dicom, series_id, series_in
+from histograde.slides.names import MIRAX_INDEX, extension_of, folder_id, masked_id, pictured_id, slide_id_of
+from histograde.slides.sources import SlideSource, tile_files, visible_entries
 
 FOLDER_RULES = ("auto", "tiles", "images")
 MAX_TILE_PX = 1024
 _TIFF_TILE_WIDTH = 322
 _BESIDE_FEATURES = ("int8", "filter", "encoder")
 _SIDE_FOLDERS = tuple(name + s for name in ("mask", "label", "macro", "thumb", "thumbnail") for s in ("", "s"))
-_OTHER_SLIDES = set(WHOLE_SLIDE_EXTENSIONS) - {".dcm"}
+_OTHER_SLIDES = set(names.WHOLE_SLIDE_EXTENSIONS) - {".dcm"}
 # These commands write pictures and weights, which a search of a parent folder must not take for slides.
 _OUTPUT_MARKERS = tuple(f".histograde-{command}" for command in ("grade", "train", "inspect", "compare"))
 
 
 def source_at(path: Path) -> SlideSource:
-    """The slide that is this very file or folder, or of which it is a part."""
+    """Return the slide that is this very file or folder, or of which it is a part."""
     if (path / MIRAX_INDEX).is_file():
         beside = (file for file in path.absolute().parent.iterdir() if file.name.lower() == f"{path.name.lower()}.mrxs")
         # A folder that has lost its .mrxs file is refused when it is opened, and so gets its row.
-        return SlideSource(unicodedata.normalize("NFC", path.absolute().name), next(beside, path / MIRAX_INDEX), "file")
+        return SlideSource(folder_id(path), next(beside, path / MIRAX_INDEX), "file")
     if is_dicom(path):
         return next((slide for slide, files in _dicom_slides(path.parent, ()) if path in files), _file_source(path))
-    if path.is_dir() and not _is_zarr(path):
+    if path.is_dir() and extension_of(path.name) not in names.ZARR_EXTENSIONS:
         if not tile_files(path) and len(series := series_in(path)) == 1:
-            return SlideSource(unicodedata.normalize("NFC", path.absolute().name), series[0][0], "file")
-        return SlideSource(unicodedata.normalize("NFC", path.absolute().name), path, "tiles")
+            return SlideSource(folder_id(path), series[0][0], "file")
+        return SlideSource(folder_id(path), path, "tiles")
     return _file_source(path)
 
 
-def _is_zarr(path: Path) -> bool:
-    return extension_of(path.name) in ZARR_EXTENSIONS
-
-
 def _is_one_slide(folder: Path) -> bool:
-    return _is_zarr(folder) or (folder / MIRAX_INDEX).is_file()
+    return extension_of(folder.name) in names.ZARR_EXTENSIONS or (folder / MIRAX_INDEX).is_file()
 
 
 def _file_source(path: Path) -> SlideSource:
-    kind = "features" if extension_of(path.name) in FEATURE_EXTENSIONS else "file"
+    kind = "features" if extension_of(path.name) in names.FEATURE_EXTENSIONS else "file"
     return SlideSource(slide_id_of(path.name), path, kind)  # type: ignore[arg-type]
 
 
@@ -65,7 +53,7 @@ def find_slides(
     expected_ids: Collection[str] = (),
     has_mpp: bool = False,
 ) -> list[SlideSource]:
-    """Every slide at or under `paths`, each once. Two of them may share an id.
+    """Return every slide at or under `paths`, each once. Two of them may share an id.
 
     A named folder of small images is either one slide's tiles or many small slides. A table's `expected_ids` settle
     which; with no table it is tiles, unless the user gave a resolution, which ready-cut tiles do not take.
@@ -106,8 +94,8 @@ def _without_side_files(sources: list[SlideSource], expected_ids: Collection[str
         if _in_side_folder(source) and source.slide_id in ids:
             return True
         if source.kind == "tiles" and file_names and source.slide_id not in expected_ids:
-            names = [tile.name for tile in tile_files(path)]
-            owners = {masked_id(slide_id_of(name)) for name in names} | set(map(pictured_id, names)) - {source.slide_id}
+            files = [tile.name for tile in tile_files(path)]
+            owners = {masked_id(slide_id_of(name)) for name in files} | set(map(pictured_id, files)) - {source.slide_id}
             if path.name.lower() in _SIDE_FOLDERS or owners & ids:
                 return True
         if (source.kind == "tiles" and path.name in file_names) or (
@@ -132,7 +120,7 @@ def _dicom_slides(folder: Path, expected_ids: Collection[str]) -> list[tuple[Sli
     series = series_in(folder)
     others = (path for path in visible_entries(folder) if extension_of(path.name) in _OTHER_SLIDES)
     is_alone = len(series) == 1 and not any(others)
-    if is_alone and (name := unicodedata.normalize("NFC", folder.absolute().name)) in expected_ids:
+    if is_alone and (name := folder_id(folder)) in expected_ids:
         return [(SlideSource(name, series[0][0], "file"), series[0])]
     return [(SlideSource(series_id(files, is_alone), files[0], "file"), files) for files in series]
 
@@ -146,18 +134,18 @@ def _search(folder: Path, rule: str, expected_ids: Collection[str], seen: set[Pa
         _file_source(path) for path in entries if extension_of(path.name) not in ("", ".dcm") and not path.is_dir()
     )
     yield from (slide for slide, _ in _dicom_slides(folder, expected_ids))
-    children = [path for path in entries if path.is_dir() and not _is_by_product(path)]
+    children = [path for path in entries if path.is_dir() and not _is_tool_output(path)]
     tile_folders = {child for child in children if _is_tile_folder(child, rule)}
     for child in children:
         # An empty folder among tile folders is a slide whose tiling found nothing: it gets its failed row.
-        is_expected = bool(tile_folders) or unicodedata.normalize("NFC", child.name) in expected_ids
+        is_expected = bool(tile_folders) or folder_id(child) in expected_ids
         if child in tile_folders or _is_one_slide(child) or (is_expected and not visible_entries(child)):
             yield source_at(child)
         else:
             yield from _search(child, rule, expected_ids, seen)
 
 
-def _is_by_product(folder: Path) -> bool:
+def _is_tool_output(folder: Path) -> bool:
     if folder.name == "pt_files":  # CLAM writes its features twice, and only the other copy has coordinates
         return folder.with_name("h5_files").is_dir()
     if folder.name in _BESIDE_FEATURES and (folder.parent / ".histograde-embed").exists():
@@ -179,11 +167,11 @@ def _is_tile_folder(folder: Path, rule: str) -> bool:
         if fits is False:
             return False
     # Pillow opens few whole-slide TIFFs, so a folder of TIFFs that all fail is taken for slides.
-    return True in sizes_fit or not any(extension_of(tile.name) in TIFF_EXTENSIONS for tile in tiles)
+    return True in sizes_fit or not any(extension_of(tile.name) in names.TIFF_EXTENSIONS for tile in tiles)
 
 
 def _is_small_image(path: Path) -> bool | None:
-    """None when its header cannot be read."""
+    """Tell whether an image is small enough to be a tile, or return None if its header cannot be read."""
     try:
         with Image.open(path) as image:
             return max(image.size) <= MAX_TILE_PX and _TIFF_TILE_WIDTH not in getattr(image, "tag_v2", ())

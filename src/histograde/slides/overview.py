@@ -1,4 +1,4 @@
-"""A small picture of a whole slide, on which tissue is found and evidence is painted."""
+"""Read an overview: a small picture of a whole slide, on which tissue is found and heatmaps are painted."""
 
 import math
 from dataclasses import dataclass
@@ -8,14 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from histograde.slides.base import Corners, Pixels, Slide, blank, paste, resized
-from histograde.slides.images import TileFolder
-from histograde.slides.shapes import Mask
+from histograde.slides.formats.images import TileFolder
+from histograde.slides.quality.morphology import Mask
 
 MAX_PIXELS = 8_000_000
 _MIN_TILE_PX = 32
 _BLOCK_LEVEL0 = 2048
 _PIECES_A_SIDE = 8
-_MOST_MENDED_BLOCKS = 64
+_MAX_RETRIED_BLOCKS = 64
 
 
 @dataclass(frozen=True)
@@ -26,14 +26,14 @@ class Overview:
     damaged: Mask | None = None  # where that is, if anywhere
 
     def boxes(self, corners: Corners, side_level0: int) -> tuple[Corners, Corners]:
-        """Where each tile starts and ends in these pixels, x then y. Neighbours meet exactly."""
+        """Return where each tile starts and ends in these pixels, x then y. Neighbours meet exactly."""
         starts, ends = (
             np.floor(edge / self.downsample + 0.5).astype(np.int64) for edge in (corners, corners + side_level0)
         )
         return starts, ends
 
     def sums(self, values: ArrayLike, corners: Corners, side_level0: int) -> NDArray[np.int64]:
-        """For each tile, the sum of a mask or a plane of bytes that lies on this picture."""
+        """Sum a mask, or a plane of bytes the size of this picture, under each tile."""
         totals = cv2.integral(np.asarray(values, np.uint8))
         size = self.pixels.shape[1::-1]
         (x0, y0), (x1, y1) = (edge.clip(0, size).T for edge in self.boxes(corners, side_level0))
@@ -41,7 +41,7 @@ class Overview:
 
 
 def overview_downsample(slide: Slide, tile_level0: int) -> int:
-    """Such that a tile is 32 to 64 px across, or smaller where that would pass `MAX_PIXELS`."""
+    """Choose a downsample at which a tile is 32 to 64 px across, or less where that would pass `MAX_PIXELS`."""
     # A power of two matches the pyramid's levels and the sizes at which JPEG decodes.
     downsample = 2 ** max(
         0,
@@ -62,7 +62,7 @@ def read_overview(slide: Slide, tile_level0: int) -> Overview:
         corners = _grid(range(left - left % block, left + across, block), range(top - top % block, top + down, block))
     pixels = blank(math.ceil(width / downsample), math.ceil(height / downsample))
     lost = _read_into(pixels, downsample, slide, corners, block, block // downsample)
-    if lost and len(lost) <= _MOST_MENDED_BLOCKS and not isinstance(slide, TileFolder):
+    if lost and len(lost) <= _MAX_RETRIED_BLOCKS and not isinstance(slide, TileFolder):
         # One bad stored tile should cost its own area, not a block's. In a small level it need cost nothing.
         steps = range(0, block, piece := block // _PIECES_A_SIDE)
         pieces = np.concatenate([_grid(steps, steps) + corner for corner in lost])
@@ -87,7 +87,7 @@ def _grid(across: range, down: range) -> Corners:
 def _read_into(
     pixels: Pixels, downsample: int, slide: Slide, corners: Corners, side_level0: int, read_px: int
 ) -> list[list[int]]:
-    """Returns the corners of the squares that could not be read."""
+    """Paste squares of the slide into `pixels`, and return the corners of those that could not be read."""
     lost = []
     for (x, y), square in zip(corners.tolist(), slide.read_tiles(corners, side_level0, read_px), strict=True):
         if square is None:

@@ -1,4 +1,4 @@
-"""Micrometres per pixel: the user's word, or else the file's. It is never guessed."""
+"""Settle a slide's micrometres per pixel: the user's value, or else the file's. It is never guessed."""
 
 from histograde.execution.errors import SlideError
 from histograde.slides.base import Slide

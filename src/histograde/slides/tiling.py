@@ -11,14 +11,14 @@ from pydantic import BaseModel, ConfigDict
 
 from histograde.execution.errors import HistogradeError, SlideError
 from histograde.slides.base import Corners, Slide, check_size
-from histograde.slides.focus import find_blurred
-from histograde.slides.images import TileFolder
-from histograde.slides.masks import read_mask
+from histograde.slides.formats.images import TileFolder
 from histograde.slides.overview import Overview, overview_downsample, read_overview
+from histograde.slides.quality.blur import find_blurred
+from histograde.slides.quality.morphology import Mask
+from histograde.slides.quality.tissue import TissueMasks, is_dark_field, segment_tissue
+from histograde.slides.quality.user_mask import read_mask
 from histograde.slides.resolution import check_mpp as check_mpp
 from histograde.slides.resolution import resolution_of
-from histograde.slides.shapes import Mask
-from histograde.slides.tissue import Survey, is_dark_field, survey
 
 # Raise this when tissue finding, tiling or reading changes, so that bags made the old way are not reused.
 PIPELINE_VERSION = 5
@@ -54,24 +54,24 @@ class TileLayout:
 
 
 @dataclass(frozen=True)
-class Search:
-    """What was seen of a slide on the way to its tiles."""
+class TileCandidates:
+    """The candidates are a slide's tiles that hold enough tissue, with the overview and masks that chose them."""
 
     overview: Overview
-    found: Survey
+    masks: TissueMasks
     side_level0: int
     mpp: float | None
     corners: Corners  # of the tiles that hold enough tissue
     blurred: Mask  # which of those are out of focus
 
     def layout(self, tiling: Tiling) -> TileLayout:
-        """Refuses a slide with nothing to grade."""
+        """Return the candidates that are in focus, or refuse a slide that has none."""
         overview, side, corners = self.overview, self.side_level0, self.corners[~self.blurred]
         if not len(corners):
             raise SlideError(self._why_empty(tiling))
-        covered = overview.sums(self.found.tissue, corners, side)
+        covered = overview.sums(self.masks.tissue, corners, side)
         # Tissue under pen counts as not graded. So does any that was wrongly taken for pen, which thus shows.
-        shares = covered / np.count_nonzero(self.found.tissue | self.found.hidden)
+        shares = covered / np.count_nonzero(self.masks.tissue | self.masks.obscured)
         damaged = 0
         if overview.damaged is not None:
             # Damage within a tile is counted when that tile is read.
@@ -85,19 +85,19 @@ class Search:
             return "All of it is out of focus. Scan it again or, if it looks sharp, check its um/px."
         if self.overview.damaged_level0:
             return "The file is damaged, and what can be read shows too little tissue. Copy or scan it again."
-        if self.found.tissue.any():
+        if self.masks.tissue.any():
             return f"Too little tissue: no tile is {tiling.min_tissue:.0%} tissue. Lower --min-tissue to take less."
         return "No stained tissue was found."
 
 
 def lay_tiles(slide: Slide, tiling: Tiling, mpp: float | None = None, mask: Path | None = None) -> TileLayout:
     """Find the tissue and cover it with a grid. `mpp` overrules what the file says, and `mask` what we find."""
-    return search(slide, tiling, mpp, mask).layout(tiling)
+    return find_candidates(slide, tiling, mpp, mask).layout(tiling)
 
 
-def search(slide: Slide, tiling: Tiling, mpp: float | None = None, mask: Path | None = None) -> Search:
+def find_candidates(slide: Slide, tiling: Tiling, mpp: float | None = None, mask: Path | None = None) -> TileCandidates:
     if isinstance(slide, TileFolder):
-        return _search_ready_cut(slide, tiling)
+        return _ready_cut_candidates(slide, tiling)
     check_size(*slide.scanned_level0[2:])
     mpp = resolution_of(slide, mpp)
     side = round(tiling.tile_um / mpp)
@@ -107,32 +107,32 @@ def search(slide: Slide, tiling: Tiling, mpp: float | None = None, mask: Path | 
         raise SlideError(f"It is too large for tiles of {tiling.tile_um:g} um. Give a larger --tile-um.")
     overview = _brightfield_overview(slide, side)
     if mask is None:
-        found = survey(overview.pixels, mpp * overview.downsample)
+        masks = segment_tissue(overview.pixels, mpp * overview.downsample)
     else:
         tissue = read_mask(mask, slide, overview)
-        found = Survey(tissue, ink=np.zeros_like(tissue), hidden=np.zeros_like(tissue))
+        masks = TissueMasks(tissue, ink=np.zeros_like(tissue), obscured=np.zeros_like(tissue))
     # The grid is centred on the tissue, not fixed to the scan's corner, so a margin of glass changes no tile.
-    left, top, width, height = (n * overview.downsample for n in cv2.boundingRect(found.tissue.astype(np.uint8)))
+    left, top, width, height = (n * overview.downsample for n in cv2.boundingRect(masks.tissue.astype(np.uint8)))
     grid = np.meshgrid(_centred_steps(left, width, side), _centred_steps(top, height, side))
-    seen = _keep_tissue(overview, found, np.stack(grid, axis=-1).reshape(-1, 2), side, mpp, tiling)
-    if mask is None and len(seen.corners):
-        return replace(seen, blurred=find_blurred(slide, seen.corners, side, mpp, overview))
-    return seen
+    candidates = _keep_tissue(overview, masks, np.stack(grid, axis=-1).reshape(-1, 2), side, mpp, tiling)
+    if mask is None and len(candidates.corners):
+        return replace(candidates, blurred=find_blurred(slide, candidates.corners, side, mpp, overview))
+    return candidates
 
 
 def _centred_steps(start: int, length: int, side: int) -> NDArray[np.int64]:
-    """Tile edges over a stretch. A leftover of under a quarter tile is shared between the ends, not given a tile."""
+    """Return tile edges over a stretch. A leftover of under a quarter tile is shared between the two ends."""
     count = max(math.ceil(length / side - 0.25), 1)
     # A multiple of 8 falls on a whole pixel at every size that JPEG decodes to.
     first = max(start + (length - count * side) // 2, 0) // 8 * 8
     return first + side * np.arange(count, dtype=np.int64)
 
 
-def _search_ready_cut(folder: TileFolder, tiling: Tiling) -> Search:
-    """Focus is not judged, since these tiles have no known scale."""
+def _ready_cut_candidates(folder: TileFolder, tiling: Tiling) -> TileCandidates:
+    """Keep the ready-cut tiles that hold tissue. Focus is not judged, since they have no known scale."""
     overview = _brightfield_overview(folder, folder.SIDE)
-    found = survey(overview.pixels, tiling.tile_um / folder.SIDE * overview.downsample)
-    return _keep_tissue(overview, found, folder.corners, folder.SIDE, None, tiling)
+    masks = segment_tissue(overview.pixels, tiling.tile_um / folder.SIDE * overview.downsample)
+    return _keep_tissue(overview, masks, folder.corners, folder.SIDE, None, tiling)
 
 
 def _brightfield_overview(slide: Slide, side: int) -> Overview:
@@ -143,10 +143,10 @@ def _brightfield_overview(slide: Slide, side: int) -> Overview:
 
 
 def _keep_tissue(
-    overview: Overview, found: Survey, corners: Corners, side: int, mpp: float | None, tiling: Tiling
-) -> Search:
-    kept = corners[overview.sums(found.tissue, corners, side) / _areas(overview, corners, side) >= tiling.min_tissue]
-    return Search(overview, found, side, mpp, kept, np.zeros(len(kept), bool))
+    overview: Overview, masks: TissueMasks, corners: Corners, side: int, mpp: float | None, tiling: Tiling
+) -> TileCandidates:
+    kept = corners[overview.sums(masks.tissue, corners, side) / _areas(overview, corners, side) >= tiling.min_tissue]
+    return TileCandidates(overview, masks, side, mpp, kept, np.zeros(len(kept), bool))
 
 
 def _areas(overview: Overview, corners: Corners, side: int) -> NDArray[np.int64]:

@@ -1,1 +1,1 @@
-"""A drawn prostate cohort for the demo. No pixel comes from a patient, and every slide says so."""
+"""Draw a synthetic prostate cohort for the demo. No pixel comes from a patient, and every slide says so."""

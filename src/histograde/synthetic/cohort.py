@@ -1,4 +1,4 @@
-"""Needle cores on glass, and the demo's cohort of them."""
+"""Draw needle cores on glass, and the demo's cohort of them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -54,7 +54,7 @@ NEW: dict[str, Core] = {
 
 @dataclass(frozen=True)
 class SyntheticCohort:
-    """Labelled slides to train on, and new ones to grade."""
+    """A synthetic cohort has labelled slides to train on, and new ones to grade."""
 
     slides: Path
     labels: Path
@@ -65,7 +65,7 @@ class SyntheticCohort:
 def draw_slide(
     patterns: Sequence[int], rng: Generator, *, textures: Textures | None = None, stain: np.ndarray | None = None
 ) -> np.ndarray:
-    """A needle core as RGB bytes at `MPP`: one tile's length for each of `patterns`. With none, bare glass.
+    """Draw a needle core as RGB bytes at `MPP`, one tile long for each of `patterns`. With none, it is bare glass.
 
     Slides may share `textures`, which saves most of the time, and a `stain`. Otherwise each gets its own.
     """
@@ -87,13 +87,13 @@ def draw_slide(
 
 
 def draw_stain(rng: Generator) -> np.ndarray:
-    """A look-up table that makes the stain a little stronger or weaker, pinker or bluer."""
+    """Return a look-up table that makes the stain a little stronger or weaker, pinker or bluer."""
     strength = rng.uniform(0.92, 1.1) * rng.uniform(0.96, 1.04, 3)
     return (255 * np.linspace(0, 1, 256)[:, None, None] ** strength).round().astype(np.uint8)
 
 
 def _regions(patterns: Sequence[int], height: int, width: int, rng: Generator) -> np.ndarray:
-    """Each pixel's pattern. All borders wander alike, so every pattern keeps its share of the core."""
+    """Return each pixel's pattern. All borders wander alike, so every pattern keeps its share of the core."""
     wander = 0.17 * TILE_PX * noise(height, 1, (90, 1), rng)
     starts = (np.arange(1, len(patterns)) * width / len(patterns) + wander).clip(0, width).astype(int)
     lengths = np.diff(starts, prepend=0, append=width)
@@ -101,7 +101,7 @@ def _regions(patterns: Sequence[int], height: int, width: int, rng: Generator) -
 
 
 def _core_outline(height: int, width: int, rng: Generator) -> np.ndarray:
-    """How much of each pixel the core covers, from 0 to 1: bowed, uneven, frayed, and rounded at the ends."""
+    """Return how much of each pixel the core covers, from 0 to 1. It is bowed, frayed, and rounded at the ends."""
     x = np.arange(width, dtype=np.float32)
     bow = 0.24 * TILE_PX * np.sin(2 * np.pi * (x / (rng.uniform(8, 13) * TILE_PX) + rng.random()))
     from_end = (np.minimum(x, x[::-1]) / (0.75 * TILE_PX)).clip(0, 1)

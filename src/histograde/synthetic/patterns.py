@@ -1,4 +1,4 @@
-"""Cartoons of H&E prostate tissue: stroma, benign glands, and Gleason patterns 3, 4 and 5.
+"""Draw cartoons of H&E prostate tissue: stroma, benign glands, and Gleason patterns 3, 4 and 5.
 
 Lengths are pixels of `MPP` micrometres. Glands are drawn once and then stamped many times, which is fast, and
 leaves every gland whole where two patterns meet.
@@ -20,7 +20,7 @@ Colour = tuple[int, int, int]
 
 
 def noise(height: int, width: int, grain: tuple[float, float], rng: Generator) -> np.ndarray:
-    """A smooth random field of about unit spread, whose blobs are `grain` pixels high and wide."""
+    """Return a smooth random field of about unit spread, whose blobs are `grain` pixels high and wide."""
     coarse = rng.standard_normal((int(height / grain[0]) + 2, int(width / grain[1]) + 2), dtype=np.float32)
     return cv2.resize(coarse, (width, height), interpolation=cv2.INTER_CUBIC)
 
@@ -32,14 +32,14 @@ def _fill(canvas: np.ndarray, outline: np.ndarray, colour: Colour) -> None:
 
 
 def _blob(radius: float, roughness: float, rng: Generator) -> np.ndarray:
-    """A closed outline around 0 that just reaches `radius`."""
+    """Return a closed outline around 0 that just reaches `radius`."""
     turn = np.linspace(0, 2 * np.pi, 120, endpoint=False)
     reach = 1 + roughness * sum(np.cos(k * turn + rng.uniform(0, 2 * np.pi)) / (k - 1) for k in (2, 3, 4, 5))
     return radius * reach / np.max(reach) * np.exp(1j * turn)
 
 
 def _along(outline: np.ndarray, step: float) -> np.ndarray:
-    """Evenly spaced points of a closed outline."""
+    """Return evenly spaced points of a closed outline."""
     closed = np.append(outline, outline[0])
     travelled = np.append(0, np.abs(np.diff(closed)).cumsum())
     return np.interp(np.linspace(0, travelled[-1], round(travelled[-1] / step), endpoint=False), travelled, closed)
@@ -55,7 +55,7 @@ def _jitter(points: np.ndarray, spread: float, rng: Generator) -> np.ndarray:
 
 
 def _within(outline: np.ndarray, step: float, margin: float, rng: Generator) -> np.ndarray:
-    """Loosely honeycombed points, `step` apart and at least `margin` inside an outline around 0."""
+    """Return loosely honeycombed points, `step` apart and at least `margin` inside an outline around 0."""
     count = int(1.2 * np.abs(outline).max() / step) + 1
     rows, columns = np.mgrid[-count : count + 1, -count : count + 1]
     grid = step * (columns + rows % 2 / 2 + 0.87j * rows).ravel() * np.exp(1j * rng.uniform(0, np.pi))
@@ -75,7 +75,7 @@ def _nuclei(
 
 
 def _benign(canvas: np.ndarray, middle: complex, radius: float, rng: Generator) -> np.ndarray:
-    """A large gland: a frilled open lumen, tall pale cells, a tidy row of nuclei, and basal cells outside it."""
+    """Draw a large gland: a frilled open lumen, tall pale cells, a tidy row of nuclei, and basal cells outside it."""
     outline = _along(_blob(radius, 0.13, rng), 2.5)
     turn = np.linspace(0, 2 * np.pi, len(outline), endpoint=False)
     folds = (1 + np.cos(round(radius / 13) * turn + 1.3 * np.sin(2 * turn + rng.uniform(0, 2 * np.pi)))) / 2
@@ -98,7 +98,7 @@ def _benign(canvas: np.ndarray, middle: complex, radius: float, rng: Generator) 
 
 
 def _pattern_3(canvas: np.ndarray, middle: complex, radius: float, rng: Generator) -> np.ndarray:
-    """A small round gland: one layer of cells around a crisp lumen."""
+    """Draw a small round gland: one layer of cells around a crisp lumen."""
     outline = _blob(radius, 0.05, rng)
     _fill(canvas, middle + outline, (174, 112, 176))
     _fill(canvas, middle + _inset(outline, 5), (200, 148, 200))
@@ -109,7 +109,7 @@ def _pattern_3(canvas: np.ndarray, middle: complex, radius: float, rng: Generato
 
 
 def _pattern_4(canvas: np.ndarray, middle: complex, radius: float, rng: Generator) -> np.ndarray:
-    """A cribriform mass: cells with no stroma between them, and punched-out holes."""
+    """Draw a cribriform mass: cells with no stroma between them, and punched-out holes."""
     outline = _blob(radius, 0.09, rng)
     _fill(canvas, middle + outline, (186, 132, 192))
     holes, cells = _within(outline, 30, 12, rng), _within(outline, 9, 2, rng)
@@ -122,7 +122,7 @@ def _pattern_4(canvas: np.ndarray, middle: complex, radius: float, rng: Generato
 
 
 def _pattern_5(canvas: np.ndarray, middle: complex, radius: float, rng: Generator) -> np.ndarray:
-    """A ragged clump of large dark cells with no lumen. Overlapping clumps make a sheet."""
+    """Draw a ragged clump of large dark cells with no lumen. Overlapping clumps make a sheet."""
     outline = _blob(radius, 0.16, rng)
     _fill(canvas, middle + outline, (176, 116, 178))
     cells = _jitter(_within(outline, 11.5, 1, rng), 0.8, rng)
@@ -132,7 +132,7 @@ def _pattern_5(canvas: np.ndarray, middle: complex, radius: float, rng: Generato
 
 @dataclass(frozen=True)
 class Pattern:
-    """How to draw a gland, which returns its outline; its radii; and the gap between bounding circles."""
+    """A pattern draws a gland and returns its outline. It has a range of radii, and a gap between glands."""
 
     draw: Callable[[np.ndarray, complex, float, Generator], np.ndarray]
     smallest: float
@@ -157,7 +157,7 @@ class Gland:
 
 @dataclass(frozen=True)
 class Textures:
-    """What slides are assembled from: a sheet of stroma, and each pattern's glands from smallest to largest."""
+    """Textures are a sheet of stroma and each pattern's glands, smallest first, from which slides are assembled."""
 
     stroma: np.ndarray
     glands: dict[int, list[Gland]]
@@ -183,7 +183,7 @@ def _gland(pattern: Pattern, radius: float, rng: Generator) -> Gland:
 
 
 def _stroma(height: int, width: int, rng: Generator) -> np.ndarray:
-    """Wavy pink fibres with spindle nuclei lying along them."""
+    """Draw wavy pink fibres with spindle nuclei lying along them."""
     fibres = 0.13 * noise(height, width, (2.5, 26), rng) + 0.11 * noise(height, width, (9, 70), rng)
     density = 1 + fibres + 0.07 * noise(height, width, (70, 130), rng) + 0.05 * noise(height, width, (2, 3), rng)
     pixels = (LUMEN - density[..., None] * np.array([12, 68, 42], np.float32)).clip(0, 255).astype(np.uint8)
@@ -196,7 +196,7 @@ def _stroma(height: int, width: int, rng: Generator) -> np.ndarray:
 
 
 def draw_tissue(regions: np.ndarray, textures: Textures, rng: Generator) -> np.ndarray:
-    """RGB tissue for a (height, width) map of pattern numbers."""
+    """Draw RGB tissue for a (height, width) map of pattern numbers."""
     height, width = regions.shape
     # The margin lets a gland hang over the edge.
     margin = int(max(pattern.largest for pattern in PATTERNS.values())) + 3

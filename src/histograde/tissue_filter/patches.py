@@ -10,7 +10,7 @@ import numpy as np
 from histograde.features.tissue_filter import PATCH_PX
 from histograde.slides.base import Pixels, Slide, resized
 from histograde.slides.discovery import MAX_TILE_PX
-from histograde.slides.images import ImageSlide, read_image
+from histograde.slides.formats.images import ImageSlide, read_image
 from histograde.slides.sources import SlideSource
 from histograde.slides.tiling import Tiling, lay_tiles
 from histograde.tissue_filter.masks import MaskCoding, open_mask

@@ -16,7 +16,7 @@ from histograde.features.bag import Bag
 from histograde.features.store import read_bag, read_features
 from histograde.grader.pooling import pooled
 from histograde.slides.base import Corners, Pixels, resized
-from histograde.slides.images import read_image
+from histograde.slides.formats.images import read_image
 from histograde.slides.sources import SlideSource
 
 

@@ -16,7 +16,7 @@ from histograde.cohort.table import Column, read_table
 from histograde.cohort.tile_labels import TileTable
 from histograde.execution.errors import HistogradeError, SlideError
 from histograde.slides.base import Corners, Pixels, Slide, TileReader, resized
-from histograde.slides.images import TileFolder
+from histograde.slides.formats.images import TileFolder
 from histograde.slides.sources import SlideSource
 
 # The others are background (BG, T), artefacts (A), and patterns 1 and 2, which are no longer in use.

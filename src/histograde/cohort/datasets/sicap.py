@@ -23,7 +23,7 @@ from histograde.cohort.table import Column, read_number, read_table
 from histograde.execution.errors import Problems, SlideError
 from histograde.scales.gleason import PATTERNS
 from histograde.slides.base import Corners, Pixels, Slide, TileReader, blank, paste, resized
-from histograde.slides.images import read_image
+from histograde.slides.formats.images import read_image
 from histograde.slides.sources import SlideSource
 
 MPP = 1.0

@@ -23,7 +23,7 @@ from histograde.execution.progress import log, progress
 from histograde.features.bag import Bag
 from histograde.features.store import read_bag
 from histograde.scales.scale import Scale
-from histograde.slides.images import TileFolder
+from histograde.slides.formats.images import TileFolder
 from histograde.training.dataset import EmbeddedSlide, TileGroup
 from histograde.training.tiles.sampling import is_core
 

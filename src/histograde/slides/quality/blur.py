@@ -13,13 +13,13 @@ from numpy.typing import NDArray
 
 from histograde.slides.base import Corners, Pixels, Slide
 from histograde.slides.overview import Overview
-from histograde.slides.shapes import Mask, closed
-from histograde.slides.tissue import is_stain
+from histograde.slides.quality.morphology import Mask, closed
+from histograde.slides.quality.tissue import is_stain
 
 # Sharp H&E scores above 0.4, whatever its contrast. Under a Gaussian blur of 2 um it scores 0.3, and of 3 um 0.2.
 MIN_SHARPNESS = 0.27
-_LOOK_MPP = 1.0
-_MIN_LOOK_UM = 128.0
+_PROBE_MPP = 1.0
+_MIN_PROBE_UM = 128.0
 _SAMPLE_ONE_IN = 67  # a prime, so that the sample does not fall in one column
 _MIN_SOFTEST = 2
 _ROUNDING_NOISE = 0.1
@@ -28,7 +28,7 @@ _NEIGHBOURS = [(x, y) for x in (-1, 0, 1) for y in (-1, 0, 1)]
 
 
 def sharpness(pixels: Pixels) -> float:
-    """The contrast of a picture's finest detail over that of detail four times as coarse. NaN if it has neither."""
+    """Return the contrast of a picture's finest detail over that of detail four times as coarse; NaN if it is flat."""
     grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY).astype(np.float32)
     finest, fine, coarse, coarsest = (cv2.GaussianBlur(grey, (0, 0), sigma) for sigma in (0.7, 1.4, 3, 6))
     detail, outline = finest - fine, coarse - coarsest
@@ -44,9 +44,9 @@ def sharpness(pixels: Pixels) -> float:
 
 
 def find_blurred(slide: Slide, corners: Corners, side_level0: int, mpp: float, overview: Overview) -> Mask:
-    """Which of the tiles, all of one grid, are out of focus."""
-    look_level0 = max(side_level0, round(_MIN_LOOK_UM / mpp))
-    look_px, margin = min(look_level0, round(look_level0 * mpp / _LOOK_MPP)), (look_level0 - side_level0) // 2
+    """Return which of the tiles, all of one grid, are out of focus."""
+    probe_level0 = max(side_level0, round(_MIN_PROBE_UM / mpp))
+    probe_px, margin = min(probe_level0, round(probe_level0 * mpp / _PROBE_MPP)), (probe_level0 - side_level0) // 2
     cells = (corners - corners.min(axis=0)) // side_level0 + 1
     grid = np.full(cells.max(axis=0) + 2, -1, np.int32)
     grid[cells[:, 0], cells[:, 1]] = np.arange(len(corners))
@@ -57,10 +57,10 @@ def find_blurred(slide: Slide, corners: Corners, side_level0: int, mpp: float, o
     suspects = {*sample, *islice(softest, _MIN_SOFTEST + len(sample))}
     while batch := sorted(index for index in suspects if index >= 0 and not seen[index]):
         seen[batch] = True
-        looks = corners[batch] - margin
-        for index, corner, tile in zip(batch, looks, slide.read_tiles(looks, look_level0, look_px), strict=True):
+        probes = corners[batch] - margin
+        for index, corner, tile in zip(batch, probes, slide.read_tiles(probes, probe_level0, probe_px), strict=True):
             if tile is not None:
-                blurred[index] = sharpness(_scanned_part(tile, slide, corner, look_level0)) < MIN_SHARPNESS
+                blurred[index] = sharpness(_scanned_part(tile, slide, corner, probe_level0)) < MIN_SHARPNESS
         found = cells[batch][blurred[batch]].tolist()
         suspects = {int(grid[x + across, y + down]) for x, y in found for across, down in _NEIGHBOURS}
         suspects.update(islice((index for index in softest if not seen[index]), len(found)))
@@ -68,7 +68,7 @@ def find_blurred(slide: Slide, corners: Corners, side_level0: int, mpp: float, o
 
 
 def _scanned_part(tile: Pixels, slide: Slide, corner: Corners, side_level0: int) -> Pixels:
-    """The edge of the scan is sharp, whatever the focus."""
+    """Crop a tile to the scanned area, since the edge of the scan is sharp whatever the focus."""
     start, scale = np.array(slide.scanned_level0[:2]) - corner, len(tile) / side_level0
     left, top = np.ceil(start * scale).clip(0).astype(int)
     right, bottom = np.floor((start + slide.scanned_level0[2:]) * scale).clip(0).astype(int)

@@ -1,4 +1,4 @@
-"""What an OME-TIFF's XML says of its pixels."""
+"""Read what an OME-TIFF's XML says of its pixels."""
 
 import re
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ class OmeImage:
 
 
 def read_ome(xml: str) -> dict[tuple[int, int], OmeImage]:
-    """The file's images, by width and height."""
+    """Return the images that the XML describes, by width and height."""
     try:
         root = ElementTree.fromstring(xml)
         images = {}

@@ -8,8 +8,8 @@ import tifffile
 from slides import made
 
 from histograde.slides.discovery import source_at
-from histograde.slides.stored_tiles import StoredLevel, StoredTileReader
-from histograde.slides.whole_slide import WholeSlide
+from histograde.slides.formats.stored_tiles import StoredLevel, StoredTileReader
+from histograde.slides.formats.whole_slide import WholeSlide
 from histograde.synthetic.pyramid import write_pyramid
 
 

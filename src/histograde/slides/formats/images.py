@@ -1,16 +1,22 @@
-"""Slides made of ordinary pictures: one image, such as a TMA core, or a folder of ready-cut tiles."""
+"""Read slides that are ordinary pictures: one image, such as a TMA core, or a folder of ready-cut tiles."""
 
 import math
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from openslide import OpenSlide
 from PIL import Image, UnidentifiedImageError
 
 from histograde.execution.errors import SlideError
 from histograde.slides.base import Corners, Pixels, Slide, TileReader, blank, check_size, on_white, paste, resized
+from histograde.slides.names import IMAGE_EXTENSIONS, TIFF_EXTENSIONS, extension_of
 
 _COLOUR_MODES = ("RGB", "RGBA", "RGBX", "P", "CMYK", "YCbCr")
+
+
+def is_plain_image(path: Path) -> bool:
+    return extension_of(path.name) in IMAGE_EXTENSIONS + TIFF_EXTENSIONS and OpenSlide.detect_format(path) is None
 
 
 def read_image(path: Path) -> Pixels:
@@ -29,7 +35,7 @@ def read_image(path: Path) -> Pixels:
 
 
 class ImageSlide(Slide):
-    """A plain image. It states no resolution, since the dpi in such files is the screen's or the printer's."""
+    """A plain image states no resolution, since the dpi in such files is the screen's or the printer's."""
 
     def __init__(self, path: Path) -> None:
         self._pixels, self.format_name = read_image(path), f"{path.suffix[1:].upper()} image"
@@ -46,7 +52,7 @@ class ImageSlide(Slide):
 
 
 class TileFolder(Slide):
-    """Ready-cut tiles, laid out in name order as a contact sheet, which gives them corners as a slide's tiles have."""
+    """A tile folder lays ready-cut tiles out in name order as a contact sheet, which gives each a corner."""
 
     SIDE = 224
     format_name = "tile folder"
@@ -65,7 +71,7 @@ class TileFolder(Slide):
         return self.files[y // self.SIDE * self._columns + x // self.SIDE]
 
     def tile_reader(self, corners: Corners, side_level0: int, side_px: int) -> TileReader:
-        """Reads whole tiles only: `corners` are some of this folder's own."""
+        """Return a reader of whole tiles only: `corners` must be some of this folder's own."""
 
         def read(index: int) -> Pixels | None:
             try:

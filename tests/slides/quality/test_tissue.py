@@ -5,9 +5,9 @@ from PIL import Image
 from slides import made
 
 from histograde.slides.discovery import source_at
-from histograde.slides.images import read_image
-from histograde.slides.tiling import Tiling, search
-from histograde.slides.tissue import find_tissue, is_dark_field, survey
+from histograde.slides.formats.images import read_image
+from histograde.slides.quality.tissue import find_tissue, is_dark_field, segment_tissue
+from histograde.slides.tiling import Tiling, find_candidates
 
 MPP = 4.0
 TISSUE = cv2.resize(made.tissue(800, 800), (200, 200), interpolation=cv2.INTER_AREA)
@@ -63,9 +63,9 @@ def test_pen_across_the_tissue_takes_only_what_it_covers(pen):
 def test_tissue_that_is_taken_for_pen_is_owned_up_to(odd):
     pixels, tissue = scene()
     pixels[100:200, 100:300] = odd
-    found = survey(pixels, MPP)
+    found = segment_tissue(pixels, MPP)
     assert found.tissue.sum() == pytest.approx(tissue.sum() / 2, rel=0.1)
-    assert (found.tissue | found.hidden)[tissue].mean() > 0.95
+    assert (found.tissue | found.obscured)[tissue].mean() > 0.95
 
 
 def test_a_black_dot_does_not_take_a_dark_tumour_with_it():
@@ -127,11 +127,11 @@ def test_real_artefacts_are_removed_and_their_tissue_kept(shared_data, name, mpp
 def test_the_real_biopsy_keeps_what_its_own_mask_marks(shared_data):
     path = shared_data / "prostate_slides" / "006f6aa35a78965c92fffd1fbd53a058.tiff"
     with source_at(path).open() as slide:
-        seen = search(slide, Tiling(tile_um=187.5))
+        seen = find_candidates(slide, Tiling(tile_um=187.5))
     with Image.open(path.with_stem(f"{path.stem}_mask")) as mask:
         marked = np.asarray(mask)[4::8, 4::8, 0]  # 1 is stroma, with a halo of glass; epithelium is above
-    assert seen.found.tissue[marked > 1].mean() > 0.99
-    assert (marked[seen.found.tissue] > 0).mean() > 0.99
+    assert seen.masks.tissue[marked > 1].mean() > 0.99
+    assert (marked[seen.masks.tissue] > 0).mean() > 0.99
     assert not seen.blurred.any()
 
 
@@ -139,4 +139,4 @@ def test_real_tumours_as_blue_as_a_pen_are_kept(shared_data):
     files = sorted(shared_data.glob("dysplasia/slides/*/*"))
     tiles = [cv2.imread(str(path), cv2.IMREAD_REDUCED_COLOR_4)[..., ::-1].copy() for path in files]
     bluest = sorted(tiles, key=lambda tile: tile[..., 0].mean() - tile[..., 2].mean())[:30]
-    assert not any(survey(tile, MPP).ink.mean() > 0.1 for tile in bluest)
+    assert not any(segment_tissue(tile, MPP).ink.mean() > 0.1 for tile in bluest)

@@ -1,4 +1,4 @@
-"""Operations on the shapes in a mask."""
+"""Open, close and dilate binary masks, and select their connected components."""
 
 import cv2
 import numpy as np
@@ -8,30 +8,30 @@ Mask = NDArray[np.bool_]
 
 
 def window_px(length_um: float, mpp: float) -> int:
-    """The nearest odd number of pixels."""
+    """Return the odd number of pixels that is nearest to a length."""
     return 2 * round(length_um / mpp / 2 - 0.01) + 1
 
 
 def opened(mask: Mask, diameter_px: int) -> Mask:
-    """Without what is thinner than this."""
+    """Remove what is thinner than the diameter."""
     return _morphed(mask, cv2.MORPH_OPEN, diameter_px)
 
 
 def closed(mask: Mask, diameter_px: int) -> Mask:
-    """With the gaps filled that are narrower than this."""
+    """Fill the gaps that are narrower than the diameter."""
     return _morphed(mask, cv2.MORPH_CLOSE, diameter_px)
 
 
-def grown(mask: Mask, diameter_px: int) -> Mask:
+def dilated(mask: Mask, diameter_px: int) -> Mask:
     return _morphed(mask, cv2.MORPH_DILATE, diameter_px)
 
 
-def small_parts(mask: Mask, area_px: float) -> Mask:
+def small_components(mask: Mask, area_px: float) -> Mask:
     _, labels, statistics, _ = cv2.connectedComponentsWithStats(mask.astype(np.uint8), connectivity=4)
     return mask & _chosen(np.asarray(labels, np.int32), statistics[:, cv2.CC_STAT_AREA] < area_px)
 
 
-def parts_that_hold(mask: Mask, seeds: Mask) -> Mask:
+def components_with_seeds(mask: Mask, seeds: Mask) -> Mask:
     count, labels = cv2.connectedComponents(mask.astype(np.uint8))
     parts, holds = np.asarray(labels, np.int32), np.zeros(count, bool)
     holds[parts[seeds]] = True

@@ -10,8 +10,8 @@ import cv2
 import numpy as np
 
 from histograde.slides.base import WHITE, Pixels
-from histograde.slides.ink import NEAR_BLACK, Colours, find_grain, find_ink
-from histograde.slides.shapes import Mask, closed, opened, small_parts, window_px
+from histograde.slides.quality.ink import NEAR_BLACK, HsvImage, find_ink, find_texture
+from histograde.slides.quality.morphology import Mask, closed, opened, small_components, window_px
 
 MIN_FRAGMENT_MM2 = 0.002
 _GAP_UM = 20.0
@@ -24,46 +24,46 @@ _FAINT_SATURATION = 18
 
 
 @dataclass(frozen=True)
-class Survey:
+class TissueMasks:
     tissue: Mask  # with its gland lumina, and without specks
     ink: Mask
-    hidden: Mask  # left out, but with the grain or the hue of tissue: it may lie under pen, or be of another stain
+    obscured: Mask  # left out, but with the texture or the hue of tissue: it may lie under pen, or be of another stain
 
 
-def survey(pixels: Pixels, mpp: float) -> Survey:
-    """What is where in a picture of `mpp` micrometres a pixel."""
+def segment_tissue(pixels: Pixels, mpp: float) -> TissueMasks:
+    """Mark the tissue and the ink in a picture of `mpp` micrometres a pixel."""
     balanced = _white_balanced(pixels)
-    coloured, colours = _is_coloured(balanced), Colours.of(balanced)
-    grain = find_grain(np.asarray(cv2.cvtColor(balanced, cv2.COLOR_RGB2GRAY), np.uint8), mpp)
+    coloured, colours = _is_coloured(balanced), HsvImage.of(balanced)
+    texture = find_texture(np.asarray(cv2.cvtColor(balanced, cv2.COLOR_RGB2GRAY), np.uint8), mpp)
     del balanced
-    # Mounting medium and uneven light tint the glass as much as the faintest tissue, but give it no grain.
-    coloured &= (colours.saturation >= _FAINT_SATURATION) | grain
+    # Mounting medium and uneven light tint the glass as much as the faintest tissue, but give it no texture.
+    coloured &= (colours.saturation >= _FAINT_SATURATION) | texture
     stained = coloured & ~colours.never_stain()
-    ink = find_ink(colours, stained, grain, mpp)
+    ink = find_ink(colours, stained, texture, mpp)
 
     gap, pixel_mm2 = window_px(_GAP_UM, mpp), (mpp / 1000) ** 2
     tissue = opened(closed(stained & ~ink, gap), gap)
-    tissue &= ~small_parts(tissue, MIN_FRAGMENT_MM2 / pixel_mm2)
+    tissue &= ~small_components(tissue, MIN_FRAGMENT_MM2 / pixel_mm2)
     # A picture smaller than a hole must not be filled whole.
-    tissue |= small_parts(~tissue, min(_MAX_HOLE_MM2 / pixel_mm2, tissue.sum()))
+    tissue |= small_components(~tissue, min(_MAX_HOLE_MM2 / pixel_mm2, tissue.sum()))
     tissue &= ~(ink | opened(colours.brightness < NEAR_BLACK, max(gap, 3)))
     # Dark tissue that is far out of focus cannot be told from a purple pen.
-    doubtful = (closed(coloured, gap) & grain) | (ink & stained & colours.within(256, 344, 0.0))
-    hidden = opened(doubtful & ~tissue, max(window_px(_MIN_HIDDEN_UM, mpp), 7))
-    return Survey(tissue, ink, hidden)
+    doubtful = (closed(coloured, gap) & texture) | (ink & stained & colours.within(256, 344, 0.0))
+    obscured = opened(doubtful & ~tissue, max(window_px(_MIN_HIDDEN_UM, mpp), 7))
+    return TissueMasks(tissue, ink, obscured)
 
 
 def find_tissue(pixels: Pixels, mpp: float) -> Mask:
-    return survey(pixels, mpp).tissue
+    return segment_tissue(pixels, mpp).tissue
 
 
 def is_stain(pixels: Pixels) -> Mask:
-    """Judges each pixel by its colour alone."""
-    return _is_coloured(pixels) & ~Colours.of(pixels).never_stain()
+    """Tell which pixels are stain, judging each by its colour alone."""
+    return _is_coloured(pixels) & ~HsvImage.of(pixels).never_stain()
 
 
 def is_dark_field(pixels: Pixels) -> bool:
-    """Whether this is light on darkness, as in fluorescence. Padding, pure black or pure white, has no say."""
+    """Tell whether a picture is light on darkness, as in fluorescence. Black or white padding does not count."""
     sample = pixels[::4, ::4]
     darkest, brightest = sample.min(axis=2), sample.max(axis=2)
     scanned = darkest < WHITE - 5

@@ -1,4 +1,4 @@
-"""OME-TIFF and every other TIFF that is no scanner's own format, through tifffile."""
+"""Read OME-TIFF, and every other TIFF that is no scanner's own format, through tifffile."""
 
 import math
 import struct
@@ -10,26 +10,19 @@ from pathlib import Path
 import numpy as np
 import tifffile
 from numpy.typing import NDArray
+from openslide import OpenSlide
 from PIL import Image
 
 from histograde.execution.errors import SlideError
-from histograde.slides.base import (
-    FLUORESCENCE,
-    Corners,
-    Pixels,
-    Slide,
-    TileReader,
-    blank,
-    check_size,
-    downsamples_of,
-    level_for,
-    on_white,
-)
-from histograde.slides.jpeg_tiles import is_plain_jpeg, jpeg_level
-from histograde.slides.ome import MICROMETRES_IN, OmeImage, read_ome
-from histograde.slides.stored_tiles import SharedFile, StoredLevel, StoredTileReader, shrunk
+from histograde.slides.base import FLUORESCENCE, Pixels, Slide, blank, check_size, downsamples_of, on_white
+from histograde.slides.formats.images import ImageSlide
+from histograde.slides.formats.jpeg_tiles import is_plain_jpeg, jpeg_level
+from histograde.slides.formats.ome import MICROMETRES_IN, OmeImage, read_ome
+from histograde.slides.formats.stored_tiles import SharedFile, StoredLevel, StoredPyramid, magic_number, shrunk
+from histograde.slides.formats.whole_slide import WholeSlide
 
 MAX_UNTILED_PIXELS = 180_000_000  # as for plain images
+_MAGIC_NUMBERS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _DAMAGED = "The TIFF is damaged or cut short. Copy it again."
 _SIDE_PICTURES = ("label", "macro", "overview", "thumbnail")
 _LARGEST_SIDE_PICTURE_PX = 4096
@@ -40,10 +33,22 @@ Series = tifffile.TiffPageSeries
 
 
 class NotRgbError(SlideError):
-    """A TIFF whose colours tifffile does not convert, such as a palette's or a printer's."""
+    """The TIFF has colours that tifffile does not convert, such as a palette's or a printer's."""
 
 
-class TiffSlide(Slide):
+def is_generic_tiff(path: Path) -> bool:
+    is_tiff = magic_number(path) in _MAGIC_NUMBERS and path.suffix.lower() != ".ndpi"
+    return is_tiff and OpenSlide.detect_format(path) in (None, "generic-tiff")
+
+
+def open_tiff(path: Path) -> Slide:
+    try:
+        return TiffSlide(path)
+    except NotRgbError:
+        return WholeSlide(path) if OpenSlide.detect_format(path) else ImageSlide(path)
+
+
+class TiffSlide(StoredPyramid):
     def __init__(self, path: Path) -> None:
         with ExitStack() as stack:
             self._file = SharedFile(path)
@@ -76,11 +81,6 @@ class TiffSlide(Slide):
                 self.pixel_size_um = unit / page.resolution[0], unit / page.resolution[1]
                 self.mpp_source = "TIFF tags"
 
-    def tile_reader(self, corners: Corners, side_level0: int, side_px: int) -> TileReader:
-        level = level_for(self._downsamples, side_level0 / side_px)
-        downsample = self._downsamples[level]
-        return StoredTileReader(self._levels[level], corners / downsample, side_level0 / downsample, side_px)
-
     def __exit__(self, *error: object) -> None:
         self._closing.close()
 
@@ -90,7 +90,7 @@ def _size(series: Series) -> tuple[int, int]:
 
 
 def _pyramid(every_series: Sequence[Series]) -> list[Series]:
-    """The scan's levels, largest first. Some writers store each as an image of its own, beside the label's."""
+    """Return the scan's levels, largest first. Some writers store each as an image of its own, beside the label's."""
     scans = [series for series in every_series if not any(word in series.name.lower() for word in _SIDE_PICTURES)]
     main, *others = sorted(scans or every_series, key=lambda series: -math.prod(_size(series)))
     (width, height), levels = _size(main), list(main.levels)

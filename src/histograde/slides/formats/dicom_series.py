@@ -1,42 +1,38 @@
-"""Which DICOM files are one slide. A scanner writes a file for each level, and more for the label and the overview."""
+"""Group DICOM files into slides. A scanner writes a file for each level, and more for the label and the overview."""
 
 import re
-import unicodedata
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
 
-from histograde.slides.names import extension_of, slide_id_of
+from histograde.slides.formats.stored_tiles import magic_number
+from histograde.slides.names import extension_of, folder_id, slide_id_of
 
 _WHOLE_SLIDE_CLASS = "1.2.840.10008.5.1.4.1.1.77.1.6"
 _EPIFLUORESCENCE = "111743"
-_MARK_AT, _MARK = 128, b"DICM"
 _UID = re.compile(r"\d+(\.\d+){2,}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class Header:
+class DicomHeader:
     series: str
     width: int  # 0 unless the file is a level of a whole-slide image
     is_fluorescence: bool
 
 
 def is_dicom(path: Path) -> bool:
-    """Archives name their files by a number or a UID, with no extension."""
+    """Tell whether this is a DICOM file. Archives name theirs by a number or a UID, with no extension."""
     if extension_of(path.name) or path.suffix.strip(".0123456789") or path.name.upper() == "DICOMDIR":
         return extension_of(path.name) == ".dcm" and not path.is_dir()
     try:
-        if not path.is_file():
-            return False
-        with path.open("rb") as file:
-            return file.read(_MARK_AT + len(_MARK))[_MARK_AT:] == _MARK
+        return path.is_file() and magic_number(path, 128) == b"DICM"
     except OSError:
         return False
 
 
-def read_header(path: Path) -> Header | None:
-    """None if it is damaged."""
+def read_header(path: Path) -> DicomHeader | None:
+    """Read a DICOM file's header, or return None if it is damaged."""
     try:
         status = path.stat()
     except OSError:
@@ -45,7 +41,7 @@ def read_header(path: Path) -> Header | None:
 
 
 @lru_cache(maxsize=100_000)
-def _read_header(path: Path, *_version: int) -> Header | None:
+def _read_header(path: Path, *_version: int) -> DicomHeader | None:
     import pydicom
 
     wanted = ["SeriesInstanceUID", "SOPClassUID", "ImageType", "TotalPixelMatrixColumns", "OpticalPathSequence"]
@@ -58,13 +54,13 @@ def _read_header(path: Path, *_version: int) -> Header | None:
             for light_path in tags.get("OpticalPathSequence", ())
             for code in light_path.get("IlluminationTypeCodeSequence", ())
         ]
-        return Header(tags.SeriesInstanceUID, width, _EPIFLUORESCENCE in lights)
+        return DicomHeader(tags.SeriesInstanceUID, width, _EPIFLUORESCENCE in lights)
     except Exception:  # pydicom has no one error for a file that is cut short
         return None
 
 
 def series_in(folder: Path) -> list[list[Path]]:
-    """Each series' files, its largest level first. A damaged file stands alone, and so gets a row that says so."""
+    """List each series' files, largest level first. A damaged file is a series of its own, and so gets a row."""
     by_series: dict[str | Path, list[tuple[int, Path]]] = defaultdict(list)
     for path in folder.iterdir():
         if not path.name.startswith(".") and is_dicom(path):
@@ -78,8 +74,6 @@ def series_of(path: Path) -> list[Path]:
 
 
 def series_id(files: list[Path], is_alone: bool) -> str:
-    """The folder's name if it holds no other slide, unless the series is one file that somebody has named."""
+    """Return a series' slide id: its folder's name if that holds no other slide, unless it is one named file."""
     own = slide_id_of(files[0].name)
-    if is_alone and (len(files) > 1 or _UID.fullmatch(own)):
-        return unicodedata.normalize("NFC", files[0].absolute().parent.name)
-    return own
+    return folder_id(files[0].absolute().parent) if is_alone and (len(files) > 1 or _UID.fullmatch(own)) else own

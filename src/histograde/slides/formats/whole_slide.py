@@ -1,4 +1,4 @@
-"""Whatever OpenSlide opens. JPEG-tiled TIFF levels are handed to the fast reader."""
+"""Read the scanners' own formats through OpenSlide, and their JPEG-tiled TIFF levels through the fast reader."""
 
 import threading
 from contextlib import suppress
@@ -19,8 +19,8 @@ from histograde.slides.base import (
     on_white,
     resized,
 )
-from histograde.slides.jpeg_tiles import find_jpeg_levels
-from histograde.slides.stored_tiles import SharedFile, StoredLevel, StoredTileReader
+from histograde.slides.formats.jpeg_tiles import find_jpeg_levels
+from histograde.slides.formats.stored_tiles import SharedFile, StoredLevel, StoredTileReader
 
 # Other vendors overlap or offset their stored tiles in ways that only OpenSlide knows.
 _PLAIN_TIFF_VENDORS = ("aperio", "generic-tiff")
@@ -81,7 +81,7 @@ class WholeSlide(Slide):
             self.pixel_size_um, self.mpp_source = (unit / across, unit / (down or across)), "TIFF tags"
 
     def _is_fluorescence(self, vendor: str) -> bool:
-        """By the file's own word. Tissue finding catches those that keep quiet."""
+        """Tell whether the file says that it is fluorescence. Tissue finding catches those that do not say."""
         if vendor == "hamamatsu":
             with suppress(ValueError), tifffile.TiffFile(self._path) as tiff:  # VMS is no TIFF
                 tags = tiff.pages.first.tags
@@ -97,7 +97,7 @@ class WholeSlide(Slide):
         return StoredTileReader(self._jpeg_levels[level], corners / downsample, side_level0 / downsample, side_px)
 
     def openslide_reader(self, corners: Corners, side_level0: int, side_px: int) -> TileReader:
-        """The general path, for any format."""
+        """Return a reader that goes through OpenSlide, which is slower but serves every format."""
         level = level_for(self._downsamples, side_level0 / side_px)
         side = round(side_level0 / self._downsamples[level])
 
@@ -107,12 +107,12 @@ class WholeSlide(Slide):
             try:
                 return resized(on_white(self._handle.read_region((x, y), level, (side, side))), side_px)
             except openslide.OpenSlideError:
-                return self._read_afresh(x, y, level, side, side_px)
+                return self._read_with_new_handle(x, y, level, side, side_px)
 
         return read
 
-    def _read_afresh(self, x: int, y: int, level: int, side: int, side_px: int) -> Pixels | None:
-        """One damaged tile fails a handle for good, and for every thread, so only a private one tells whose it was."""
+    def _read_with_new_handle(self, x: int, y: int, level: int, side: int, side_px: int) -> Pixels | None:
+        """Read again with a private handle, since one damaged tile fails a handle for good and for every thread."""
         with self._reopening:
             try:
                 self._handle = openslide.OpenSlide(self._path)

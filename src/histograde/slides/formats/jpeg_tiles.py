@@ -1,4 +1,4 @@
-"""The fast reader: a TIFF's stored JPEG tiles, decoded straight to a smaller size.
+"""Decode a TIFF's stored JPEG tiles straight to a smaller size. This is the fast reader.
 
 libjpeg-turbo can decode at 1/2, 1/4 or 1/8 size by leaving out fine frequencies, which skips most of the work that
 OpenSlide does only for a resize to throw it away.
@@ -12,7 +12,7 @@ import simplejpeg
 import tifffile
 
 from histograde.slides.base import Pixels, blank
-from histograde.slides.stored_tiles import SharedFile, StoredLevel, shrunk
+from histograde.slides.formats.stored_tiles import SharedFile, StoredLevel, shrunk
 
 _START, _JFIF, _ADOBE = b"\xff\xd8", b"\xff\xe0", b"\xff\xee"
 # The decoder guesses the colour space from markers that Aperio leaves out. An Adobe marker states it outright.
@@ -20,11 +20,11 @@ _COLOUR_MARKERS = {
     tifffile.PHOTOMETRIC.RGB: _ADOBE + b"\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00",
     tifffile.PHOTOMETRIC.YCBCR: _ADOBE + b"\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x01",
 }
-_MOST_SHRINK = 8
+_MAX_SHRINK = 8
 
 
 def find_jpeg_levels(path: Path, file: SharedFile, level_sizes: Sequence[tuple[int, int]]) -> dict[int, StoredLevel]:
-    """Those of OpenSlide's levels that are stored as plain 8-bit colour JPEG tiles, by level number."""
+    """Return those of OpenSlide's levels that are stored as plain 8-bit colour JPEG tiles, by level number."""
     try:
         with tifffile.TiffFile(path) as tiff:
             tiled = [page for page in tiff.pages if isinstance(page, tifffile.TiffPage) and page.is_tiled]
@@ -48,20 +48,20 @@ def is_plain_jpeg(page: tifffile.TiffPage) -> bool:
         and page.photometric in _COLOUR_MARKERS
         and page.planarconfig == tifffile.PLANARCONFIG.CONTIG
         and (page.samplesperpixel, page.bitspersample) == (3, 8)
-        and page.tilewidth % _MOST_SHRINK == page.tilelength % _MOST_SHRINK == 0
+        and page.tilewidth % _MAX_SHRINK == page.tilelength % _MAX_SHRINK == 0
         and len(page.dataoffsets) == len(page.databytecounts) == stored_count
     )
 
 
 def jpeg_level(page: tifffile.TiffPage, file: SharedFile, markers_decide: bool = False) -> StoredLevel:
-    """OpenSlide believes the TIFF's word on the colour space. With `markers_decide`, a tile's own marker wins."""
+    """Decode in the colour space that the TIFF states, or with `markers_decide` that a tile's own marker does."""
     tables = _without_colour_markers(page.jpegtables)[:-2] if page.jpegtables else b""
     # What makes a stored tile a whole JPEG: its start, the colour space and the shared tables.
     header = _START + _COLOUR_MARKERS[tifffile.PHOTOMETRIC(page.photometric)] + tables
     offsets, byte_counts, stored_size = page.dataoffsets, page.databytecounts, (page.tilewidth, page.tilelength)
 
     def decode(number: int, shrink: int) -> Pixels | None:
-        width, height = (length // min(shrink, _MOST_SHRINK) for length in stored_size)
+        width, height = (length // min(shrink, _MAX_SHRINK) for length in stored_size)
         try:
             if byte_counts[number] == 0:  # scanners leave out tiles of bare glass
                 return blank(stored_size[0] // shrink, stored_size[1] // shrink)
@@ -73,13 +73,13 @@ def jpeg_level(page: tifffile.TiffPage, file: SharedFile, markers_decide: bool =
             )
         except ValueError:
             return None
-        return shrunk(pixels, max(shrink // _MOST_SHRINK, 1)) if pixels.shape[:2] == (height, width) else None
+        return shrunk(pixels, max(shrink // _MAX_SHRINK, 1)) if pixels.shape[:2] == (height, width) else None
 
     return StoredLevel((page.imagewidth, page.imagelength), stored_size, decode)
 
 
 def _without_colour_markers(jpeg: bytes) -> bytes:
-    """`jpeg` less its start and the markers that would overrule the TIFF's word on the colour space."""
+    """Strip a JPEG's start, and the markers that would overrule the colour space that the TIFF states."""
     position = len(_START)
     while jpeg[position : position + 2] in (_JFIF, _ADOBE):
         position += 2 + int.from_bytes(jpeg[position + 2 : position + 4], "big")

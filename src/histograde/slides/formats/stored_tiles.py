@@ -11,11 +11,26 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from histograde.slides.base import DOWNSAMPLE_TOLERANCE, Pixels, blank, paste, resized
+from histograde.slides.base import (
+    DOWNSAMPLE_TOLERANCE,
+    Corners,
+    Pixels,
+    Slide,
+    TileReader,
+    blank,
+    level_for,
+    paste,
+    resized,
+)
+
+
+def magic_number(path: Path, offset: int = 0) -> bytes:
+    with path.open("rb") as file:
+        return file.read(offset + 4)[offset:]
 
 
 class SharedFile:
-    """A file that many threads read at once."""
+    """A shared file may be read by many threads at once."""
 
     def __init__(self, path: Path) -> None:
         self._file, self._seeking = path.open("rb", buffering=0), threading.Lock()
@@ -36,7 +51,7 @@ class SharedFile:
 
 @dataclass(frozen=True)
 class StoredLevel:
-    """One level of a pyramid. Sizes are width and height, in that level's pixels."""
+    """A stored level is one level of a pyramid. Its sizes are width and height, in that level's pixels."""
 
     size: tuple[int, int]
     stored_size: tuple[int, int]
@@ -59,10 +74,10 @@ class _StoredTile:
 
 
 class StoredTileReader:
-    """Reads squares of one level. A decoded tile is kept just until the last square that needs it has been read."""
+    """This reads squares of one level, and keeps a decoded tile until the last square that needs it is read."""
 
     def __init__(self, level: StoredLevel, corners: NDArray[np.floating], side: float, side_px: int) -> None:
-        """`corners` and `side` are in the level's pixels."""
+        """Plan the reading. `corners` and `side` are in the level's pixels."""
         self._decode, self._side_px = level.decode, side_px
         wanted = 2 ** max(math.floor(math.log2(side / side_px * DOWNSAMPLE_TOLERANCE)), 0)
         self._shrink = shrink = math.gcd(wanted, *level.stored_size)
@@ -120,3 +135,15 @@ class StoredTileReader:
                 if self._readers_left[place] > 0:
                     self._held[place] = claimed[-1]
         return claimed
+
+
+class StoredPyramid(Slide):
+    """A stored pyramid is a slide whose every level is a grid of stored tiles."""
+
+    _levels: list[StoredLevel]
+    _downsamples: list[float]
+
+    def tile_reader(self, corners: Corners, side_level0: int, side_px: int) -> TileReader:
+        level = level_for(self._downsamples, side_level0 / side_px)
+        downsample = self._downsamples[level]
+        return StoredTileReader(self._levels[level], corners / downsample, side_level0 / downsample, side_px)

@@ -1,4 +1,4 @@
-"""Find pen, margin ink and other dark marks, by their colour and by their lack of the grain that cells give.
+"""Find pen, margin ink and other dark marks, by their colour and by their lack of the texture that cells give.
 
 Some colours are never stain. Others, where a stroke thins out or crosses tissue, are stain's too: they count as ink
 only where they join a broad core of the first kind, and only near it, so that a stroke cannot take a tumour with it.
@@ -11,67 +11,55 @@ import cv2
 import numpy as np
 
 from histograde.slides.base import WHITE, Pixels
-from histograde.slides.shapes import Mask, closed, grown, opened, parts_that_hold, window_px
+from histograde.slides.quality.morphology import Mask, closed, components_with_seeds, dilated, opened, window_px
 
 NEAR_BLACK = 45
 _CORE_UM = 50.0
 _SHADOW_CORE_UM = 25.0
 _REACH_UM = 500.0
 _RIM_UM = 20.0
-_GRAIN_WINDOW_UM = 40.0
-_MIN_GRAIN = 2
+_TEXTURE_WINDOW_UM = 40.0
+_MIN_TEXTURE = 2
+# Stain never has these hues at this saturation or more. Saffron has the yellow ones, but is much paler.
+_GREEN, _BLUE, _RED, _YELLOW = (70, 222, 0.04), (200, 234, 0.55), (346, 380, 0.72), (20, 70, 0.62)
 
 
 @dataclass(frozen=True)
-class Colours:
-    """A picture's pixels as hue, saturation and brightness, a byte each."""
+class HsvImage:
+    """An HSV image holds a picture's hue, saturation and brightness, a byte each."""
 
     half_hue: Pixels  # in steps of two degrees
     saturation: Pixels
     brightness: Pixels
 
     @classmethod
-    def of(cls, pixels: Pixels) -> "Colours":
+    def of(cls, pixels: Pixels) -> "HsvImage":
         return cls(*(np.asarray(plane, np.uint8) for plane in cv2.split(cv2.cvtColor(pixels, cv2.COLOR_RGB2HSV))))
 
     def within(self, first_hue: int, last_hue: int, saturation: float) -> Mask:
-        """Hues are degrees, and may run on past red at 360. Eosin lies near 330 and haematoxylin near 270."""
+        """Select a range of hues, in degrees that may run on past 360. Eosin is near 330, and haematoxylin 270."""
         after, before = self.half_hue >= first_hue // 2, self.half_hue <= last_hue % 360 // 2
         return (after | before if last_hue >= 360 else after & before) & (self.saturation >= round(saturation * WHITE))
 
     def grey(self) -> Mask:
-        """Black ink and padding, a coverslip's edge, or dust."""
+        """Select black ink, black padding, a coverslip's edge and dust."""
         return (self.brightness < NEAR_BLACK) | ((self.brightness < 200) & (self.saturation < 24))
 
-    def green(self) -> Mask:
-        """From lime to sky blue. Haematoxylin, eosin and saffron all let more red through than these do."""
-        return self.within(70, 222, 0.04)
-
-    def deep_blue(self) -> Mask:
-        return self.within(200, 234, 0.55)
-
-    def deep_red(self) -> Mask:
-        return self.within(346, 380, 0.72)
-
-    def deep_yellow(self) -> Mask:
-        """With orange and brown. Saffron has these hues, but is much paler."""
-        return self.within(20, 70, 0.62)
-
     def never_stain(self) -> Mask:
-        return self.grey() | self.green() | self.deep_blue() | self.deep_red() | self.deep_yellow()
+        return self.grey() | self.within(*_GREEN) | self.within(*_BLUE) | self.within(*_RED) | self.within(*_YELLOW)
 
 
-def find_grain(grey: Pixels, mpp: float) -> Mask:
-    """Where there is detail as fine as nuclei. Pen lies on top of the coverslip, out of focus, and has none."""
+def find_texture(grey: Pixels, mpp: float) -> Mask:
+    """Find detail as fine as nuclei. Pen lies on top of the coverslip, out of focus, and has none."""
     # A median leaves the edge of a stroke as it is, and a second one lets no such edge speak for its surroundings.
-    detail = (cv2.absdiff(grey, cv2.medianBlur(grey, 3)) >= _MIN_GRAIN).astype(np.uint8) * WHITE
-    side = max(window_px(_GRAIN_WINDOW_UM, mpp), 5)
+    detail = (cv2.absdiff(grey, cv2.medianBlur(grey, 3)) >= _MIN_TEXTURE).astype(np.uint8) * WHITE
+    side = max(window_px(_TEXTURE_WINDOW_UM, mpp), 5)
     return np.asarray(cv2.blur(detail, (side, side)) > 0.2 * WHITE)
 
 
-def find_ink(colours: Colours, stained: Mask, grain: Mask, mpp: float) -> Mask:
-    """Strokes and blots, with their fringes. `stained` is what would pass for tissue by its colour alone."""
-    smooth, padding = ~grain, colours.brightness <= 2
+def find_ink(colours: HsvImage, stained: Mask, texture: Mask, mpp: float) -> Mask:
+    """Find strokes and blots, with their fringes. `stained` is what would pass for tissue by its colour alone."""
+    smooth, padding = ~texture, colours.brightness <= 2
     usual_hue, usual_brightness = _usual_colour(colours, stained)
     # Some labs' haematoxylin is as blue as a pen's fringe, and some labs' eosin as red.
     bluest, reddest = min(254, usual_hue - 30), max(342, usual_hue + 12)
@@ -83,23 +71,23 @@ def find_ink(colours: Colours, stained: Mask, grain: Mask, mpp: float) -> Mask:
     def add(deep: Mask, fringe: Callable[[], Mask], core_um: float = _CORE_UM) -> None:
         core = opened(deep, max(window_px(core_um, mpp), 3))
         if core.any():
-            ink[_spread(core, fringe(), _REACH_UM / mpp)] = True
+            ink[_grow_into_fringe(core, fringe(), _REACH_UM / mpp)] = True
 
     add(black, lambda: dark)
     add(within(70, 222, 0.3), lambda: within(70, 222, 0.08) | (within(70, 254, 0.08) & smooth))
-    add(colours.deep_blue(), lambda: within(200, bluest, 0.25) | (within(200, 254, 0.08) & smooth))
-    add(colours.deep_red(), lambda: within(reddest, 380, 0.45) | (within(342, 380, 0.06) & smooth))
-    add(colours.deep_yellow(), lambda: within(14, 70, 0.35) | (within(14, 70, 0.06) & smooth))
+    add(within(*_BLUE), lambda: within(200, bluest, 0.25) | (within(200, 254, 0.08) & smooth))
+    add(within(*_RED), lambda: within(reddest, 380, 0.45) | (within(342, 380, 0.06) & smooth))
+    add(within(*_YELLOW), lambda: within(14, 70, 0.35) | (within(14, 70, 0.06) & smooth))
     # Purple and pink pens have the very hues of the stains.
     add(within(0, 359, 0.56) & smooth, lambda: within(0, 359, 0.3) & (smooth | dark))
     # The edge of a coverslip or a bubble is a narrow grey shadow, which dulls the tissue that it crosses.
     add(dim & ~padding & colours.grey(), lambda: dim & (colours.saturation < 77), _SHADOW_CORE_UM)
     rim = window_px(2 * _RIM_UM, mpp)
-    return grown(closed(ink, rim), rim) if ink.any() else ink
+    return dilated(closed(ink, rim), rim) if ink.any() else ink
 
 
-def _usual_colour(colours: Colours, stained: Mask) -> tuple[int, float]:
-    """The median hue and brightness of the tissue."""
+def _usual_colour(colours: HsvImage, stained: Mask) -> tuple[int, float]:
+    """Return the median hue and brightness of the tissue."""
     sample = stained[::3, ::3]
     if not sample.any():
         return 310, 200.0
@@ -108,6 +96,6 @@ def _usual_colour(colours: Colours, stained: Mask) -> tuple[int, float]:
     return int(np.clip(hue, 240, 346)), float(np.median(colours.brightness[::3, ::3][sample]))
 
 
-def _spread(core: Mask, fringe: Mask, reach_px: float) -> Mask:
+def _grow_into_fringe(core: Mask, fringe: Mask, reach_px: float) -> Mask:
     near = cv2.distanceTransform((~core).view(np.uint8), cv2.DIST_L2, 3) <= reach_px
-    return parts_that_hold(core | (fringe & near), core)
+    return components_with_seeds(core | (fringe & near), core)

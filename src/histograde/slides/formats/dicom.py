@@ -1,4 +1,4 @@
-"""A DICOM series: through OpenSlide where that can read it, and otherwise through wsidicom."""
+"""Read a DICOM series through OpenSlide where that can read it, and otherwise through wsidicom."""
 
 import math
 from contextlib import suppress
@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from histograde.execution.errors import SlideError
-from histograde.slides.base import FLUORESCENCE, Corners, Pixels, Slide, TileReader, level_for, on_white
-from histograde.slides.dicom_series import read_header, series_of
-from histograde.slides.stored_tiles import StoredLevel, StoredTileReader, shrunk
-from histograde.slides.whole_slide import WholeSlide
+from histograde.slides.base import FLUORESCENCE, Pixels, Slide, on_white
+from histograde.slides.formats.dicom_series import read_header, series_of
+from histograde.slides.formats.stored_tiles import StoredLevel, StoredPyramid, shrunk
+from histograde.slides.formats.whole_slide import WholeSlide
 
 
 def open_dicom(path: Path) -> Slide:
@@ -27,7 +27,7 @@ def open_dicom(path: Path) -> Slide:
     return DicomSlide(files)
 
 
-class DicomSlide(Slide):
+class DicomSlide(StoredPyramid):
     format_name = "DICOM"
     mpp_source = "DICOM pixel spacing"
 
@@ -49,11 +49,6 @@ class DicomSlide(Slide):
             self._stored(level.level, level.size.to_tuple(), level.tile_size.to_tuple()) for level in levels
         ]
         self._downsamples = [2.0**level.level for level in levels]
-
-    def tile_reader(self, corners: Corners, side_level0: int, side_px: int) -> TileReader:
-        level = level_for(self._downsamples, side_level0 / side_px)
-        downsample = self._downsamples[level]
-        return StoredTileReader(self._levels[level], corners / downsample, side_level0 / downsample, side_px)
 
     def _stored(self, level: int, size: tuple[int, int], frame_size: tuple[int, int]) -> StoredLevel:
         columns = math.ceil(size[0] / frame_size[0])

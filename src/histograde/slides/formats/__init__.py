@@ -1,0 +1,1 @@
+"""Read each format of slide. `table.open_file` chooses the reader."""

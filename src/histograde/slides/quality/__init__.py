@@ -1,0 +1,1 @@
+"""Find the tissue, and leave out ink and blur."""
