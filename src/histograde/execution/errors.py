@@ -35,13 +35,16 @@ class Problems:
         except HistogradeError as error:
             self.add(str(error))
 
-    def refuse_if_any(self) -> None:
-        total = sum(map(len, self._by_kind.values()))
+    def lines(self) -> list[str]:
         lines = []
         for messages in self._by_kind.values():
             lines += messages[:MAX_LISTED]
             if len(messages) > MAX_LISTED:
                 lines.append(f"... and {len(messages) - MAX_LISTED:,} more like that.")
+        return lines
+
+    def refuse_if_any(self) -> None:
+        total, lines = sum(map(len, self._by_kind.values())), self.lines()
         if total == 1:
             raise HistogradeError(lines[0])
         if total:

@@ -1,4 +1,4 @@
-"""What a reader process finds out about a slide for `inspect`. It imports little, since every reader waits for that."""
+"""Examine one slide for `inspect`, in a reader process. This imports little, since every reader waits for that."""
 
 import time
 from dataclasses import dataclass, replace
@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
+from histograde.features.bag import Bag
 from histograde.features.reading import Visit, reason_for
 from histograde.slides.base import WHITE, Slide
 from histograde.slides.quality.morphology import Mask
@@ -22,7 +23,7 @@ _TIMED_PX = 224
 
 @dataclass(frozen=True)
 class Findings:
-    """As much as was learnt before the slide failed, if it did."""
+    """Findings are what was learnt of a slide, up to the point where it failed, if it did."""
 
     failure: str = ""
     format: str = ""
@@ -37,6 +38,18 @@ class Findings:
     reading_seconds: float = 0.0  # on one core, to find the tissue and read every tile
     picture: bytes = b""  # a JPEG
     mask: bytes = b""  # a PNG, as --masks takes it
+
+    @classmethod
+    def of_bag(cls, bag: Bag) -> "Findings":
+        return cls(
+            format=f"features of {bag.settings.encoder.name}",
+            mpp=bag.mpp,
+            mpp_source="" if bag.mpp is None else "feature file",
+            tiles=len(bag.features),
+            tissue_share=None if bag.settings.made_by else bag.tissue_share,
+            blurred_tiles=bag.blurred_tiles,
+            damaged_tiles=bag.damaged_tiles,
+        )
 
 
 def examine(visit: Visit, tiling: Tiling, with_pictures: bool) -> Findings:
@@ -89,7 +102,7 @@ def _mask(seen: TileCandidates) -> bytes:
 
 
 def _picture(seen: TileCandidates) -> bytes:
-    """The overview, with the tissue outlined, the tiles drawn, and what was left out tinted."""
+    """Draw the overview as a JPEG, with the tissue outlined, the tiles ruled, and what was left out tinted."""
     overview = seen.overview
     scale = _PICTURE_PX / max(overview.pixels.shape)
     size = [max(round(length * scale), 1) for length in overview.pixels.shape[1::-1]]

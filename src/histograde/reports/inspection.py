@@ -1,14 +1,21 @@
 """Show what `inspect` found as a page, a table and plain text."""
 
+import statistics
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
+from histograde.cohort.labels import SlideRow
+from histograde.execution.files import atomic_file
 from histograde.execution.spreadsheet import write_csv
 from histograde.features import examination
 from histograde.features.examination import Findings
+from histograde.grader.flaws import scan_flaws
 from histograde.reports.page import data_uri, write_page
+from histograde.scales.scale import Scale
+from histograde.slides.names import file_stem
 
 Status = Literal["failed", "not on disk", "not in table", "check", "ready"]
 
@@ -22,6 +29,9 @@ _LEGEND = {
 }
 _HEADINGS = "Slide", "Format", "Size, px", "um/px", "From", "Tissue, mm2", "Tiles", "Covered", "Status"
 _NUMBERS = (2, 3, 5, 6, 7)
+_ODD_MPP = 3.0  # scans at 20x and at 40x are often mixed
+_NO_GRADE = "no grade"
+SPLITS = ("train", "val", "test")
 
 
 @dataclass(frozen=True)
@@ -35,6 +45,12 @@ class InspectedSlide:
     patient_id: str | None = None
     grade: str | None = None
     split: str | None = None
+
+    def with_row(self, row: SlideRow | None, scale: Scale | None) -> "InspectedSlide":
+        if row is None or self.status == "not in table":
+            return self
+        grade = None if scale is None or row.grade is None else scale.grades[row.grade]
+        return replace(self, patient_id=row.patient_id, grade=grade, split=row.split)
 
     def cells(self) -> list[str]:
         found = self.findings
@@ -132,6 +148,40 @@ class Inspection:
         if self.seconds:
             parts[-1] += f"\nEmbedding would take about {self.duration}, {self.seconds_basis}."
         return "\n\n".join(parts)
+
+
+def status_of(found: Findings) -> tuple[Status, str]:
+    share = 1.0 if found.tissue_share is None else found.tissue_share
+    flaws = scan_flaws(found.tiles, found.damaged_tiles, found.blurred_tiles, share)
+    return ("failed", found.failure) if found.failure else ("check" if flaws else "ready", " ".join(flaws))
+
+
+def flag_odd_resolutions(slides: list[InspectedSlide]) -> list[InspectedSlide]:
+    """Mark slides whose um/px is far from the cohort's: a tag that is wrong tenfold can be plausible alone."""
+    mpps = {slide.slide_id: slide.findings.mpp for slide in slides if slide.findings.mpp and slide.status != "failed"}
+    usual = statistics.median_low(mpps.values()) if mpps else 1.0
+    note = f"Its um/px is far from the others' ({usual:.3g}). If it is wrong, give the true one in the table."
+    return [
+        slide
+        if slide.findings.mpp_source == "given" or 1 / _ODD_MPP <= mpps.get(slide.slide_id, usual) / usual <= _ODD_MPP
+        else replace(slide, status="check", reason=f"{slide.reason} {note}".strip())
+        for slide in slides
+    ]
+
+
+def grades_by_split(rows: Sequence[SlideRow], scale: Scale) -> dict[str, dict[str, int]]:
+    counts = Counter((row.split, _NO_GRADE if row.grade is None else scale.grades[row.grade]) for row in rows)
+    names = [*scale.grades, _NO_GRADE] if any(row.grade is None for row in rows) else scale.grades
+    present = {row.split for row in rows}
+    return {split: {name: counts[split, name] for name in names} for split in SPLITS if split in present}
+
+
+def write_mask(folder: Path, slide_id: str, content: bytes) -> None:
+    path = folder / "masks" / f"{file_stem(slide_id)}_mask.png"
+    if not content:
+        return path.unlink(missing_ok=True)  # an earlier run's must not outlive its slide
+    with atomic_file(path) as temporary:
+        temporary.write_bytes(content)
 
 
 def write_inspection(page: Path, table: Path, inspection: Inspection) -> None:

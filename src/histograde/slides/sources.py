@@ -1,10 +1,10 @@
 """Describe a slide on disk, before it is opened."""
 
-import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from histograde.execution.digests import digest
 from histograde.slides.base import Slide
 from histograde.slides.formats.dicom_series import is_dicom, series_of
 from histograde.slides.formats.images import TileFolder
@@ -35,21 +35,14 @@ class SlideSource:
 
     def signature(self) -> str:
         """Return a digest that changes when the slide does, made without reading gigabytes."""
-        digest = hashlib.sha256(bytes(self.path.resolve()))
-        if self.kind == "tiles":
-            files = tile_files(self.path)
-        elif self.path.is_dir():  # a Zarr store, which is refused when it is opened
-            files = [self.path]
-        else:
-            files = [self.path, *self._companions()]
+        parts = [bytes(self.path.resolve())]
+        files = tile_files(self.path) if self.kind == "tiles" else [self.path]
+        if not self.path.is_dir():  # a Zarr store is a folder too, and is refused when it is opened
+            files += self._companions()
             with self.path.open("rb") as file:
-                digest.update(file.read(_SAMPLE_BYTES))
-        if self.mask is not None:
-            digest.update(self.mask.read_bytes())
-        for path in files:
-            status = path.stat()
-            digest.update(repr((path.name, status.st_size, status.st_mtime_ns)).encode())
-        return digest.hexdigest()
+                parts.append(file.read(_SAMPLE_BYTES))
+        stamps = (repr((path.name, (status := path.stat()).st_size, status.st_mtime_ns)) for path in files)
+        return digest(*parts, self.mask or b"", *stamps)
 
     def _companions(self) -> list[Path]:
         """List the other files that hold this slide's pixels."""

@@ -1,19 +1,19 @@
-"""`histograde inspect`: what the slides are, and whether they fit the table, before any long work."""
+"""Run `histograde inspect`: say what the slides are, and whether they fit the table, before any long work."""
 
 import os
-import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from histograde.cohort.inputs import Inputs, Slides, gather_slides, read_cohort
-from histograde.cohort.labels import ColumnNames, SlideRow, read_labels
+from histograde.cohort.labels import ColumnNames
+from histograde.cohort.scale_guess import guess_scale
 from histograde.encoders.runtime import choose_hardware
-from histograde.execution.errors import HistogradeError, Problems, SlideError
-from histograde.execution.files import PathLike, atomic_file, claim_output
+from histograde.execution.errors import Problems, SlideError
+from histograde.execution.files import PathLike, claim_output
 from histograde.execution.parallel import ordered_map
 from histograde.execution.progress import progress
 from histograde.features.estimate import embedding_seconds, measured_rate
@@ -21,20 +21,15 @@ from histograde.features.examination import Findings, examine
 from histograde.features.readers import Readers
 from histograde.features.reading import reason_for
 from histograde.features.store import read_bag
-from histograde.grader.flaws import scan_flaws
-from histograde.reports.inspection import InspectedSlide, Inspection, Status, write_inspection
-from histograde.scales.builtin import BUILT_IN, GLEASON
+from histograde.reports import inspection
+from histograde.reports.inspection import InspectedSlide, Inspection
 from histograde.scales.load import load_scale
 from histograde.scales.scale import Scale
 from histograde.slides.discovery import find_slides
-from histograde.slides.names import file_stem
 from histograde.slides.sources import SlideSource
 from histograde.slides.tiling import Tiling
 
-_MOST_PICTURES = 150  # of the sound slides, and as many again of the others
-_ODD_MPP = 3.0  # scans at 20x and at 40x are often mixed
-_SPLITS = ("train", "val", "test")
-_NO_GRADE = "no grade"
+_MAX_PICTURES = 150  # of the sound slides, and as many again of the others
 
 
 @dataclass(frozen=True)
@@ -71,7 +66,9 @@ def inspect(
     """
     paths = [Path(slides)] if isinstance(slides, str | os.PathLike) else [Path(path) for path in slides]
     problems, columns = Problems(), ColumnNames(slide_column, label, patient_column, split_column)
-    known, warnings = _scale_of(labels, scale, grades, columns)
+    known, warnings = None if scale is None and grades is None else load_scale(scale, grades), list[str]()
+    if known is None and labels is not None:
+        known, *warnings = guess_scale(Path(labels), columns)
     if labels is not None and known is not None:
         inputs = read_cohort(
             paths,
@@ -96,9 +93,9 @@ def inspect(
         claim_output(folder, "inspect")
     rate = None if encoder is None else measured_rate(encoder, hardware)
 
-    examined = _with_odd_resolutions(list(_examined(inputs.sources, tiling, folder)))
+    examined = inspection.flag_odd_resolutions(list(_examined(inputs.sources, tiling, folder)))
     unmatched = _unmatched(paths, inputs, mpp, folders) if inputs.rows else []
-    listed = [_with_row(slide, inputs.rows.get(slide.slide_id), known) for slide in examined + unmatched]
+    listed = [slide.with_row(inputs.rows.get(slide.slide_id), known) for slide in examined + unmatched]
     usable = [inputs.rows[s.slide_id] for s in examined if s.slide_id in inputs.rows and s.status != "failed"]
     scanned = [slide.findings for slide in examined if slide.findings.reading_seconds]
     seconds, basis = embedding_seconds(
@@ -106,38 +103,18 @@ def inspect(
     )
     result = InspectResult(
         listed,
-        _lines_of(problems),
+        problems.lines(),
         warnings + inputs.warnings,
         tiling.tile_um,
-        _grades_by_split(usable, known) if known and labels else {},
-        {split: len({row.patient for row in usable if row.split == split}) for split in _SPLITS},
+        inspection.grades_by_split(usable, known) if known and labels else {},
+        {split: len({row.patient for row in usable if row.split == split}) for split in inspection.SPLITS},
         seconds if scanned else 0.0,
         basis,
     )
     if folder is None:
         return result
-    write_inspection(folder / "report.html", folder / "slides.csv", result)
+    inspection.write_inspection(folder / "report.html", folder / "slides.csv", result)
     return replace(result, report=folder / "report.html", table=folder / "slides.csv")
-
-
-def _scale_of(
-    labels: PathLike | None, scale: PathLike | Scale | None, grades: str | Sequence[str] | None, columns: ColumnNames
-) -> tuple[Scale | None, list[str]]:
-    if scale is not None or grades is not None:
-        return load_scale(scale, grades), []
-    if labels is None:
-        return None, []
-    if not Path(labels).is_file() or Path(labels).suffix.lower() == ".toml":
-        likeliest = GLEASON  # as are all the public layouts
-    else:
-        graded = Counter[str]()
-        for name, candidate in BUILT_IN.items():
-            with suppress(HistogradeError):
-                graded[name] = sum(row.grade is not None for row in read_labels(labels, candidate, Problems(), columns))
-        if not graded.total():
-            return None, ["No built-in scale reads the table's grades. Give --scale or --grades to have them checked."]
-        likeliest = BUILT_IN[graded.most_common(1)[0][0]]
-    return likeliest, [f"The grades were read on the {likeliest.name} scale. Give --scale if that is wrong."]
 
 
 def _examined(sources: Sequence[SlideSource], tiling: Tiling, folder: Path | None) -> Iterator[InspectedSlide]:
@@ -148,7 +125,7 @@ def _examined(sources: Sequence[SlideSource], tiling: Tiling, folder: Path | Non
         def look_at(source: SlideSource) -> Findings:
             try:
                 if source.kind == "features":
-                    return _of_features(source)
+                    return Findings.of_bag(read_bag(source.path, source.mpp))
                 return readers.call(examine, readers.visit(source).visit, tiling, folder is not None, whole=True)
             except (SlideError, OSError) as error:
                 return Findings(failure=reason_for(error))
@@ -157,59 +134,17 @@ def _examined(sources: Sequence[SlideSource], tiling: Tiling, folder: Path | Non
         with ThreadPoolExecutor(count) as pool:
             for source, found in zip(sources, ordered_map(pool, look_at, sources, 2 * count), strict=True):
                 if folder is not None and source.mask is None:
-                    _write_mask(folder / "masks" / f"{file_stem(source.slide_id)}_mask.png", found.mask)
-                status, reason = _verdict(found)
+                    inspection.write_mask(folder, source.slide_id, found.mask)
+                status, reason = inspection.status_of(found)
                 pictures[status == "ready"] += bool(found.picture)
-                picture = found.picture if pictures[status == "ready"] <= _MOST_PICTURES else b""
+                picture = found.picture if pictures[status == "ready"] <= _MAX_PICTURES else b""
                 kept = replace(found, picture=picture, mask=b"")
                 yield InspectedSlide(source.slide_id, status, reason, kept, source.path, source.mask)
                 advance(1)
 
 
-def _of_features(source: SlideSource) -> Findings:
-    bag = read_bag(source.path, source.mpp)
-    return Findings(
-        format=f"features of {bag.settings.encoder.name}",
-        mpp=bag.mpp,
-        mpp_source="" if bag.mpp is None else "feature file",
-        tiles=len(bag.features),
-        tissue_share=None if bag.settings.made_by else bag.tissue_share,
-        blurred_tiles=bag.blurred_tiles,
-        damaged_tiles=bag.damaged_tiles,
-    )
-
-
-def _verdict(found: Findings) -> tuple[Status, str]:
-    if found.failure:
-        return "failed", found.failure
-    share = 1.0 if found.tissue_share is None else found.tissue_share
-    flaws = scan_flaws(found.tiles, found.damaged_tiles, found.blurred_tiles, share)
-    return "check" if flaws else "ready", " ".join(flaws)
-
-
-def _write_mask(path: Path, content: bytes) -> None:
-    if not content:
-        path.unlink(missing_ok=True)  # an earlier run's must not outlive its slide
-        return
-    with atomic_file(path) as temporary:
-        temporary.write_bytes(content)
-
-
-def _with_odd_resolutions(slides: list[InspectedSlide]) -> list[InspectedSlide]:
-    """A tag that is wrong tenfold can be plausible alone, but not among its cohort."""
-    mpps = {slide.slide_id: slide.findings.mpp for slide in slides if slide.findings.mpp and slide.status != "failed"}
-    usual = statistics.median_low(mpps.values()) if mpps else 1.0
-    note = f"Its um/px is far from the others' ({usual:.3g}). If it is wrong, give the true one in the table."
-    return [
-        slide
-        if slide.findings.mpp_source == "given" or 1 / _ODD_MPP <= mpps.get(slide.slide_id, usual) / usual <= _ODD_MPP
-        else replace(slide, status="check", reason=f"{slide.reason} {note}".strip())
-        for slide in slides
-    ]
-
-
 def _unmatched(paths: Sequence[Path], inputs: Inputs, mpp: float | None, folders: str) -> list[InspectedSlide]:
-    """The rows that have no slide and the slides that have no row: all of them, where messages name the first few."""
+    """List every row that has no slide, and every slide that has no row. Messages name only the first few."""
     taken, matched = {source.path.resolve() for source in inputs.sources}, {s.slide_id for s in inputs.sources}
     on_disk = find_slides(paths, Problems(), folders=folders, expected_ids=inputs.rows, has_mpp=mpp is not None)
     spare = [source for source in on_disk if source.path.resolve() not in taken]
@@ -221,26 +156,3 @@ def _unmatched(paths: Sequence[Path], inputs: Inputs, mpp: float | None, folders
         else InspectedSlide(source.slide_id, "not in table", "", Findings(), source.path)
         for source in spare
     ]
-
-
-def _with_row(slide: InspectedSlide, row: SlideRow | None, scale: Scale | None) -> InspectedSlide:
-    if row is None or slide.status == "not in table":
-        return slide
-    grade = None if scale is None or row.grade is None else scale.grades[row.grade]
-    return replace(slide, patient_id=row.patient_id, grade=grade, split=row.split)
-
-
-def _grades_by_split(rows: Sequence[SlideRow], scale: Scale) -> dict[str, dict[str, int]]:
-    counts = Counter((row.split, _NO_GRADE if row.grade is None else scale.grades[row.grade]) for row in rows)
-    names = [*scale.grades, *[_NO_GRADE] * any(row.grade is None for row in rows)]
-    present = {row.split for row in rows}
-    return {split: {name: counts[split, name] for name in names} for split in _SPLITS if split in present}
-
-
-def _lines_of(problems: Problems) -> list[str]:
-    try:
-        problems.refuse_if_any()
-    except HistogradeError as error:
-        heading, *lines = str(error).split("\n  - ")
-        return lines or [heading]
-    return []

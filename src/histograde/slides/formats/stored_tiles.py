@@ -1,7 +1,6 @@
 """Cut squares from the tiles that a file stores, decoding each of those once and no larger than is needed."""
 
 import math
-import os
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -39,8 +38,6 @@ class SharedFile:
     def read(self, offset: int, length: int) -> bytes:
         if offset + length > self._size:
             raise ValueError("The file is cut short.")
-        if hasattr(os, "pread"):  # which Windows lacks
-            return os.pread(self._file.fileno(), length, offset)
         with self._seeking:
             self._file.seek(offset)
             return self._file.read(length)

@@ -71,7 +71,8 @@ def find_ink(colours: HsvImage, stained: Mask, texture: Mask, mpp: float) -> Mas
     def add(deep: Mask, fringe: Callable[[], Mask], core_um: float = _CORE_UM) -> None:
         core = opened(deep, max(window_px(core_um, mpp), 3))
         if core.any():
-            ink[_grow_into_fringe(core, fringe(), _REACH_UM / mpp)] = True
+            near = cv2.distanceTransform((~core).view(np.uint8), cv2.DIST_L2, 3) <= _REACH_UM / mpp
+            ink[components_with_seeds(core | (fringe() & near), core)] = True
 
     add(black, lambda: dark)
     add(within(70, 222, 0.3), lambda: within(70, 222, 0.08) | (within(70, 254, 0.08) & smooth))
@@ -94,8 +95,3 @@ def _usual_colour(colours: HsvImage, stained: Mask) -> tuple[int, float]:
     hues = 2 * colours.half_hue[::3, ::3][sample].astype(np.int16)
     hue = np.median(np.where(hues < 120, hues + 360, hues))
     return int(np.clip(hue, 240, 346)), float(np.median(colours.brightness[::3, ::3][sample]))
-
-
-def _grow_into_fringe(core: Mask, fringe: Mask, reach_px: float) -> Mask:
-    near = cv2.distanceTransform((~core).view(np.uint8), cv2.DIST_L2, 3) <= reach_px
-    return components_with_seeds(core | (fringe & near), core)

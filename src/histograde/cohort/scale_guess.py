@@ -1,0 +1,24 @@
+"""Guess which built-in scale a table of labels is on."""
+
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+from histograde.cohort.labels import ColumnNames, read_labels
+from histograde.execution.errors import HistogradeError, Problems
+from histograde.scales.builtin import BUILT_IN, GLEASON
+from histograde.scales.scale import Scale
+
+
+def guess_scale(labels: Path, columns: ColumnNames) -> tuple[Scale | None, str]:
+    """Return the built-in scale that reads most of the grades, if any does, and a warning that says which."""
+    likeliest = GLEASON  # as are all the public layouts
+    if labels.is_file() and labels.suffix.lower() != ".toml":
+        graded = Counter[str]()
+        for name, candidate in BUILT_IN.items():
+            with suppress(HistogradeError):
+                graded[name] = sum(row.grade is not None for row in read_labels(labels, candidate, Problems(), columns))
+        if not graded.total():
+            return None, "No built-in scale reads the table's grades. Give --scale or --grades to have them checked."
+        likeliest = BUILT_IN[graded.most_common(1)[0][0]]
+    return likeliest, f"The grades were read on the {likeliest.name} scale. Give --scale if that is wrong."
