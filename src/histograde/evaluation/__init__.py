@@ -1,1 +1,1 @@
-"""Metrics, their intervals from a bootstrap of patients, and agreement among raters."""
+"""This package computes metrics, their intervals, and agreement between raters."""

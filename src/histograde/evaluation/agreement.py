@@ -1,4 +1,4 @@
-"""Agreement among raters. Readings are an array of shape (slides, raters), with -1 where one is missing."""
+"""Measure agreement among raters. Readings are an array of shape (slides, raters), with -1 for a missing one."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ Level = Literal["nominal", "ordinal", "interval"]
 
 @dataclass(frozen=True)
 class Pair:
-    """Two raters, on the slides that both read. `confusion_matrix` has a row for each grade of `a`."""
+    """A Pair compares two raters on the slides that both read. `confusion_matrix` has a row for each grade of `a`."""
 
     a: str
     b: str
@@ -35,7 +35,7 @@ class Pair:
 
 @dataclass(frozen=True)
 class ConfidenceContrast:
-    """The model's confidence where two raters agree, and where they differ (Figure 4 of Lubrano et al.).
+    """A contrast holds the model's confidence where two raters agree and where they differ (Lubrano et al., Fig. 4).
 
     The test takes slides to be independent. `auc`, the chance that a slide agreed on has the higher confidence, is
     the same statistic with an interval that does not.
@@ -58,7 +58,7 @@ class ConfidenceContrast:
 
 @dataclass(frozen=True)
 class Agreement:
-    """`n` counts the rows with two readings or more, `left_out` the others, and `readings` each rater's grades."""
+    """An Agreement holds all the results. `n` counts the rows with two readings or more, and `left_out` the others."""
 
     n: int
     patients: int
@@ -92,14 +92,14 @@ def rater_pairs(
 
 
 def coincidences(readings: Integers, grade_count: int) -> Floats:
-    """Each slide's (K, K) count of ordered pairs of readings, weighted so that each reading counts once."""
+    """Return each slide's (K, K) count of ordered pairs of readings, weighted so that each reading counts once."""
     votes = (readings[:, :, None] == np.arange(grade_count)).sum(1)
     pairs = votes[:, :, None] * (votes[:, None, :] - np.eye(grade_count))
     return pairs / np.maximum(votes.sum(1) - 1, 1)[:, None, None]
 
 
 def krippendorff_alpha(coincidence: Floats, level: Level) -> Any:
-    """Alpha from the sum of `coincidences` over slides, or from a stack of such sums."""
+    """Return Krippendorff's alpha from the sum of `coincidences` over slides, or from a stack of such sums."""
     totals = coincidence.sum(-1)
     if level == "ordinal":
         mid_ranks = totals.cumsum(-1) - totals / 2
@@ -113,14 +113,14 @@ def krippendorff_alpha(coincidence: Floats, level: Level) -> Any:
 def alpha_estimates(
     readings: Integers, patients: NDArray[Any], grade_count: int, draws: int, seed: int
 ) -> dict[Level, Estimate | None]:
-    """Alpha over all raters, from the slides with two readings or more, of which there must be one."""
+    """Estimate alpha over all raters from the slides with two readings or more. There must be one such slide."""
     pairable = (readings >= 0).sum(1) >= 2
     bootstrap = Bootstrap(patients[pairable], draws, seed)
     table = Confusion.of_tables(bootstrap, coincidences(readings[pairable], grade_count))
     estimates: dict[Level, Estimate | None] = {}
     for level in get_args(Level):
         estimate = percentile_estimate(krippendorff_alpha(table.series, level))
-        estimates[level] = estimate and table.allowing_for_unseen(
+        estimates[level] = estimate and table.widen_for_unseen_errors(
             estimate, "none" if level == "nominal" else "quadratic"
         )
     return estimates
@@ -129,7 +129,7 @@ def alpha_estimates(
 def confidence_contrasts(
     readings: Integers, raters: Sequence[str], patients: NDArray[Any], confidence: Floats, draws: int, seed: int
 ) -> list[ConfidenceContrast]:
-    """A contrast for each pair that both agreed and differed somewhere. A missing confidence is NaN."""
+    """Return a contrast for each pair of raters that both agreed and differed. A missing confidence is NaN."""
     testable = []
     for (a, first), (b, second) in combinations(zip(raters, readings.T, strict=True), 2):
         usable = (first >= 0) & (second >= 0) & ~np.isnan(confidence)
@@ -151,7 +151,7 @@ def confidence_contrasts(
 
 
 def measure_agreement(readings: Readings, grade_count: int, model: int | None, draws: int, seed: int) -> Agreement:
-    """`model` is the rater whose confidence is given. Where it differs it is bound to be unsure, so it is left out."""
+    """Compare all raters. `model` is the one whose confidence is given, which the contrasts therefore leave out."""
     grades, raters = readings.grades, readings.raters
     patients = np.arange(len(grades)) if readings.patients is None else readings.patients
     pairable = (grades >= 0).sum(1) >= 2

@@ -1,4 +1,4 @@
-"""The bootstrap of patients. Slides of one patient resemble each other, so they are drawn together.
+"""Resample patients for intervals. Slides of one patient resemble each other, so they are drawn together.
 
 A *series* is an array whose first entry comes from the data as observed, and each later one from a draw.
 """
@@ -35,7 +35,7 @@ def check_draws(draws: int) -> None:
 
 
 class Bootstrap:
-    """Draws, with replacement, of as many patients as there are. `patients` names the patient of each slide."""
+    """A Bootstrap draws as many patients as there are, with replacement. `patients` names the patient of each slide."""
 
     def __init__(self, patients: ArrayLike, draws: int, seed: int) -> None:
         names, self.patient_of_slide = np.unique(np.asarray(patients), return_inverse=True)
@@ -48,7 +48,7 @@ class Bootstrap:
         return len(np.unique(self.patient_of_slide[slides]))
 
     def weights(self) -> Iterator[Floats]:
-        """Blocks of shape (patients, draws) that say how often each was drawn. The first is the observed data."""
+        """Yield (patients, draws) blocks that count how often each was drawn. The first is the observed data."""
         count, random = self.patient_count, np.random.default_rng(self.seed)
         yield np.ones((count, 1))
         for size in self._block_sizes(len(self.patient_of_slide)):
@@ -56,7 +56,7 @@ class Bootstrap:
             yield np.bincount(cells.ravel(), minlength=count * size).reshape(count, size).astype(np.float32)
 
     def totals(self, per_patient: Floats) -> Floats:
-        """The series of the sum over patients of a (patients, ...) array.
+        """Return the series of the sum over patients of a (patients, ...) array.
 
         Patients with equal rows are interchangeable, so it is enough to draw how many of each kind there are. The
         distribution is the same, and ten thousand patients with a slide each are only K * K kinds.
@@ -74,8 +74,8 @@ class Bootstrap:
         return [min(size, self.draws - start) for start in range(0, self.draws, size)]
 
 
-class Tally:
-    """A table that counts slides by two or more labels, for each patient and as a series."""
+class CountTable:
+    """A CountTable counts slides by two or more labels, for each patient and as a series."""
 
     def __init__(self, bootstrap: Bootstrap, per_patient: Floats) -> None:
         self.shape = per_patient.shape[1:]
@@ -84,7 +84,7 @@ class Tally:
 
     @classmethod
     def of_labels(cls, bootstrap: Bootstrap, labels: tuple[Integers, ...], shape: tuple[int, ...]) -> Self:
-        """From the cell that each slide falls in, given as one array of indices for each axis."""
+        """Count the slides, given the cell that each falls in as one array of indices for each axis."""
         per_patient = np.zeros((bootstrap.patient_count, *shape))
         np.add.at(per_patient, (bootstrap.patient_of_slide, *labels), 1)
         return cls(bootstrap, per_patient)
@@ -106,19 +106,19 @@ class Tally:
         return ratio(self._sum(self.series, hits & among), self._sum(self.series, among))
 
     def share(self, hits: Flags, among: Flags | None = None) -> Estimate | None:
-        """The share of the slides in the cells `among` that are also in the cells `hits`."""
+        """Estimate the share of the slides in the cells `among` that are also in the cells `hits`."""
         among = np.ones(self.shape, dtype=bool) if among is None else among
         estimate = percentile_estimate(self.share_series(hits, among))
         if estimate is None or min(self.patients_in(hits & among), self.patients_in(~hits & among)) >= FEW_EVENTS:
             return estimate
-        return estimate.reaching(*exact_share_bounds(estimate.value, self.patients_in(among)))
+        return estimate.widened_to(*exact_share_bounds(estimate.value, self.patients_in(among)))
 
     def _sum(self, tables: Floats, cells: Flags) -> Floats:
         return tables[:, np.broadcast_to(cells, self.shape)].sum(1)
 
 
-class Confusion(Tally):
-    """A confusion matrix, and the figures that weigh its errors.
+class Confusion(CountTable):
+    """A Confusion holds a confusion matrix, and estimates the metrics that weigh its errors.
 
     Where errors are few, their intervals allow for those that may not have shown yet, taken to be one grade off.
     """
@@ -128,7 +128,7 @@ class Confusion(Tally):
         return np.eye(self.shape[0], dtype=bool)
 
     def unseen_errors(self) -> float:
-        """How far the share of errors may lie above the observed one, where the draws cannot tell; else 0."""
+        """Return how far the error rate may lie above the observed one, if errors are too few to resample; else 0."""
         if self.patients_in(~self.correct) >= FEW_EVENTS:
             return 0.0
         seen = float(mean_cost(self.series[0], ~self.correct))
@@ -136,16 +136,16 @@ class Confusion(Tally):
 
     def kappa(self, weights: Weights) -> Estimate | None:
         estimate = percentile_estimate(kappa(self.series, weights))
-        return estimate and self.allowing_for_unseen(estimate, weights)
+        return estimate and self.widen_for_unseen_errors(estimate, weights)
 
-    def allowing_for_unseen(self, agreement: Estimate, weights: Weights) -> Estimate:
-        """Widen a figure of the form 1 - disagreement / chance disagreement."""
+    def widen_for_unseen_errors(self, agreement: Estimate, weights: Weights) -> Estimate:
+        """Widen the interval of a kappa or alpha to allow for errors that a small sample has not shown."""
         drop = self.unseen_errors() / chance_disagreement(self.series[0], weights)
-        return agreement.reaching(low=max(-1, agreement.value - drop))
+        return agreement.widened_to(low=max(-1, agreement.value - drop))
 
     def mean_cost(self, costs: Floats) -> Estimate | None:
         estimate = percentile_estimate(mean_cost(self.series, costs))
         if estimate is None:
             return None
         one_grade_off = np.mean([np.diag(costs, 1), np.diag(costs, -1)])
-        return estimate.reaching(high=estimate.value + self.unseen_errors() * float(one_grade_off))
+        return estimate.widened_to(high=estimate.value + self.unseen_errors() * float(one_grade_off))

@@ -1,4 +1,4 @@
-"""Each grade, and each merged group of grades, judged against the rest (Table 3 of Lubrano et al.)."""
+"""Compute one-against-the-rest metrics for each grade and each merged group (Table 3 of Lubrano et al.)."""
 
 from dataclasses import dataclass
 
@@ -16,7 +16,7 @@ Measured = dict[str, tuple[Floats, Estimate | None]]
 
 @dataclass(frozen=True)
 class ClassFigures:
-    """`n` and `patients` count those truly in the class."""
+    """These are one class's metrics against the rest. `n` and `patients` count those truly in the class."""
 
     n: int
     patients: int
@@ -30,12 +30,12 @@ class ClassFigures:
 
 
 def class_members(scale: Scale) -> tuple[list[Flags], list[Flags]]:
-    """For each grade, and then for each merged group, which of the scale's grades it holds."""
+    """Return a mask over the scale's grades for each grade, and one for each merged group."""
     return list(np.eye(len(scale.grades), dtype=bool)), [np.isin(scale.grades, held) for held in scale.groups.values()]
 
 
 def class_scores(probabilities: Floats, members: Flags) -> Floats:
-    """The probability of a class. A sum is rounded, since its last bits would otherwise break true ties."""
+    """Return each slide's probability of a class. A sum is rounded, or its last bits would break true ties."""
     scores = probabilities[:, members].sum(1)
     return scores.round(14) if members.sum() > 1 else scores
 
@@ -48,7 +48,7 @@ def class_figures(
     groups: list[Flags],
     bootstrap: Bootstrap,
 ) -> tuple[list[ClassFigures], ClassFigures, list[ClassFigures]]:
-    """The figures of each grade, their mean over the grades present, and the figures of each group."""
+    """Return the metrics of each grade, their mean over the grades present, and the metrics of each group."""
     classes = grades + groups
     measured = [_shares(confusion, members) for members in classes]
     if probabilities is not None:

@@ -1,4 +1,4 @@
-"""Which of several ways to train is best on the same test patients, and which are tied with it."""
+"""Rank methods on the same test patients, and find those that are tied with the best."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ Entrant = tuple[str, str]  # a method and an initialisation
 
 @dataclass(frozen=True)
 class Truth:
-    """One entry for each test slide, or each labelled test tile."""
+    """These are the true labels, with one entry for each test slide or each labelled test tile."""
 
     classes: Integers
     class_count: int
@@ -47,12 +47,12 @@ class Standing:
 
     @property
     def combined(self) -> float:
-        """As in Dominguez-Morales et al.: the mean over data sets, so a large one counts no more than a small one."""
+        """Return the unweighted mean of kappa over the data sets, as Dominguez-Morales et al. do."""
         return float(defined_mean(self.means))
 
     @property
     def combined_spread(self) -> float:
-        """The root mean square of the data sets' standard deviations."""
+        """Return the root mean square of the data sets' standard deviations."""
         return float(np.sqrt(defined_mean(self.spreads**2)))
 
     @property
@@ -61,7 +61,7 @@ class Standing:
 
 
 def rank(truth: Truth, predicted: Mapping[Entrant, Integers], seed: int, draws: int = DRAWS) -> list[Standing]:
-    """Best first, from each entrant's (repeats, entries) classes.
+    """Rank the methods, best first, given the (repeats, entries) classes that each predicted.
 
     All entrants are judged on the same draws of patients. Each draw resamples an entrant's repeats too, so that a
     lucky seed does not pass for a better method.
@@ -83,7 +83,7 @@ def rank(truth: Truth, predicted: Mapping[Entrant, Integers], seed: int, draws: 
 
 
 def _kappa_series(truth: Truth, predicted: Integers, patient_of: Integers, weights: Floats) -> Floats:
-    """(data sets, 1 + draws)."""
+    """Return the bootstrap series of kappa for each data set, in shape (data sets, 1 + draws)."""
     count, rows = truth.class_count, []
     for name in truth.dataset_names:
         own = truth.datasets == name
@@ -97,7 +97,7 @@ def _kappa_series(truth: Truth, predicted: Integers, patient_of: Integers, weigh
 
 
 def _gap(series: Floats, patients: int) -> Estimate | None:
-    """With few patients plain percentiles are too close together, so they are moved out as Student's t would be."""
+    """Estimate a difference in kappa. Its percentiles are moved out by Student's t, since patients may be few."""
     value, drawn = float(series[0]), series[1:][~np.isnan(series[1:])]
     if np.isnan(value):
         return None

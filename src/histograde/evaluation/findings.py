@@ -1,4 +1,4 @@
-"""All that `evaluate` finds: the summary, and its break-down by confidence and by a column."""
+"""Compute all the results of `evaluate`: the summary, and its break-down by confidence and by a column."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,8 +7,8 @@ import numpy as np
 
 from histograde.evaluation.bootstrap import Bootstrap
 from histograde.evaluation.intervals import as_json
-from histograde.evaluation.matching import Match
-from histograde.evaluation.metrics import Flags, Floats
+from histograde.evaluation.matching import MatchedSlides
+from histograde.evaluation.metrics import Flags
 from histograde.evaluation.reliability import Reliability, reliability
 from histograde.evaluation.selection import RemovalCurve, removal_curves
 from histograde.evaluation.summary import Predictions, Summary, summarise
@@ -21,12 +21,12 @@ PAPER_THRESHOLD = 0.5
 
 @dataclass(frozen=True)
 class Findings:
-    match: Match
+    match: MatchedSlides
     predictions: Predictions
-    """Those of `match`, with the confidence and decisions that could be worked out."""
+    """These are the predictions of `match`, with the confidence and decisions that could be worked out."""
     summary: Summary
     threshold: float | None
-    """The confidence that divides `by_confidence`, unless the table's own decisions do."""
+    """This confidence divides `by_confidence`, unless the table's own decisions do."""
     by_confidence: dict[str, Summary]
     by_column: str | None
     by_level: dict[str, Summary]
@@ -50,8 +50,10 @@ class Findings:
         }
 
 
-def examine(match: Match, scale: Scale, by: str | None, threshold: float | None, draws: int, seed: int) -> Findings:
-    """`threshold` accepts slides from that confidence up, in place of the decisions that the table may have."""
+def evaluate_slides(
+    match: MatchedSlides, scale: Scale, by: str | None, threshold: float | None, draws: int, seed: int
+) -> Findings:
+    """Compute every metric. `threshold` accepts slides from that confidence up, in place of the table's decisions."""
     levels = np.empty(0) if by is None else match.levels(by)
     predictions = _with_confidence(match.predictions)
     confidence, probabilities = predictions.confidence, predictions.probabilities
@@ -84,12 +86,9 @@ def examine(match: Match, scale: Scale, by: str | None, threshold: float | None,
 
 
 def _with_confidence(predictions: Predictions) -> Predictions:
+    """Fill in a missing confidence with the gap between the top two probabilities."""
     if predictions.confidence is not None or predictions.probabilities is None:
         return predictions
-    return replace(predictions, confidence=_margin(predictions.probabilities))
-
-
-def _margin(probabilities: Floats) -> Floats:
-    """The confidence of Lubrano et al. Rounded, so that 0.7 less 0.2 reaches a threshold of 0.5."""
-    ordered = np.sort(probabilities, axis=1)
-    return (ordered[:, -1] - ordered[:, -2]).round(12)
+    ordered = np.sort(predictions.probabilities, axis=1)
+    # Rounded, so that 0.7 less 0.2 reaches a threshold of 0.5.
+    return replace(predictions, confidence=(ordered[:, -1] - ordered[:, -2]).round(12))

@@ -1,4 +1,4 @@
-"""95% intervals from bootstrap draws, and the bounds that take over near a perfect score.
+"""Make 95% intervals from bootstrap draws, and widen them near a perfect score.
 
 A bootstrap only reshuffles the errors that it has seen. With none, every draw is perfect and the interval has no
 width, however few the patients. The bounds here say what that many patients cannot rule out.
@@ -22,15 +22,15 @@ FEW_EVENTS = 5
 
 @dataclass(frozen=True)
 class Estimate:
-    """A figure and its 95% interval. One patient gives no interval."""
+    """An Estimate holds a value and its 95% interval. One patient gives no interval."""
 
     value: float
     low: float | None
     high: float | None
     widened: bool = False
 
-    def reaching(self, low: float = np.inf, high: float = -np.inf) -> "Estimate":
-        """This estimate, its interval widened if need be to reach down to `low` and up to `high`."""
+    def widened_to(self, low: float = np.inf, high: float = -np.inf) -> "Estimate":
+        """Return this estimate with its interval widened, if need be, to include `low` and `high`."""
         if self.low is None or self.high is None or (self.low <= low and high <= self.high):
             return self
         return replace(self, low=float(min(self.low, low)), high=float(max(self.high, high)), widened=True)
@@ -41,7 +41,7 @@ class Estimate:
 
 
 def as_json(item: Any) -> Any:
-    """Estimates, and the dataclasses and containers that hold them, as plain dicts and lists."""
+    """Convert estimates, and the dataclasses and containers that hold them, to plain dicts and lists."""
     if isinstance(item, Estimate):
         return {"value": item.value, "low": item.low, "high": item.high}
     if is_dataclass(item):
@@ -54,7 +54,7 @@ def as_json(item: Any) -> Any:
 
 
 def percentile_estimate(series: Floats) -> Estimate | None:
-    """From the observed figure followed by its draws. Draws in which it is undefined are passed over."""
+    """Make a percentile interval from the observed value followed by its draws. Undefined draws are skipped."""
     value, draws = float(series[0]), series[1:][~np.isnan(series[1:])]
     if np.isnan(value):
         return None
@@ -65,7 +65,7 @@ def percentile_estimate(series: Floats) -> Estimate | None:
 
 
 def exact_share_bounds(share: float, patients: int) -> tuple[float, float]:
-    """The Clopper-Pearson interval, each patient counting as one trial since their slides may all go one way."""
+    """Return the Clopper-Pearson interval. A patient is one trial, since their slides may all go one way."""
     hits, misses = share * patients, (1 - share) * patients
     low = betaincinv(hits, misses + 1, TAIL) if hits > 0 else 0.0
     high = betaincinv(hits + 1, misses, 1 - TAIL) if misses > 0 else 1.0
@@ -73,7 +73,7 @@ def exact_share_bounds(share: float, patients: int) -> tuple[float, float]:
 
 
 def perfect_auc_bound(positive_patients: int, negative_patients: int) -> float:
-    """The lowest AUC within 1.96 of its own Hanley-McNeil standard errors of 1, as a Wilson interval is found."""
+    """Return the lowest AUC that lies within 1.96 of its own Hanley-McNeil standard errors of 1."""
     area = np.linspace(0, 1, 10_001)[:-1]
     # The mean group size stands in for both, so that swapping positives and negatives changes nothing.
     others = (positive_patients + negative_patients) / 2 - 1
@@ -83,7 +83,7 @@ def perfect_auc_bound(positive_patients: int, negative_patients: int) -> float:
 
 
 def average_estimate(parts: Sequence[tuple[Floats, Estimate | None]]) -> Estimate | None:
-    """The mean of the defined figures, each given with its series. What widened a part widens the mean."""
+    """Average the defined estimates, each given with its series. If one was widened, so is the mean."""
     defined = [(series, part) for series, part in parts if part is not None]
     if not defined:
         return None
@@ -92,4 +92,4 @@ def average_estimate(parts: Sequence[tuple[Floats, Estimate | None]]) -> Estimat
         return mean
     arms = [(p.value - p.low, p.high - p.value) for _, p in defined if p.low is not None and p.high is not None]
     below, above = np.linalg.norm(arms, axis=0) / len(defined)
-    return mean.reaching(mean.value - below, mean.value + above)
+    return mean.widened_to(mean.value - below, mean.value + above)

@@ -1,4 +1,4 @@
-"""Predictions joined to labels by slide id, with an account of every slide that the join leaves out."""
+"""Join predictions to labels by slide id, and record why each other slide is left out."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -26,19 +26,19 @@ LEFT_OUT = {
 
 
 @dataclass(frozen=True)
-class Match:
-    """`labels` and `rows`, the positions in the prediction table, run in step with `predictions`."""
+class MatchedSlides:
+    """These slides have both a label and a prediction. `rows` holds the position of each in the prediction table."""
 
     predictions: Predictions
     source: PredictionTable
     labels: list[SlideRow]
     rows: list[int]
     left_out: dict[str, list[str]]
-    """Slide ids, for each key of `LEFT_OUT`."""
+    """This lists the slide ids for each key of `LEFT_OUT`."""
     warnings: list[str]
 
     def levels(self, column: str) -> np.ndarray:
-        """Each slide's text in a column of the labels, or else of the predictions."""
+        """Return each slide's text in a column of the labels, or else of the predictions."""
         tables = [row.cells for row in self.labels], [self.source.table.rows[index].cells for index in self.rows]
         for rows in tables:
             if name := next((name for name in rows[0] if header_key(name) == header_key(column)), None):
@@ -52,8 +52,8 @@ class Match:
         raise HistogradeError(f"Neither table has a column '{column}'. Give --by one of: {names}.")
 
 
-def match_slides(source: PredictionTable, labels: Sequence[SlideRow], split: str | None = None) -> Match:
-    """Join the two, keeping only `split` if it is given. Slides come in the order of their ids."""
+def match_slides(source: PredictionTable, labels: Sequence[SlideRow], split: str | None = None) -> MatchedSlides:
+    """Join predictions to labels, keeping only `split` if it is given. Slides come in the order of their ids."""
     labelled = {row.slide_id: row for row in labels if row.grade is not None}
     row_of = {slide_id: index for index, slide_id in enumerate(source.slide_ids)}
     left_out: dict[str, list[str]] = {reason: [] for reason in LEFT_OUT}
@@ -77,7 +77,7 @@ def match_slides(source: PredictionTable, labels: Sequence[SlideRow], split: str
     kept = [label for label in kept if label.slide_id in judged]
     if not kept:
         raise HistogradeError(
-            f"No slide has both a true and a predicted grade. {' '.join(_accounts(left_out))} "
+            f"No slide has both a true and a predicted grade. {' '.join(_describe_left_out(left_out))} "
             "Check that the tables hold the same slides and spell their ids alike; --slide-column names the ids."
         )
     rows = [row_of[label.slide_id] for label in kept]
@@ -113,11 +113,11 @@ def match_slides(source: PredictionTable, labels: Sequence[SlideRow], split: str
             "There is no patient column, so each slide counts as a patient. If some share one, the intervals are too "
             "narrow: name the column with --patient-column."
         )
-    return Match(predictions, source, kept, rows, left_out, warnings)
+    return MatchedSlides(predictions, source, kept, rows, left_out, warnings)
 
 
 def _cases(labels: Sequence[SlideRow], ungraded: set[str], left_out: dict[str, list[str]]) -> list[list[SlideRow]]:
-    """The slides that each true grade speaks of. A patient's may lie in the very slide that has no prediction."""
+    """Group the slides that share one true grade. A patient's grade is dropped if one of the slides is ungraded."""
     cases = defaultdict(list)
     for label in labels:
         if label.grade_of_patient and label.patient in ungraded:
@@ -128,11 +128,11 @@ def _cases(labels: Sequence[SlideRow], ungraded: set[str], left_out: dict[str, l
 
 
 def _severity(source: PredictionTable, row: int) -> tuple[int, float]:
-    """Of two slides of one grade, the worse is the less likely to be of the mildest."""
+    """Return a sort key: the predicted grade, and then how unlikely the mildest grade is."""
     return source.grades[row], 0 if source.probabilities is None else -source.probabilities[row, 0]
 
 
-def _accounts(left_out: dict[str, list[str]]) -> list[str]:
+def _describe_left_out(left_out: dict[str, list[str]]) -> list[str]:
     return [
         f"{len(ids):,} slide{'s' * (len(ids) > 1)} {LEFT_OUT[reason]} "
         f"({', '.join(ids[:EXAMPLES])}{', ...' * (len(ids) > EXAMPLES)})."
@@ -147,8 +147,8 @@ def _left_out_warnings(
     # Grading the test rows alone is the right thing to do, and earns no warning about the others.
     splits = {row.split for row in kept}
     expected = [slide_id for slide_id in left_out["no_prediction"] if labelled[slide_id].split in splits]
-    accounts = _accounts(left_out | {"no_prediction": expected, "other_split": [], "not_worst": []})
-    return [f"{' '.join(accounts)} The figures leave them out, and hard slides may be among them."] if accounts else []
+    notes = _describe_left_out(left_out | {"no_prediction": expected, "other_split": [], "not_worst": []})
+    return [f"{' '.join(notes)} The figures leave them out, and hard slides may be among them."] if notes else []
 
 
 def _split_warnings(kept: Sequence[SlideRow], labels: Sequence[SlideRow]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Metrics as plain functions of arrays. Grades are indices into the scale, and an undefined figure is NaN."""
+"""Compute metrics from arrays. Grades are indices into the scale, and an undefined metric is NaN."""
 
 from typing import Any, Literal
 
@@ -12,12 +12,12 @@ Weights = Literal["none", "linear", "quadratic"]
 
 
 def ratio(numerator: ArrayLike, denominator: ArrayLike) -> Any:
-    """The quotient, or NaN where there is nothing to divide by."""
+    """Return the quotient, or NaN where there is nothing to divide by."""
     return np.divide(numerator, np.where(np.greater(denominator, 0), denominator, np.nan))
 
 
 def confusion_matrix(truth: ArrayLike, predicted: ArrayLike, grade_count: int) -> Integers:
-    """Counts of slides: a row for each true grade, a column for each predicted one."""
+    """Count the slides, in a row for each true grade and a column for each predicted one."""
     grades = np.asarray(truth, dtype=np.intp), np.asarray(predicted, dtype=np.intp)
     cells = np.ravel_multi_index(grades, (grade_count, grade_count))
     return np.bincount(cells, minlength=grade_count**2).reshape(grade_count, grade_count)
@@ -30,14 +30,14 @@ def disagreement_weights(grade_count: int, weights: Weights) -> Floats:
 
 
 def chance_disagreement(matrix: ArrayLike, weights: Weights) -> Any:
-    """The mean disagreement of two raters who use the grades as often as these do, but independently."""
+    """Return the mean disagreement of two independent raters who use each grade as often as these two do."""
     counts = np.asarray(matrix, dtype=float)
     rows, columns = counts.sum(-1), counts.sum(-2)
     return ratio((rows @ disagreement_weights(rows.shape[-1], weights) * columns).sum(-1), rows.sum(-1) ** 2)
 
 
 def kappa(matrix: ArrayLike, weights: Weights) -> Any:
-    """Cohen's kappa of a (K, K) confusion matrix, or of each in a (..., K, K) stack.
+    """Return Cohen's kappa of a (K, K) confusion matrix, or of each in a (..., K, K) stack.
 
     Distances come from the matrix, so a grade that nobody used still separates its neighbours.
     """
@@ -50,13 +50,13 @@ def accuracy(matrix: ArrayLike) -> Any:
 
 
 def mean_cost(matrix: ArrayLike, costs: ArrayLike) -> Any:
-    """The cost of the average slide, given `costs[true, predicted]`. Takes a stack of matrices too."""
+    """Return the mean cost of a slide, given `costs[true, predicted]`. It takes a stack of matrices too."""
     counts = np.asarray(matrix, dtype=float)
     return ratio(np.einsum("...ij,ij->...", counts, np.asarray(costs, dtype=float)), counts.sum((-2, -1)))
 
 
 def auc(is_positive: ArrayLike, scores: ArrayLike) -> float:
-    """The chance that a positive scores above a negative, a tie counting half."""
+    """Return the chance that a positive scores above a negative, a tie counting half."""
     positive, values = np.asarray(is_positive, dtype=bool), np.asarray(scores, dtype=float)
     if np.isnan(values).any():
         return float("nan")
@@ -66,12 +66,12 @@ def auc(is_positive: ArrayLike, scores: ArrayLike) -> float:
 
 
 def macro_auc(truth: ArrayLike, probabilities: ArrayLike) -> float:
-    """The mean AUC of each grade against the rest, over the grades that occur in `truth`."""
+    """Return the mean AUC of each grade against the rest, over the grades that occur in `truth`."""
     grades, scores = np.asarray(truth, dtype=np.intp), np.asarray(probabilities)
     return float(defined_mean([auc(grades == grade, scores[:, grade]) for grade in np.unique(grades)]))
 
 
 def defined_mean(values: ArrayLike) -> Any:
-    """The mean along the first axis of the values that are defined."""
+    """Return the mean along the first axis of the values that are not NaN."""
     array = np.asarray(values, dtype=float)
     return ratio(np.nansum(array, axis=0), (~np.isnan(array)).sum(0))

@@ -1,4 +1,4 @@
-"""AUC, average precision and ROC curves, for many bootstrap draws at once."""
+"""Compute AUC, average precision and ROC curves for many bootstrap draws at once."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ BAND_GRID = np.linspace(0, 1, 101)
 
 
 class Ranking:
-    """Slides in the order of one score. A draw changes their weights and not their order, so they are sorted once.
+    """A Ranking sorts slides by one score, once: a bootstrap draw changes their weights and not their order.
 
     Only the scores of positives are thresholds: between two of them, negatives can be counted in one lump.
     """
@@ -35,12 +35,12 @@ class Ranking:
         self._tied = counter(first_passed[tied], patient_of_slide[tied])
 
     def _counts(self, weights: Floats) -> tuple[Floats, Floats, Floats]:
-        """At each threshold, and last below them all: positives at it, and positives and negatives at or above it."""
+        """Count the positives at each threshold, and the positives and the negatives at or above it."""
         at = self._positives @ weights
         return at, at.cumsum(0), (self._negatives @ weights).cumsum(0)
 
     def areas(self, weights: Floats) -> Floats:
-        """The AUC and the average precision, shape (2, draws), for weights of shape (patients, draws)."""
+        """Return the AUC and the average precision, shape (2, draws), for weights of shape (patients, draws)."""
         at, true, false = self._counts(weights)
         ahead = false - 0.5 * (self._tied @ weights) if self._tied.nnz else false
         auc = 1 - ratio(np.einsum("td,td->d", at, ahead), true[-1] * false[-1])
@@ -49,7 +49,7 @@ class Ranking:
         return np.clip([auc, np.where(false[-1] > 0, precision, np.nan)], 0, 1)
 
     def curves(self, weights: Floats) -> list[tuple[Floats, Floats]]:
-        """The false and true positive rates at the corners of the ROC curve, for each draw that has both kinds."""
+        """Return the false and true positive rates at the ROC curve's corners, for each draw that has both classes."""
         at, true, false = self._counts(weights)
         corners = 2 * len(at), weights.shape[1]
         xs = np.stack([false - self._tied @ weights, false], axis=1).reshape(corners)
@@ -61,21 +61,21 @@ class Ranking:
         if estimate is None:
             return None
         bound = perfect_auc_bound(self.positive_patients, self.negative_patients)
-        return estimate.reaching(low=bound, high=1 - bound)
+        return estimate.widened_to(low=bound, high=1 - bound)
 
     def average_precision(self, series: Floats) -> Estimate | None:
         estimate = percentile_estimate(series)
-        return estimate and estimate.reaching(low=exact_share_bounds(1, self.positive_patients)[0])
+        return estimate and estimate.widened_to(low=exact_share_bounds(1, self.positive_patients)[0])
 
 
 def area_series(rankings: Sequence[Ranking], bootstrap: Bootstrap) -> Floats:
-    """The series of AUC and of average precision, shape (rankings, 2, 1 + draws), all from the same draws."""
+    """Return the series of AUC and of average precision, shape (rankings, 2, 1 + draws), all from the same draws."""
     return np.concatenate([[ranking.areas(weights) for ranking in rankings] for weights in bootstrap.weights()], -1)
 
 
 @dataclass(frozen=True)
 class RocCurve:
-    """The observed curve, and a pointwise 95% band of sensitivity at each false positive rate of `BAND_GRID`."""
+    """A RocCurve holds the observed curve, and a pointwise 95% band of sensitivity at each rate of `BAND_GRID`."""
 
     false_positive_rate: Floats
     sensitivity: Floats

@@ -1,10 +1,10 @@
-"""Whether a grade given with probability p is right that often."""
+"""Measure calibration: whether a grade given with probability p is right that often."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from histograde.evaluation.bootstrap import Bootstrap, Tally
+from histograde.evaluation.bootstrap import Bootstrap, CountTable
 from histograde.evaluation.intervals import Estimate
 from histograde.evaluation.metrics import Floats, Integers
 
@@ -21,7 +21,7 @@ class ReliabilityBin:
 
 @dataclass(frozen=True)
 class Reliability:
-    """`calibration_error` is the mean gap between probability and accuracy. Chance alone keeps it above 0."""
+    """This is a reliability diagram. `calibration_error` is the mean gap between probability and accuracy."""
 
     bins: tuple[ReliabilityBin, ...]
     calibration_error: float
@@ -29,18 +29,18 @@ class Reliability:
 
 
 def reliability(truth: Integers, predicted: Integers, probabilities: Floats, bootstrap: Bootstrap) -> Reliability:
-    """Bins hold equal numbers of slides: a good grader's probabilities crowd near 1, and would leave even bins bare."""
+    """Compare probability with accuracy in bins of equal counts, since a good grader's probabilities crowd near 1."""
     count = len(truth)
     stated = probabilities[np.arange(count), predicted]
     bin_count = int(np.clip(count // SLIDES_PER_BIN, 1, MOST_BINS))
     edges = np.quantile(stated, np.arange(1, bin_count) / bin_count)
     bin_of_slide = np.searchsorted(edges, stated)
-    tally = Tally.of_labels(bootstrap, (bin_of_slide, (truth == predicted).astype(np.intp)), (bin_count, 2))
-    bin_of_cell, right = np.indices(tally.shape)
+    counts = CountTable.of_labels(bootstrap, (bin_of_slide, (truth == predicted).astype(np.intp)), (bin_count, 2))
+    bin_of_cell, right = np.indices(counts.shape)
     bins = tuple(
-        ReliabilityBin(int(tally.observed[index].sum()), float(stated[bin_of_slide == index].mean()), accuracy)
+        ReliabilityBin(int(counts.observed[index].sum()), float(stated[bin_of_slide == index].mean()), accuracy)
         for index in range(bin_count)
-        if (accuracy := tally.share(right == 1, among=bin_of_cell == index))
+        if (accuracy := counts.share(right == 1, among=bin_of_cell == index))
     )
     return Reliability(
         bins,

@@ -1,4 +1,4 @@
-"""Metrics as the least confident slides are set aside, against setting aside as many at random."""
+"""Compute metrics as the least confident slides are set aside, and as the same number are set aside at random."""
 
 from dataclasses import dataclass
 
@@ -15,7 +15,7 @@ RANDOM_ORDERS = 200
 
 @dataclass(frozen=True)
 class RemovalCurve:
-    """A metric on the slides that remain. The band holds 95% of the random orders of removal."""
+    """A RemovalCurve holds a metric on the slides that remain. Its band holds 95% of the random orders of removal."""
 
     share_removed: Floats
     by_confidence: Floats
@@ -26,7 +26,7 @@ class RemovalCurve:
 def removal_curves(
     predictions: Predictions, confidence: Floats, grade_count: int, seed: int
 ) -> dict[str, RemovalCurve]:
-    """Curves for `accuracy`, `kappa_quadratic` and, given probabilities, `auc_macro`."""
+    """Return curves for `accuracy`, `kappa_quadratic` and, given probabilities, `auc_macro`."""
     count, truth = len(predictions), predictions.truth
     # Slides of equal confidence stay or go together: their order in the table means nothing.
     thresholds = np.unique(np.quantile(confidence, SHARES_REMOVED, method="higher"))

@@ -1,4 +1,4 @@
-"""Every figure for one set of predictions, each with its interval."""
+"""Compute every metric for one set of predictions, each with its interval."""
 
 from dataclasses import dataclass, fields
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from histograde.evaluation.bootstrap import DRAWS, Bootstrap, Confusion, Tally
+from histograde.evaluation.bootstrap import DRAWS, Bootstrap, Confusion, CountTable
 from histograde.evaluation.classes import ClassFigures, class_figures, class_members
 from histograde.evaluation.intervals import FEW_PATIENTS, Estimate, as_json
 from histograde.evaluation.metrics import Flags, Floats, Integers
@@ -18,7 +18,7 @@ FEW_PATIENTS_IN_A_GRADE = 10
 
 @dataclass(frozen=True)
 class Predictions:
-    """One entry for each slide. Grades are indices into the scale; `probabilities` has a column for each grade."""
+    """Predictions have one entry for each slide. Grades are indices into the scale, as are `probabilities` columns."""
 
     truth: Integers
     predicted: Integers
@@ -48,7 +48,7 @@ class Predictions:
 
 @dataclass(frozen=True)
 class Decisions:
-    """What accepting the confident slides, and reviewing the rest, would have come to."""
+    """These are the results of accepting the confident slides and sending the rest to review."""
 
     accepted: int
     errors_among_accepted: int
@@ -61,7 +61,7 @@ class Decisions:
 
 @dataclass(frozen=True)
 class Summary:
-    """A figure is `None` where these slides leave it undefined, as AUC is without probabilities."""
+    """A Summary holds the metrics of some slides. One is `None` if undefined, as AUC is without probabilities."""
 
     n: int
     patients: int
@@ -138,17 +138,17 @@ def _decisions(predictions: Predictions, cancer_index: int, bootstrap: Bootstrap
         return None
     truth, predicted = predictions.truth, predictions.predicted
     facts = predictions.accepted, truth != predicted, truth >= cancer_index, predicted >= cancer_index
-    tally = Tally.of_labels(bootstrap, tuple(fact.astype(np.intp) for fact in facts), (2, 2, 2, 2))
-    accepted, wrong, cancer, called_cancer = np.indices(tally.shape).astype(bool)
+    counts = CountTable.of_labels(bootstrap, tuple(fact.astype(np.intp) for fact in facts), (2, 2, 2, 2))
+    accepted, wrong, cancer, called_cancer = np.indices(counts.shape).astype(bool)
     missed = accepted & cancer & ~called_cancer
     return Decisions(
-        accepted=int(tally.observed[accepted].sum()),
-        errors_among_accepted=int(tally.observed[accepted & wrong].sum()),
-        cancers=int(tally.observed[cancer].sum()),
-        cancers_accepted_as_not_cancer=int(tally.observed[missed].sum()),
-        share_accepted=tally.share(accepted),
-        error_among_accepted=tally.share(wrong, among=accepted),
-        share_of_cancers_accepted_as_not_cancer=tally.share(missed, among=cancer),
+        accepted=int(counts.observed[accepted].sum()),
+        errors_among_accepted=int(counts.observed[accepted & wrong].sum()),
+        cancers=int(counts.observed[cancer].sum()),
+        cancers_accepted_as_not_cancer=int(counts.observed[missed].sum()),
+        share_accepted=counts.share(accepted),
+        error_among_accepted=counts.share(wrong, among=accepted),
+        share_of_cancers_accepted_as_not_cancer=counts.share(missed, among=cancer),
     )
 
 

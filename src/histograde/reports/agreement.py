@@ -1,4 +1,4 @@
-"""The agreement page."""
+"""Write the page of the `agreement` command."""
 
 from pathlib import Path
 

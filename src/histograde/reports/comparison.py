@@ -1,4 +1,4 @@
-"""The page of a study: the verdict, the paper's two tables, the best model, and what each method costs."""
+"""Write the page of `compare`: the verdict, the paper's two tables, the best model and each method's run time."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from histograde.training.names import NEED_TILE_LABELS
 
 @dataclass(frozen=True)
 class Level:
-    """The results on slides, or on tiles."""
+    """These are the results at one level: on slides, or on tiles."""
 
     scale: Scale  # whose grades are that level's classes
     truth: Truth
@@ -54,7 +54,7 @@ def write_comparison_page(
 
 
 def _best_model(level: Level, noun: str, seed: int) -> tuple[int, str]:
-    """The leader's best repeat, and its figures."""
+    """Return the number of the best method's best repeat, and that repeat's section on performance."""
     leader = level.standings[0]
     repeat = int(np.argmax(np.nan_to_num(defined_mean(leader.kappas.T), nan=-2)))
     probabilities = level.probabilities[leader.entrant][repeat]

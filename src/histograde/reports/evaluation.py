@@ -1,4 +1,4 @@
-"""The evaluation page, and its section on performance, which the training report embeds too."""
+"""Write the evaluation page. The training report embeds its section on performance too."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -31,7 +31,7 @@ COUNT_COLUMNS = {
 }
 
 
-class Outcome(NamedTuple):
+class SlideOutcome(NamedTuple):
     slide_id: str
     outcome: str
     true_grade: str
@@ -42,7 +42,7 @@ class Outcome(NamedTuple):
 
 
 def performance_section(predictions: Predictions, summary: Summary, scale: Scale, noun: str = "slide") -> Markup:
-    """Headline figures, confusion matrix, ROC curves and the table of grades. It names no slide and no patient."""
+    """Render the main metrics, confusion matrix, ROC curves and table of grades. They name no slide or patient."""
     return render(
         "performance.html",
         things=f"{noun.capitalize()}s",
@@ -94,17 +94,17 @@ def write_evaluation_page(path: Path, findings: Findings, scale: Scale, labels_n
 
 
 def write_outcomes(path: Path, findings: Findings, scale: Scale) -> None:
-    """A row for every slide of either table: right, wrong, or why it was left out."""
+    """Write a row for every slide of either table, saying whether it was right, wrong or left out, and why."""
     left_out = [
         {"slide_id": slide_id, "outcome": reason} for reason, ids in findings.match.left_out.items() for slide_id in ids
     ]
-    write_csv(path, Outcome._fields, [*(outcome._asdict() for outcome in _outcomes(findings, scale)), *left_out])
+    write_csv(path, SlideOutcome._fields, [*(outcome._asdict() for outcome in _outcomes(findings, scale)), *left_out])
 
 
-def _outcomes(findings: Findings, scale: Scale) -> list[Outcome]:
+def _outcomes(findings: Findings, scale: Scale) -> list[SlideOutcome]:
     given = findings.predictions
     return [
-        Outcome(
+        SlideOutcome(
             label.slide_id,
             "right" if true == called else "wrong",
             scale.grades[true],
@@ -119,7 +119,7 @@ def _outcomes(findings: Findings, scale: Scale) -> list[Outcome]:
     ]
 
 
-def _tile_strips(folder: Path, slides: Sequence[Outcome]) -> dict[str, str]:
+def _tile_strips(folder: Path, slides: Sequence[SlideOutcome]) -> dict[str, str]:
     # The folder is listed, and no path made from an id: an id is text from a table, and could point anywhere.
     files = {slide_id_of(file.name): file for file in folder.glob("*.jpg") if file.is_file()}
     shown = [slide.slide_id for slide in slides if slide.slide_id in files][:MOST_STRIPS]

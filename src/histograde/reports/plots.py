@@ -1,4 +1,4 @@
-"""The plots of the evaluation and agreement pages, and the look that other plots share."""
+"""Draw the plots of the evaluation and agreement pages, and set the style that other plots share."""
 
 import math
 import textwrap
@@ -22,13 +22,13 @@ FONT_SIZE = 9
 METRIC_NAMES = {"accuracy": "Accuracy", "kappa_quadratic": "Quadratic kappa", "auc_macro": "Macro AUC"}
 
 
-def literal(text: str, width: int = 24) -> str:
-    """A user's text as matplotlib must be given it: wrapped, and with no `$` left to start a formula."""
+def escaped_label(text: str, width: int = 24) -> str:
+    """Wrap a user's text for matplotlib, and escape each `$`, which would start a formula."""
     return textwrap.fill(text, width, max_lines=3, placeholder="…").replace("$", r"\$")
 
 
 def panels(count: int, columns: int, width: float, height: float) -> tuple[Figure, list[Axes]]:
-    """A figure of `count` axes in the pages' look, each `width` by `height` inches."""
+    """Make a figure of `count` axes in the pages' style, each `width` by `height` inches."""
     columns = min(count, columns)
     rows = math.ceil(count / columns)
     figure = Figure(figsize=(columns * width, rows * height), layout="constrained")
@@ -50,7 +50,7 @@ def name_axes(plot: Axes, x: str = "", y: str = "", title: str = "") -> None:
 def confusion_plot(
     matrix: Integers, grades: Sequence[str], rows: str = "True grade", columns: str = "Predicted grade"
 ) -> Figure:
-    """Counts, each shaded by its share of the row, so that a rare grade shows as clearly as a common one."""
+    """Draw a confusion matrix. Cells are shaded by share of the row, so a rare grade shows as well as a common one."""
     side = max(3.6, 1.2 + 0.48 * len(grades))
     figure, (plot,) = panels(1, 1, side + 0.2, side)
     shares = np.nan_to_num(ratio(matrix, matrix.sum(1, keepdims=True)))
@@ -59,19 +59,19 @@ def confusion_plot(
     for (row, column), count in np.ndenumerate(matrix):
         colour = "white" if shares[row, column] > 0.55 else INK if count else GREY
         plot.text(column, row, f"{count:,}", ha="center", va="center", color=colour, fontsize=FONT_SIZE)
-    names = [literal(grade, 16) for grade in grades]
+    names = [escaped_label(grade, 16) for grade in grades]
     crowded = max(map(len, grades)) * len(grades) > 36 or max(map(len, grades)) > 7
     plot.set_xticks(steps, names, rotation=30 if crowded else 0, ha="right" if crowded else "center")
     plot.set_yticks(steps, names)
     plot.invert_yaxis()
     plot.spines[:].set_visible(False)
     plot.tick_params(length=0)
-    name_axes(plot, literal(columns, 40), literal(rows, 40))
+    name_axes(plot, escaped_label(columns, 40), escaped_label(rows, 40))
     return figure
 
 
 def roc_plot(curves: Mapping[str, tuple[RocCurve, float]]) -> Figure:
-    """A panel for each named curve and its AUC: on one plot the bands would hide each other."""
+    """Draw each named ROC curve and its AUC in a panel of its own, so that the bands do not hide each other."""
     figure, axes = panels(len(curves), 2 if len(curves) == 4 else 3, 2.15, 2.05)
     for plot, (name, (curve, area)) in zip(axes, curves.items(), strict=True):
         plot.plot([0, 1], [0, 1], color=GREY, linewidth=0.8, linestyle=":")
@@ -79,7 +79,7 @@ def roc_plot(curves: Mapping[str, tuple[RocCurve, float]]) -> Figure:
         plot.plot(curve.false_positive_rate, curve.sensitivity, color=BLUE, linewidth=1.5)
         plot.text(0.98, 0.05, f"AUC {area:.3f}", ha="right", fontsize=FONT_SIZE, color=INK)
         plot.set(xlim=(-0.02, 1), ylim=(0, 1.02), xticks=[0, 0.5, 1], yticks=[0, 0.5, 1])
-        name_axes(plot, title=literal(name))
+        name_axes(plot, title=escaped_label(name))
     figure.supxlabel("False positive rate", fontsize=FONT_SIZE, color=INK)
     figure.supylabel("Sensitivity", fontsize=FONT_SIZE, color=INK)
     return figure
@@ -111,7 +111,7 @@ def reliability_plot(reliability: Reliability) -> Figure:
 
 
 def kappa_plot(pairs: Sequence[Pair]) -> Figure:
-    """The three kappas of each pair, side by side, with their intervals."""
+    """Draw the three kappas of each pair of raters side by side, with their intervals."""
     figure, axes = panels(3, 3, 3.6, 0.8 + 0.3 * len(pairs))
     kinds = {"kappa": "Unweighted kappa", "kappa_linear": "Linear kappa", "kappa_quadratic": "Quadratic kappa"}
     lowest = 0.0
@@ -127,7 +127,7 @@ def kappa_plot(pairs: Sequence[Pair]) -> Figure:
         name_axes(plot, title=title)
     for plot in axes:
         plot.set(xlim=(lowest - 0.02, 1.02), ylim=(len(pairs) - 0.5, -0.5), yticks=[])
-    axes[0].set_yticks(range(len(pairs)), [literal(f"{pair.a} and {pair.b}", 44) for pair in pairs])
+    axes[0].set_yticks(range(len(pairs)), [escaped_label(f"{pair.a} and {pair.b}", 44) for pair in pairs])
     return figure
 
 
@@ -145,5 +145,5 @@ def contrast_plot(contrasts: Sequence[ConfidenceContrast]) -> Figure:
         )
         for box, colour in zip(boxes["boxes"], (BLUE, ORANGE), strict=True):
             box.set_facecolor((colour, 0.45))
-        name_axes(plot, y="Confidence", title=literal(f"{contrast.a} and {contrast.b}", 36))
+        name_axes(plot, y="Confidence", title=escaped_label(f"{contrast.a} and {contrast.b}", 36))
     return figure

@@ -1,4 +1,4 @@
-"""`agreement`: how far raters, the model among them, give the same grades."""
+"""The `agreement` command measures how far raters, the model among them, give the same grades."""
 
 import json
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ from histograde.scales.scale import Scale
 
 @dataclass(frozen=True)
 class AgreementResult:
-    """The figures are as in `agreement.json`."""
+    """This is the result of `agreement`. Its figures are as in `agreement.json`."""
 
     pairs: list[dict[str, Any]]
     alpha: dict[str, Any]

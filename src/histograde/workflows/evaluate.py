@@ -1,4 +1,4 @@
-"""`evaluate`: predictions against true grades."""
+"""The `evaluate` command compares predictions with true grades."""
 
 import json
 import math
@@ -13,8 +13,8 @@ from histograde.cohort.labels import ColumnNames, Split
 from histograde.cohort.predictions import PredictionTable, read_predictions
 from histograde.cohort.table import Column, header_key, read_table
 from histograde.evaluation.bootstrap import DRAWS, check_draws
-from histograde.evaluation.findings import examine
-from histograde.evaluation.matching import Match, match_slides
+from histograde.evaluation.findings import evaluate_slides
+from histograde.evaluation.matching import MatchedSlides, match_slides
 from histograde.evaluation.summary import Summary
 from histograde.execution.errors import HistogradeError, Problems
 from histograde.execution.files import PathLike, claim_output, write_text
@@ -27,7 +27,7 @@ from histograde.scales.scale import Scale
 @dataclass(frozen=True)
 class Evaluation:
     metrics: dict[str, Any]
-    """The content of `metrics.json`."""
+    """This is the content of `metrics.json`."""
     summary: Summary
     report: Path
 
@@ -64,7 +64,7 @@ def evaluate(
     columns = ColumnNames(slide_column, label, patient_column, split_column)
     match = _read_and_match(Path(predictions), Path(labels), grading, predicted, columns, split)
     claim_output(folder, "evaluate")
-    findings = examine(match, grading, by, threshold, draws, seed)
+    findings = evaluate_slides(match, grading, by, threshold, draws, seed)
     for warning in findings.warnings:
         log.warning("%s", warning)
     metrics, report = findings.to_json(), folder / "report.html"
@@ -76,7 +76,7 @@ def evaluate(
 
 def _read_and_match(
     predictions: Path, labels: Path, scale: Scale, predicted: str | None, columns: ColumnNames, split: str | None
-) -> Match:
+) -> MatchedSlides:
     problems = Problems()
     source = read_predictions(predictions, scale, problems, predicted, columns.slide)
     if labels.exists() and labels.samefile(predictions):
