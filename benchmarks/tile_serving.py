@@ -26,9 +26,9 @@ import openslide
 
 from histograde.execution.spreadsheet import write_csv
 from histograde.reports.record import write_run
-from histograde.reviewing.pyramid import TILE_PX, Pyramid
-from histograde.reviewing.store import now
-from histograde.reviewing.study import Study
+from histograde.reviewing.database import now
+from histograde.reviewing.deep_zoom import TILE_PX, DeepZoomSlide
+from histograde.reviewing.study import ReviewStudy
 from histograde.scales.builtin import GLEASON
 from histograde.slides.sources import SlideSource
 
@@ -46,7 +46,7 @@ def make_run(folder: Path, slide: Path, count: int) -> None:
     write_csv(folder / "grades.csv", list(rows[0]), rows)
     write_run(folder, GLEASON, "", [], [SlideSource(slide_id, slide, "file") for slide_id in ids])
     # In one transaction, where the app would wait for the disk after each.
-    with Study(folder) as study, closing(sqlite3.connect(study.store.path)) as database, database:
+    with ReviewStudy(folder) as study, closing(sqlite3.connect(study.db.path)) as database, database:
         statement = "INSERT INTO readings VALUES (NULL, ?, 'review', 'A', 'GG1', '3+3', 'A note.', NULL, ?)"
         database.executemany(statement, [(number, now()) for number in range(2, count + 1, 2)])
 
@@ -70,7 +70,7 @@ def time_tiles(ask: Ask, path: Path, count: int) -> None:
     slide, random = openslide.OpenSlide(path), np.random.default_rng(0)
     ask("/slides/1")
     print(f"{'downsample':>10} {'tiles':>6} {'served ms':>10} {'bare ms':>8} {'ratio':>6}")
-    for level in range(Pyramid(SlideSource("", path, "file").open()).top_level + 1):
+    for level in range(DeepZoomSlide(SlideSource("", path, "file").open()).top_level + 1):
         columns, rows = (-(-length // (TILE_PX << level)) for length in slide.dimensions)
         times = []
         for index in random.permutation(columns * rows)[:count].tolist():

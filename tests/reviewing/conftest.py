@@ -3,9 +3,9 @@ import shutil
 
 import pytest
 from playwright.sync_api import sync_playwright
-from reviewing.runs import Visitor, draw_slides, write_graded
+from reviewing.runs import AppClient, draw_slides, write_graded
 
-from histograde.reviewing.study import Study
+from histograde.reviewing.study import ReviewStudy
 
 
 @pytest.fixture(scope="session")
@@ -27,23 +27,23 @@ def run(_graded_once, tmp_path):
 
 @pytest.fixture
 def study(run):
-    with Study(run) as opened:
+    with ReviewStudy(run) as opened:
         yield opened
 
 
 @pytest.fixture
 def lead(study):
-    return Visitor(study, "Lee", "coordinator")
+    return AppClient(study, "Lee", "coordinator")
 
 
 @pytest.fixture
 def ana(study):
-    return Visitor(study, "Ana", "reader")
+    return AppClient(study, "Ana", "reader")
 
 
 @pytest.fixture
 def ben(study):
-    return Visitor(study, "Ben", "reader")
+    return AppClient(study, "Ben", "reader")
 
 
 @pytest.fixture(scope="module")

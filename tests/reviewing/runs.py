@@ -9,7 +9,7 @@ from histograde.execution.spreadsheet import write_csv
 from histograde.reports.pictures import read_slide_pixels, write_pictures
 from histograde.reports.record import TileRecord, write_run, write_tiles
 from histograde.reviewing.app import create_app
-from histograde.reviewing.shelf import Shelf
+from histograde.reviewing.slide_cache import OpenSlideCache
 from histograde.scales.builtin import GLEASON
 from histograde.slides.discovery import source_at
 from histograde.synthetic.pyramid import write_pyramid
@@ -69,12 +69,12 @@ def number_of(study, slide_id):
     return next(number for number, slide in study.slides.items() if slide.slide_id == slide_id)
 
 
-class Visitor:
+class AppClient:
     """One person at the app, without a browser."""
 
     def __init__(self, study, name, role):
         self.study, self.token = study, study.invite(name, role).token
-        self.app = create_app(study, Shelf(study))
+        self.app = create_app(study, OpenSlideCache(study))
         self._client = self.app.test_client()
 
     def get(self, path, **arguments):

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 import tifffile
 from PIL import Image
-from reviewing.runs import CALLS, MARKUP, Visitor, number_of, write_graded
+from reviewing.runs import CALLS, MARKUP, AppClient, number_of, write_graded
 
 from histograde import HistogradeError
-from histograde.reviewing.labels import Label
-from histograde.reviewing.study import Study
+from histograde.reviewing.original_labels import OriginalLabel
+from histograde.reviewing.study import ReviewStudy
 
 BLIND_ENDPOINTS = {
     *("static", "pictures.viewer", "pictures.tile", "pictures.gallery_tile", "pictures.thumbnail"),
@@ -36,7 +36,7 @@ def test_without_a_whole_token_every_route_is_refused(lead, study):
 
 
 def test_a_link_opens_only_the_routes_of_its_role(study, ana):
-    reviewer = Visitor(study, "Rev", "reviewer")
+    reviewer = AppClient(study, "Rev", "reviewer")
     for endpoint, method, path in every_route(ana.app, number_of(study, "core-10")):
         statuses = [(each.post if method == "POST" else each.get)(path).status_code for each in (ana, reviewer)]
         assert (statuses[0] == 403) == (endpoint not in BLIND_ENDPOINTS), path
@@ -50,7 +50,7 @@ def blind_pages(reader):
 
 def test_a_blind_reader_is_sent_the_same_whatever_the_model_the_label_and_the_others_say(study, lead, ana, ben):
     before = blind_pages(ana)
-    study.labels = dict.fromkeys(CALLS, Label(grade="GG5"))
+    study.labels = dict.fromkeys(CALLS, OriginalLabel(grade="GG5"))
     for number, slide in reversed(list(study.slides.items())):
         del study.slides[number]
         study.slides[number] = type(slide)(**vars(slide) | {"grade": "GG1", "probabilities": (), "accepted": True})
@@ -69,7 +69,7 @@ def test_a_blind_reader_is_sent_no_name_of_a_slide_a_file_or_a_patient(study, an
     ]
     for secret in ("core-", "corrupt", "carcinoma", "invasive", "onerror", "patient-", "Because", str(run.parent)):
         assert not any(secret in text for text in texts), secret
-    assert study.store.readings() == []
+    assert study.db.readings() == []
 
 
 def test_a_blind_grade_is_final_and_goes_under_the_name_of_the_link(study, ana):
@@ -77,7 +77,7 @@ def test_a_blind_grade_is_final_and_goes_under_the_name_of_the_link(study, ana):
     assert ana.post(f"/blind/{number}", choice="1:3+3", name="Ben").status_code == 200
     again = ana.answer("blind", "core-10", "4+4")
     assert (again.status_code, "final" in again.text) == (409, True)
-    assert [(each.name, each.grade) for each in study.store.readings()] == [("Ana", "GG1")]
+    assert [(each.name, each.grade) for each in study.db.readings()] == [("Ana", "GG1")]
 
 
 def test_a_withdrawn_link_stops_at_once_and_a_new_one_keeps_the_readings(study, lead, ana):
@@ -85,7 +85,7 @@ def test_a_withdrawn_link_stops_at_once_and_a_new_one_keeps_the_readings(study, 
     assert lead.post("/people/withdraw", name="Ana").status_code == 200
     assert ana.get("/blind").status_code == 401
     assert lead.post("/people/withdraw", name="Lee").status_code == 400
-    again = Visitor(study, " ana", "reader")
+    again = AppClient(study, " ana", "reader")
     assert again.token != ana.token
     assert again.answer("blind", "core-10", "4+4").status_code == 409
 
@@ -97,7 +97,7 @@ def test_a_name_must_make_a_column_of_its_own(study, lead, name):
 
 
 def test_ids_names_and_notes_stay_text_on_every_page(study, lead):
-    other = Visitor(study, "<img src=y>", "reader")
+    other = AppClient(study, "<img src=y>", "reader")
     other.answer("blind", MARKUP, "3+3", "</textarea>" + MARKUP)
     lead.answer("slides", MARKUP, "4+4", "</textarea>" + MARKUP)
     number = number_of(study, MARKUP)
@@ -120,13 +120,13 @@ def test_only_the_scan_of_a_slide_in_the_run_is_served(run):
         for name in ("thumbnail", "label", "macro"):
             tiff.write(red, subfiletype=1, description=f"Aperio x\n{name} 200x200", metadata=None)
     write_graded(run, slides)
-    with Study(run) as study:
-        lead, number = Visitor(study, "Lee", "coordinator"), number_of(study, "core-9")
+    with ReviewStudy(run) as study:
+        lead, number = AppClient(study, "Lee", "coordinator"), number_of(study, "core-9")
         answers = [lead.get(path) for _, method, path in every_route(lead.app, number) if method == "GET"]
         pictures = [np.asarray(Image.open(io.BytesIO(each.data))) for each in answers if each.mimetype == "image/jpeg"]
         assert len(pictures) == 3
         assert max(np.ptp(picture, axis=2).max() for picture in pictures) < 10
         for path in ("label.jpg", "macro.jpg", "zoom/1/0/0.jpg", "zoom/0/2/0.jpg", "gallery/0.jpg", "telling/1.jpg"):
             assert lead.get(f"/slides/{number}/{path}").status_code == 404
-        for path in ("/slides/99/thumbnail.jpg", "/static/../store.py", "/export/review.sqlite", "/leaflet/images"):
+        for path in ("/slides/99/thumbnail.jpg", "/static/../db.py", "/export/review.sqlite", "/leaflet/images"):
             assert lead.get(path).status_code == 404

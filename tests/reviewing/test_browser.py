@@ -127,9 +127,9 @@ def test_two_blind_readers_then_consensus_then_export(run, open_page):
     }
 
 
-def still_stage(page):
-    """The stage's pixels, once it has stopped moving and its tiles have come."""
-    clip, last = page.locator("#stage").bounding_box(), None
+def still_viewer(page):
+    """The viewer's pixels, once it has stopped moving and its tiles have come."""
+    clip, last = page.locator("#viewer").bounding_box(), None
     for _ in range(50):
         page.wait_for_function("() => !document.querySelector('.leaflet-tile:not(.leaflet-tile-loaded)')")
         picture = page.screenshot(clip=clip, style=".floating { visibility: hidden }")
@@ -137,7 +137,7 @@ def still_stage(page):
             return cv2.imdecode(np.frombuffer(picture, np.uint8), cv2.IMREAD_COLOR)[..., ::-1].astype(int)
         last = picture
         page.wait_for_timeout(100)
-    raise AssertionError("the stage never came to rest")
+    raise AssertionError("the viewer never came to rest")
 
 
 def box_of(mask):
@@ -158,9 +158,9 @@ def test_the_map_lies_on_the_tissue_and_the_ruler_is_true_at_two_zooms(run, open
         for keys in (turn, "t"):
             for key in keys:
                 page.keyboard.press(key)
-            painted = still_stage(page)
+            painted = still_viewer(page)
             page.keyboard.press("h")
-            bare = still_stage(page)
+            bare = still_viewer(page)
             page.keyboard.press("h")
             marker = box_of((np.ptp(bare, axis=2) < 8) & (bare.max(axis=2) < 150))
             paint = box_of(painted[..., 0] - painted[..., 2] > 40)
@@ -186,12 +186,12 @@ def test_each_grade_has_a_map_on_one_scale_for_all_slides(run, open_page):
             expect(page.locator("#maps")).to_be_visible()
             assert page.locator("#map-layer option").all_inner_texts()[1:] == layers
             page.locator("#map-on").uncheck()
-            bare = still_stage(page)
+            bare = still_viewer(page)
             left, top, right, bottom = box_of((np.ptp(bare, axis=2) < 8) & (bare.max(axis=2) < 150))
             for grade in "GG2", "GG3":
                 page.locator("#map-layer").select_option(grade)
                 expect(page.locator("#legend")).to_have_text("0%100%")
-                colours[slide_id, grade] = still_stage(page)[(top + bottom) // 2, (left + right) // 2]
+                colours[slide_id, grade] = still_viewer(page)[(top + bottom) // 2, (left + right) // 2]
     assert colours["core-10", "GG2"] == pytest.approx(colours["core-9", "GG2"], abs=3)
     assert colours["core-9", "GG2"][1] > colours["core-9", "GG3"][1] + 15
 

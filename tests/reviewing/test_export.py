@@ -5,7 +5,7 @@ import shlex
 from dataclasses import replace
 
 import pytest
-from reviewing.runs import MARKUP, Visitor, number_of
+from reviewing.runs import MARKUP, AppClient, number_of
 from workflows.painted import read_rows, write_rows
 
 import histograde
@@ -14,7 +14,7 @@ from histograde.cli.main import main
 from histograde.cohort.labels import read_labels
 from histograde.execution.errors import Problems
 from histograde.reviewing.export import reviewed_table
-from histograde.reviewing.study import Study
+from histograde.reviewing.study import ReviewStudy
 
 
 def run_command(words):
@@ -31,10 +31,10 @@ def test_the_export_goes_as_it_is_into_train_evaluate_and_agreement(painted, tmp
     histograde.train(painted.slides, labels, out="grader", method="linear", **painted.options)
     histograde.grade("grader", painted.slides, table=labels, out="run", precision="fp32")
     histograde.review("run", name="Lee", labels=labels, port=0).close()
-    with Study(tmp_path / "run") as study:
+    with ReviewStudy(tmp_path / "run") as study:
         lead, pat, label = (
-            Visitor(study, "Lee", "coordinator"),
-            *(Visitor(study, n, "reader") for n in ("Pat", "Label")),
+            AppClient(study, "Lee", "coordinator"),
+            *(AppClient(study, n, "reader") for n in ("Pat", "Label")),
         )
         for row in rows[1:]:
             pat.answer("blind", row["slide_id"], row["gleason_score"], 'test, "train"\nand more')
@@ -158,7 +158,7 @@ def test_a_reader_who_joins_later_undoes_nothing(study, ana, ben):
     for reader in ana, ben:
         reader.answer("blind", "core-9", "3+3")
     ana.answer("blind", "core-10", "3+3")
-    late = Visitor(study, "Cy", "reader")
+    late = AppClient(study, "Cy", "reader")
     ben.answer("blind", "core-10", "3+3")
     assert exported() == [("core-9", "GG1", "agreed"), ("core-10", None, "waiting")]
     late.answer("blind", "core-9", "4+4")

@@ -1,12 +1,12 @@
 import shutil
 
 import pytest
-from reviewing.runs import CALLS, MARKUP, Visitor, number_of, row_of
+from reviewing.runs import CALLS, MARKUP, AppClient, number_of, row_of
 
 from histograde import HistogradeError
 from histograde.execution.spreadsheet import write_csv
 from histograde.reports.record import write_run
-from histograde.reviewing.study import Study
+from histograde.reviewing.study import ReviewStudy
 from histograde.scales.builtin import GLEASON
 from histograde.slides.sources import SlideSource
 
@@ -50,7 +50,7 @@ def test_saving_goes_on_through_the_list_then_back_to_what_was_skipped(lead, stu
 @pytest.mark.parametrize("form", [{}, {"choice": "9:"}, {"choice": "1:4+4"}, {"choice": "1:3+3", "note": "x" * 2001}])
 def test_a_faulty_answer_is_refused_and_not_saved(lead, study, form):
     assert lead.post(f"/slides/{number_of(study, 'core-10')}", **form).status_code in (400, 409)
-    assert study.store.readings() == []
+    assert study.db.readings() == []
 
 
 def test_a_page_of_ten_thousand_slides_is_as_small_as_any(tmp_path):
@@ -58,19 +58,19 @@ def test_a_page_of_ten_thousand_slides_is_as_small_as_any(tmp_path):
     rows = [row_of(slide_id, "GG1", 0.5, "review", "P") for slide_id in ids]
     write_csv(tmp_path / "grades.csv", list(rows[0]), rows)
     write_run(tmp_path, GLEASON, "", [], [SlideSource(slide_id, tmp_path / slide_id, "features") for slide_id in ids])
-    with Study(tmp_path) as study:
-        lead = Visitor(study, "Lee", "coordinator")
+    with ReviewStudy(tmp_path) as study:
+        lead = AppClient(study, "Lee", "coordinator")
         assert lead.listed(sort="-slide", page=999) == ids[49::-1]
         assert len(lead.get("/").data) < 100_000
         # A blind reader goes by number, which must not follow the order of need.
-        assert Visitor(study, "Ana", "reader").listed("/blind") != ids[:50]
+        assert AppClient(study, "Ana", "reader").listed("/blind") != ids[:50]
 
 
 def test_the_table_may_have_been_through_a_spreadsheet(run):
     table = run / "grades.csv"
     header, *rows = table.read_text().splitlines()
     table.write_text("\r\n".join([header, *reversed(rows)]).replace(",", ";").replace("0.", "0,"), "utf-8-sig")
-    with Study(run) as study:
+    with ReviewStudy(run) as study:
         slides = [(slide.slide_id, slide.grade, slide.confidence) for slide in study.slides.values()]
     assert slides[-1] == ("core-9", "benign", 0.9)
     assert set(slides) == {(slide_id, grade, confidence) for slide_id, (grade, confidence, _) in CALLS.items()}
@@ -86,7 +86,7 @@ def test_the_table_may_have_been_through_a_spreadsheet(run):
 def test_a_table_that_no_longer_fits_its_run_is_refused(run, change, message):
     (run / "grades.csv").write_text("\n".join(change((run / "grades.csv").read_text().splitlines())))
     with pytest.raises(HistogradeError, match=message):
-        Study(run)
+        ReviewStudy(run)
 
 
 def test_nothing_is_shown_or_saved_once_the_folder_is_graded_again(lead, study, run):

@@ -1,1 +1,1 @@
-"""The browser app in which pathologists review a graded run."""
+"""This package is the browser app in which pathologists review a graded run."""

@@ -1,4 +1,4 @@
-"""Who is asking, and what they may see. The token in the address says both."""
+"""Identify the person behind a request by the token in its address, and check what their role may see."""
 
 import hmac
 from collections.abc import Callable
@@ -7,36 +7,36 @@ from typing import Any, TypeVar
 
 from flask import abort, current_app, g, request
 
-from histograde.reviewing.shelf import Shelf
-from histograde.reviewing.store import Person, Role
-from histograde.reviewing.study import Study
+from histograde.reviewing.database import Person, Role
+from histograde.reviewing.slide_cache import OpenSlideCache
+from histograde.reviewing.study import ReviewStudy
 from histograde.reviewing.worklist import Worklist
 
 View = TypeVar("View", bound=Callable[..., Any])
 
-SIGHTED: tuple[Role, ...] = ("coordinator", "reviewer")
-EVERYONE: tuple[Role, ...] = (*SIGHTED, "reader")
+UNBLINDED: tuple[Role, ...] = ("coordinator", "reviewer")
+ALL_ROLES: tuple[Role, ...] = (*UNBLINDED, "reader")
 
 
 @dataclass(frozen=True)
-class Desk:
-    """What every request works with."""
+class ReviewServices:
+    """A ReviewServices holds the objects that all requests share."""
 
-    study: Study
-    shelf: Shelf
+    study: ReviewStudy
+    cache: OpenSlideCache
     worklist: Worklist
 
 
-def desk() -> Desk:
+def services() -> ReviewServices:
     return current_app.extensions["histograde"]
 
 
-def person() -> Person:
+def current_person() -> Person:
     return g.person
 
 
-def open_to(*roles: Role) -> Callable[[View], View]:
-    """A route without this is open to nobody."""
+def allow_roles(*roles: Role) -> Callable[[View], View]:
+    """Mark a route as open to these roles. A route without this mark is open to nobody."""
 
     def mark(view: View) -> View:
         vars(view)["roles"] = roles
@@ -45,10 +45,10 @@ def open_to(*roles: Role) -> Callable[[View], View]:
     return mark
 
 
-def admit() -> None:
-    """Runs before every request, even one for a script or for a route that does not exist."""
-    study, token = desk().study, request.args.get("token", "").encode()
-    people = [each for each in study.store.people() if each.token and hmac.compare_digest(each.token.encode(), token)]
+def check_access() -> None:
+    """Refuse a request without a valid token and role, even one for a script or for a route that does not exist."""
+    study, token = services().study, request.args.get("token", "").encode()
+    people = [each for each in study.db.people() if each.token and hmac.compare_digest(each.token.encode(), token)]
     if not people:
         abort(401, "This link is incomplete, or has been withdrawn. Open the whole link that you were given.")
     g.person = people[0]

@@ -1,4 +1,4 @@
-"""The web application: its routes joined, and what holds for every answer."""
+"""Build the Flask application: register its routes, and set the headers and error pages of every response."""
 
 import secrets
 from pathlib import Path
@@ -11,9 +11,9 @@ from werkzeug.exceptions import HTTPException
 from histograde.execution.errors import HistogradeError
 from histograde.reports.heatmap import grade_colours
 from histograde.reviewing import blind_pages, consensus_pages, coordinator_pages, picture_routes, triage_pages
-from histograde.reviewing.access import Desk, admit
-from histograde.reviewing.shelf import Shelf
-from histograde.reviewing.study import MAX_NOTE, Study
+from histograde.reviewing.access import ReviewServices, check_access
+from histograde.reviewing.slide_cache import OpenSlideCache
+from histograde.reviewing.study import MAX_NOTE, ReviewStudy
 from histograde.reviewing.worklist import Worklist
 
 MAX_REQUEST_BYTES = 64 * 1024
@@ -25,10 +25,10 @@ _POLICY = (
 )
 
 
-def create_app(study: Study, shelf: Shelf) -> Flask:
+def create_app(study: ReviewStudy, cache: OpenSlideCache) -> Flask:
     app = Flask(__name__)
     app.config["MAX_CONTENT_LENGTH"] = MAX_REQUEST_BYTES
-    app.extensions["histograde"] = Desk(study, shelf, Worklist(study))
+    app.extensions["histograde"] = ReviewServices(study, cache, Worklist(study))
     app.jinja_options = {"undefined": StrictUndefined, "trim_blocks": True, "lstrip_blocks": True}
     colours = ("#{:02x}{:02x}{:02x}".format(*colour) for colour in grade_colours(len(study.scale.grades)))
     app.jinja_env.globals |= {"colours": dict(zip(study.scale.grades, colours, strict=True)), "max_note": MAX_NOTE}
@@ -46,7 +46,7 @@ def create_app(study: Study, shelf: Shelf) -> Flask:
             values["v"] = started
 
     app.before_request(_make_nonce)
-    app.before_request(admit)
+    app.before_request(check_access)
     app.after_request(_add_headers)
     app.register_error_handler(HTTPException, lambda error: _refusal(error.description, error.code))
     app.register_error_handler(HistogradeError, lambda error: _refusal(str(error), 409))
@@ -75,7 +75,7 @@ def _add_headers(response: Response) -> Response:
 
 
 def _refusal(message: str, status: int) -> Response:
-    """A page for a person who followed a link, and bare text for a script to show."""
+    """Return an error as a page to a person who followed a link, and as plain text to a script."""
     if request.accept_mimetypes.best == "text/html":
         return Response(render_template("refusal.html", message=message), status)
     return Response(message, status, mimetype="text/plain")

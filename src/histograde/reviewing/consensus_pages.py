@@ -1,78 +1,79 @@
-"""The consensus meeting: the slides that people graded differently, to settle or to exclude."""
+"""Serve the consensus pages, on which the coordinator settles the slides that people graded differently."""
 
 from flask import Blueprint, abort, render_template, request
 
-from histograde.reviewing.access import desk, open_to
-from histograde.reviewing.slide_screen import chosen, onward, render_slide, save_answer, stage_of
-from histograde.reviewing.worklist import Page, Queue
+from histograde.reviewing.access import allow_roles, services
+from histograde.reviewing.slide_page import choice_value, next_page, render_slide, save_answer, viewer_for
+from histograde.reviewing.worklist import ListPage, ListPosition
 
 blueprint = Blueprint("consensus", __name__, url_prefix="/consensus")
 
 
 @blueprint.get("")
-@open_to("coordinator")
+@allow_roles("coordinator")
 def slides() -> str:
-    study, numbers = desk().study, _agenda()
-    standings = study.standings()
-    page = Page.of(numbers, request.args.get("page", 1, int))
-    disputed = [number for number in numbers if standings[number].state == "disputed"]
+    study, numbers = services().study, _disagreements()
+    statuses = study.statuses()
+    page = ListPage.of(numbers, request.args.get("page", 1, int))
+    disputed = [number for number in numbers if statuses[number].state == "disputed"]
     return render_template(
         "consensus_list.html",
         study=study,
-        standings=standings,
+        statuses=statuses,
         page=page,
-        names=sorted({reading.name for number in page.numbers for reading in standings[number].opinions}),
+        names=sorted({reading.name for number in page.numbers for reading in statuses[number].opinions}),
         disputed=disputed,
-        agreed=sum(each.state == "agreed" for each in standings.values()),
-        waiting=sum(each.state == "open" and bool(each.readings) for each in standings.values()),
+        agreed=sum(each.state == "agreed" for each in statuses.values()),
+        waiting=sum(each.state == "open" and bool(each.readings) for each in statuses.values()),
     )
 
 
 @blueprint.get("/<int:number>")
-@open_to("coordinator")
+@allow_roles("coordinator")
 def slide(number: int) -> str:
-    study, queue = desk().study, _queue(number)
-    standing = study.standings()[number]
-    settled = standing.deciding[0] if standing.deciding else None
+    study, position = services().study, _position(number)
+    status = study.statuses()[number]
+    settled = status.deciding[0] if status.deciding else None
     return render_slide(
         "consensus.html",
         number,
-        stage_of(number),
-        queue,
+        viewer_for(number),
+        position,
         "consensus.slides",
         {},
         slide=study.slides[number],
         patient=study.patient(number),
         label=study.label(number),
-        standing=standing,
-        tiles=desk().shelf.evidence(number),
-        choice=settled and chosen(settled.grade, settled.gleason_score),
+        status=status,
+        tiles=services().cache.evidence(number),
+        choice=settled and choice_value(settled.grade, settled.gleason_score),
         note=settled.note if settled else "",
     )
 
 
 @blueprint.post("/<int:number>")
-@open_to("coordinator")
+@allow_roles("coordinator")
 def save(number: int) -> dict[str, str]:
-    queue = _queue(number)
+    position = _position(number)
     save_answer(number, "consensus")
-    standings = desk().study.standings()
-    return onward("consensus.slide", "consensus.slides", queue.next(lambda n: standings[n].state == "disputed"), {})
+    statuses = services().study.statuses()
+    following = position.next(lambda each: statuses[each].state == "disputed")
+    return next_page("consensus.slide", "consensus.slides", following, {})
 
 
-def _agenda() -> list[int]:
-    """The widest disagreement first. A slide keeps its place once it is settled."""
-    standings, grades = desk().study.standings(), desk().study.scale.grades
+def _disagreements() -> list[int]:
+    """Return the disputed and settled slides, the widest disagreement first. Settling a slide does not move it."""
+    statuses, grades = services().study.statuses(), services().study.scale.grades
 
     def width(number: int) -> int:
-        ranks = [grades.index(reading.grade) for reading in standings[number].opinions if reading.grade]
+        ranks = [grades.index(reading.grade) for reading in statuses[number].opinions if reading.grade]
         return max(ranks, default=0) - min(ranks, default=0)
 
-    numbers = [number for number, standing in standings.items() if standing.state in ("disputed", "settled")]
+    numbers = [number for number, status in statuses.items() if status.state in ("disputed", "settled")]
     return sorted(numbers, key=lambda number: (-width(number), number))
 
 
-def _queue(number: int) -> Queue:
-    if number not in (agenda := _agenda()):
+def _position(number: int) -> ListPosition:
+    if number not in (numbers := _disagreements()):
         abort(409, "There is no disagreement on this slide to settle.")
-    return Queue.around(number, agenda, lambda each: True)
+    return ListPosition.around(number, numbers, lambda each: True)

@@ -1,4 +1,4 @@
-"""Running a review: people's links, the export, and slides that have moved."""
+"""Serve the coordinator's pages: people's links, the export, and the search for slides that have moved."""
 
 import shlex
 import tempfile
@@ -7,9 +7,9 @@ from pathlib import Path
 
 from flask import Blueprint, Response, abort, render_template, request
 
-from histograde.reviewing.access import desk, open_to, person
+from histograde.reviewing.access import allow_roles, current_person, services
+from histograde.reviewing.database import Role
 from histograde.reviewing.export import READINGS_FILE, REVIEWED_FILE, readings_table, reviewed_table
-from histograde.reviewing.store import Role
 from histograde.reviewing.study import MAX_NAME
 from histograde.scales.builtin import BUILT_IN
 from histograde.scales.scale import Scale
@@ -20,37 +20,37 @@ _INVITED: dict[str, Role] = {"reader": "reader", "reviewer": "reviewer"}
 
 
 @blueprint.get("/people")
-@open_to("coordinator")
+@allow_roles("coordinator")
 def people() -> str:
-    study = desk().study
+    study = services().study
     read = Counter(
-        name for standing in study.standings().values() for name in {reading.name for reading in standing.readings}
+        name for status in study.statuses().values() for name in {reading.name for reading in status.readings}
     )
     return render_template(
-        "people.html", people=study.store.people(), read=read, total=len(study.slides), max_name=MAX_NAME
+        "people.html", people=study.db.people(), read=read, total=len(study.slides), max_name=MAX_NAME
     )
 
 
 @blueprint.post("/people")
-@open_to("coordinator")
+@allow_roles("coordinator")
 def invite() -> dict[str, str]:
-    invited = desk().study.invite(request.form["name"], _INVITED.get(request.form["role"]) or abort(400))
+    invited = services().study.invite(request.form["name"], _INVITED.get(request.form["role"]) or abort(400))
     return {"message": f"{invited.name} has a link."}
 
 
 @blueprint.post("/people/withdraw")
-@open_to("coordinator")
+@allow_roles("coordinator")
 def withdraw() -> dict[str, str]:
-    store = desk().study.store
-    others = {each.name: each for each in store.people() if each != person()}
-    store.withdraw_link(others.get(request.form["name"]) or abort(400, "Only another person's link can be withdrawn."))
+    db = services().study.db
+    others = {each.name: each for each in db.people() if each != current_person()}
+    db.withdraw_link(others.get(request.form["name"]) or abort(400, "Only another person's link can be withdrawn."))
     return {"message": "The link is withdrawn."}
 
 
 @blueprint.get("/export")
-@open_to("coordinator")
+@allow_roles("coordinator")
 def export() -> str:
-    study = desk().study
+    study = services().study
     table, flags = reviewed_table(study), _scale_flags(study.scale)
     readers = [column for column in table.raters if column.startswith("reader_")] or table.raters
     raters = ["--raters", ",".join([*readers, "model_grade"]), "--model", "model_grade"]
@@ -70,9 +70,9 @@ def export() -> str:
 
 
 @blueprint.get(f"/export/<any('{REVIEWED_FILE}', '{READINGS_FILE}'):name>")
-@open_to("coordinator")
+@allow_roles("coordinator")
 def download(name: str) -> Response:
-    table = (reviewed_table if name == REVIEWED_FILE else readings_table)(desk().study)
+    table = (reviewed_table if name == REVIEWED_FILE else readings_table)(services().study)
     with tempfile.TemporaryDirectory() as folder:
         table.write(path := Path(folder) / name)
         headers = {"Content-Disposition": f"attachment; filename={name}"}
@@ -80,21 +80,21 @@ def download(name: str) -> Response:
 
 
 @blueprint.post("/slides/<int:number>/folder")
-@open_to("coordinator")
+@allow_roles("coordinator")
 def find(number: int) -> dict[str, str]:
     # A file manager's "copy as path" adds quotation marks.
     if not (typed := request.form["folder"].strip().strip("\"'")) or "\0" in typed:
         abort(400, "Give the folder that now holds the slides.")
-    shelf = desk().shelf
-    found, lost = shelf.look_in(Path.home() / typed[2:] if typed.startswith("~/") else Path(typed))
-    if shelf.is_lost(number):
+    cache = services().cache
+    found, lost = cache.find_missing(Path.home() / typed[2:] if typed.startswith("~/") else Path(typed))
+    if cache.is_missing(number):
         others = f" {found:,} other slides were found there." if found else ""
         abort(409, f"{typed} does not hold the scan that was graded, under its old name.{others}")
     return {"message": f"Slides found: {found:,}." + (f" Still missing: {lost:,}." if lost else "")}
 
 
 def _scale_flags(scale: Scale) -> list[str]:
-    """The run does not know what a scale's file was called."""
+    """Return the flags that name this scale. A scale's file gets a placeholder, since the run lacks its name."""
     if (usual := BUILT_IN.get(scale.name)) and (scale.grades, scale.costs) == (usual.grades, usual.costs):
         return ["--scale", scale.name]
     if scale.model_dump() == Scale(name=scale.name, grades=scale.grades).model_dump():

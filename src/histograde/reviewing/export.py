@@ -1,4 +1,4 @@
-"""The review as tables: one that `train`, `evaluate` and `agreement` take as it is, and the log of every reading."""
+"""Export a review as a table that `train`, `evaluate` and `agreement` take, and as a log of every reading."""
 
 from collections import Counter
 from dataclasses import asdict, dataclass
@@ -8,10 +8,10 @@ from pathlib import Path
 from histograde.cohort.table import Column, read_table
 from histograde.execution.errors import HistogradeError
 from histograde.execution.spreadsheet import write_csv
-from histograde.reviewing.graded import natural_key
-from histograde.reviewing.standing import Standing
-from histograde.reviewing.store import Reading
-from histograde.reviewing.study import Study
+from histograde.reviewing.database import SavedReading
+from histograde.reviewing.run_slides import natural_key
+from histograde.reviewing.slide_status import SlideStatus
+from histograde.reviewing.study import ReviewStudy
 from histograde.slides.names import slide_id_of
 
 REVIEWED_FILE, READINGS_FILE = "reviewed.csv", "readings.csv"
@@ -21,7 +21,7 @@ Row = dict[str, object]
 
 
 @dataclass(frozen=True)
-class Export:
+class ExportTable:
     columns: list[str]
     rows: list[Row]
     raters: list[str]  # the people's columns
@@ -38,25 +38,25 @@ def is_export(path: Path) -> bool:
     return True
 
 
-def reviewed_table(study: Study) -> Export:
-    """The slides that a person has read or labelled. The model's own grade never becomes a label."""
+def reviewed_table(study: ReviewStudy) -> ExportTable:
+    """Return a row for each slide that a person has read or labelled. The model's own grade never becomes a label."""
     # With a prefix, since a person may be called Pat, Set or Label.
     raters = {
         person.name: f"{'reader' if person.role == 'reader' else 'reviewer'}_{person.name}"
-        for person in study.store.people()
+        for person in study.db.people()
     }
     patients, splits, paths = _patients(study), _splits(study), _paths(study)
     patient_grades = _patient_grades(study)
-    standings, shares, rows = study.standings(), [f"p_{grade}" for grade in study.scale.grades], list[Row]()
+    statuses, shares, rows = study.statuses(), [f"p_{grade}" for grade in study.scale.grades], list[Row]()
     for number, slide in sorted(study.slides.items(), key=lambda item: natural_key(item[1].slide_id)):
-        standing, label = standings[number], study.label(number)
-        if not standing.readings and label.grade is None and number not in patient_grades:
+        status, label = statuses[number], study.label(number)
+        if not status.readings and label.grade is None and number not in patient_grades:
             continue
-        source = _source(standing, has_label=label.grade is not None)
+        source = _source(status, has_label=label.grade is not None)
         if source == "waiting" and number in patient_grades:
             source = "patient"
-        final = label if source == "original" else standing
-        own = {column: standing.last_by(name) for name, column in raters.items()}
+        final = label if source == "original" else status
+        own = {column: status.last_by(name) for name, column in raters.items()}
         rows.append(
             {
                 "slide_id": slide.slide_id,
@@ -75,31 +75,31 @@ def reviewed_table(study: Study) -> Export:
                 "dataset": label.dataset,
                 "mpp": slide.place.mpp,
                 "path": paths.get(number),
-                "notes": _notes([*own.values(), *(standing.deciding if standing.state == "settled" else ())]),
+                "notes": _notes([*own.values(), *(status.deciding if status.state == "settled" else ())]),
             }
         )
     used = [column for column in (rows[0] if rows else _ALWAYS) if _is_used(column, rows)]
-    return Export(used, rows, [column for column in raters.values() if column in used])
+    return ExportTable(used, rows, [column for column in raters.values() if column in used])
 
 
-def readings_table(study: Study) -> Export:
-    """Also those that were replaced, and those of slides that a later run has dropped."""
-    slide_ids = study.store.slide_ids()
+def readings_table(study: ReviewStudy) -> ExportTable:
+    """Return every reading, also those that were replaced and those of slides that a later run has dropped."""
+    slide_ids = study.db.slide_ids()
     rows: list[Row] = [
-        asdict(each) | {"slide_id": slide_ids[each.slide], "at": each.second} for each in study.store.readings()
+        asdict(each) | {"slide_id": slide_ids[each.slide], "at": each.shown_time} for each in study.db.readings()
     ]
-    return Export(["slide_id", "kind", "name", "grade", "gleason_score", "note", "model_grade", "at"], rows, [])
+    return ExportTable(["slide_id", "kind", "name", "grade", "gleason_score", "note", "model_grade", "at"], rows, [])
 
 
-def _patients(study: Study) -> dict[int, str]:
-    """For every slide or for none, as a label table must have them."""
+def _patients(study: ReviewStudy) -> dict[int, str]:
+    """Return a patient id for every slide or for none, as a label table must have them."""
     if not any(map(study.patient, study.slides)):
         return {}
     return {number: study.patient(number) or f"slide/{slide.slide_id}" for number, slide in study.slides.items()}
 
 
-def _patient_grades(study: Study) -> dict[int, str]:
-    """Only where all of the patient's slides are in the run, since the grade may lie in any one of them."""
+def _patient_grades(study: ReviewStudy) -> dict[int, str]:
+    """Return patient-level labels, where all of the patient's slides are in the run: the grade may lie in any one."""
     in_run = {slide.slide_id for slide in study.slides.values()}
     incomplete = {label.patient_id for slide_id, label in study.labels.items() if slide_id not in in_run}
     return {
@@ -109,8 +109,8 @@ def _patient_grades(study: Study) -> dict[int, str]:
     }
 
 
-def _splits(study: Study) -> dict[int, str]:
-    """A slide that had no label takes its patient's split, so that a test patient is never learned from."""
+def _splits(study: ReviewStudy) -> dict[int, str]:
+    """Return each slide's split. One with no label takes its patient's, so that no test patient is learned from."""
     if all(label.split == "train" for label in study.labels.values()):
         return {}
     known = {label.patient_id: label.split for label in study.labels.values() if label.patient_id}
@@ -123,10 +123,10 @@ def _splits(study: Study) -> dict[int, str]:
     }
 
 
-def _paths(study: Study) -> dict[int, str]:
-    """Only where the id would not find the file, so that the table works wherever the slides are put."""
+def _paths(study: ReviewStudy) -> dict[int, str]:
+    """Return paths only for slides that their ids would not find, so that the table works wherever slides are put."""
     names = {number: slide_id_of(slide.place.path.name) for number, slide in study.slides.items()}
-    counts, moves = Counter(names.values()), study.store.moves()
+    counts, moves = Counter(names.values()), study.db.moves()
     return {
         number: str(moves.get(number, slide.place.path))
         for number, slide in study.slides.items()
@@ -134,17 +134,17 @@ def _paths(study: Study) -> dict[int, str]:
     }
 
 
-def _source(standing: Standing, has_label: bool) -> str:
-    if standing.is_excluded:
+def _source(status: SlideStatus, has_label: bool) -> str:
+    if status.is_excluded:
         return "excluded"
-    if standing.state == "open":
+    if status.state == "open":
         return "original" if has_label else "waiting"
-    return standing.state
+    return status.state
 
 
 def _is_used(column: str, rows: list[Row]) -> bool:
     return column in _ALWAYS or any(row[column] is not None for row in rows)
 
 
-def _notes(readings: list[Reading | None]) -> str | None:
+def _notes(readings: list[SavedReading | None]) -> str | None:
     return " | ".join(f"{each.name}: {' '.join(each.note.split())}" for each in readings if each and each.note) or None

@@ -1,4 +1,4 @@
-"""Pixels, the evidence to paint on them, and the viewer that shows both."""
+"""Serve the slides' pixels, the evidence to paint on them, and the viewer library that shows both."""
 
 from typing import Any
 
@@ -13,8 +13,8 @@ from histograde.execution.errors import SlideError
 from histograde.reports.heatmap import grade_colours, tile_opacities
 from histograde.reports.pictures import picture_path
 from histograde.reports.record import TileRecord
-from histograde.reviewing.access import EVERYONE, SIGHTED, desk, open_to
-from histograde.reviewing.pyramid import damaged, jpeg
+from histograde.reviewing.access import ALL_ROLES, UNBLINDED, allow_roles, services
+from histograde.reviewing.deep_zoom import jpeg, unreadable_tile
 from histograde.slides.base import Pixels
 from histograde.slides.formats.images import TileFolder, read_image
 from histograde.slides.overview import read_thumbnail
@@ -22,71 +22,71 @@ from histograde.slides.overview import read_thumbnail
 blueprint = Blueprint("pictures", __name__)
 
 _THUMBNAIL_PX = 400
-_TELLING_PX = 224
+_TOP_TILE_PX = 224
 _RAMP_STEPS = 20
 
 
 @blueprint.errorhandler(SlideError)
 def _no_pixels(error: SlideError) -> tuple[str, int]:
-    """The cause names a file, which may give the diagnosis away. The slide's page tells those who may know."""
+    """Refuse without the cause, whose file name may give the diagnosis away. The slide's page tells the unblinded."""
     return "The slide cannot be opened.", 404
 
 
 @blueprint.get("/leaflet/<any('leaflet.js', 'leaflet.css'):name>")
-@open_to(*EVERYONE)
+@allow_roles(*ALL_ROLES)
 def viewer(name: str) -> Response:
     return send_from_directory(leaflet.BASE_DIR, name)
 
 
 @blueprint.get("/slides/<int:number>/zoom/<int(max=30):level>/<int:column>/<int:row>.jpg")
-@open_to(*EVERYONE)
+@allow_roles(*ALL_ROLES)
 def tile(number: int, level: int, column: int, row: int) -> Response:
-    pyramid = desk().shelf.pyramid(number)
+    pyramid = services().cache.pyramid(number)
     if isinstance(pyramid.slide, TileFolder) or not pyramid.has_tile(level, column, row):
         abort(404)
     return _picture(pyramid.tile(level, column, row))
 
 
 @blueprint.get("/slides/<int:number>/gallery/<int:index>.jpg")
-@open_to(*EVERYONE)
+@allow_roles(*ALL_ROLES)
 def gallery_tile(number: int, index: int) -> Response:
-    """Encoded afresh, which leaves behind whatever else the file says."""
-    folder = desk().shelf.pyramid(number).slide
+    """Send one ready-cut tile, encoded afresh so that the file's metadata stay behind."""
+    folder = services().cache.pyramid(number).slide
     if not isinstance(folder, TileFolder) or index >= len(folder.files):
         abort(404)
     try:
         return _picture(read_image(folder.files[index]))
     except SlideError:
-        return _picture(damaged(folder.SIDE))
+        return _picture(unreadable_tile(folder.SIDE))
 
 
 @blueprint.get("/slides/<int:number>/thumbnail.jpg")
-@open_to(*EVERYONE)
+@allow_roles(*ALL_ROLES)
 def thumbnail(number: int) -> Response:
-    """On its long side, to fit a row of a list."""
-    study = desk().study
+    """Send the slide's thumbnail, laid on its long side to fit a row of a list."""
+    study = services().study
     try:
         with Image.open(picture_path(study.folder, "thumbnails", study.slides[number].slide_id)) as stored:
             stored.thumbnail((_THUMBNAIL_PX, _THUMBNAIL_PX), reducing_gap=1)
             pixels = np.asarray(stored)
     except OSError:
-        pixels = read_thumbnail(desk().shelf.pyramid(number).slide, _THUMBNAIL_PX).pixels
+        pixels = read_thumbnail(services().cache.pyramid(number).slide, _THUMBNAIL_PX).pixels
     is_upright = pixels.shape[0] > 1.5 * pixels.shape[1]
     return _picture(np.asarray(cv2.rotate(pixels, cv2.ROTATE_90_COUNTERCLOCKWISE)) if is_upright else pixels)
 
 
 @blueprint.get("/slides/<int:number>/telling/<int:rank>.jpg")
-@open_to(*SIGHTED)
-def telling_tile(number: int, rank: int) -> Response:
+@allow_roles(*UNBLINDED)
+def top_tile(number: int, rank: int) -> Response:
     tiles = _tiles(number)
     if rank >= len(tiles.telling):
         abort(404)
     x, y = tiles.corners[tiles.telling[rank]].tolist()
-    return _picture(desk().shelf.pyramid(number).square(x, y, tiles.side_level0, _TELLING_PX))
+    return _picture(services().cache.pyramid(number).square(x, y, tiles.side_level0, _TOP_TILE_PX))
 
 
 @blueprint.get("/slides/<int:number>/evidence.json")
-@open_to(*SIGHTED)
+@allow_roles(*UNBLINDED)
 def evidence(number: int) -> dict[str, Any]:
     tiles = _tiles(number)
     return {
@@ -104,7 +104,7 @@ def evidence(number: int) -> dict[str, Any]:
 
 
 def _tiles(number: int) -> TileRecord:
-    return desk().shelf.evidence(number) or abort(404)
+    return services().cache.evidence(number) or abort(404)
 
 
 def _rounded(values: np.ndarray) -> list[Any]:

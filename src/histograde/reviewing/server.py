@@ -12,9 +12,9 @@ from waitress.server import create_server
 
 from histograde.execution.errors import HistogradeError
 from histograde.reviewing.app import MAX_REQUEST_BYTES, create_app
-from histograde.reviewing.shelf import Shelf
-from histograde.reviewing.store import Person
-from histograde.reviewing.study import Study
+from histograde.reviewing.database import Person
+from histograde.reviewing.slide_cache import OpenSlideCache
+from histograde.reviewing.study import ReviewStudy
 
 HOST = "127.0.0.1"
 USUAL_PORT = 8642
@@ -22,12 +22,12 @@ _THREADS = 8
 
 
 class ReviewServer(AbstractContextManager["ReviewServer"]):
-    """A review that is being served, until `close` or the end of a `with` block."""
+    """A ReviewServer serves a review until `close` is called or its `with` block ends."""
 
     url: str
-    """The coordinator's address, token included."""
+    """This is the coordinator's address, token included."""
 
-    def __init__(self, study: Study, shelf: Shelf, coordinator: Person, port: int | None) -> None:
+    def __init__(self, study: ReviewStudy, cache: OpenSlideCache, coordinator: Person, port: int | None) -> None:
         self._study, self._channels = study, dict[int, Any]()
         listener = _listen(port)
         self._port = listener.getsockname()[1]
@@ -35,7 +35,7 @@ class ReviewServer(AbstractContextManager["ReviewServer"]):
         # A viewer asks for many tiles at once, so a queue is no news.
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
         self._server: Any = create_server(
-            create_app(study, shelf),
+            create_app(study, cache),
             self._channels,
             sockets=[listener],
             threads=_THREADS,
@@ -47,8 +47,8 @@ class ReviewServer(AbstractContextManager["ReviewServer"]):
 
     @property
     def links(self) -> dict[str, str]:
-        """The addresses of the blind readers and the reviewers, by name."""
-        people = self._study.store.people()
+        """Return the addresses of the blind readers and the reviewers, by name."""
+        people = self._study.db.people()
         return {each.name: self._link(each) for each in people if each.token and each.role != "coordinator"}
 
     def wait(self) -> None:
@@ -71,7 +71,7 @@ class ReviewServer(AbstractContextManager["ReviewServer"]):
 
 
 def _listen(port: int | None) -> socket.socket:
-    """With no port named, the usual one if it is free, so that yesterday's links still work."""
+    """Open the listening socket. With no port named, prefer the usual one, so that yesterday's links still work."""
     try:
         return socket.create_server((HOST, USUAL_PORT if port is None else port))
     except (OSError, OverflowError) as error:

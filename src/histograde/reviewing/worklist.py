@@ -1,29 +1,29 @@
-"""Which slides a list shows, in what order, and which of them comes next."""
+"""Decide which slides a list shows, in what order, and which of them comes next."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
-from histograde.reviewing.graded import Graded, natural_key
-from histograde.reviewing.standing import Standing
-from histograde.reviewing.study import Study
+from histograde.reviewing.run_slides import RunSlide, natural_key
+from histograde.reviewing.slide_status import SlideStatus
+from histograde.reviewing.study import ReviewStudy
 
 PAGE_ROWS = 50
 
-VIEWS: dict[str, tuple[str, Callable[[Graded, Standing], bool]]] = {
-    "all": ("All", lambda slide, standing: True),
-    "todo": ("To review", lambda slide, standing: not slide.accepted and standing.state == "open"),
-    "accepted": ("Accepted", lambda slide, standing: slide.accepted),
-    "failed": ("Failed", lambda slide, standing: slide.grade is None),
-    "done": ("Reviewed", lambda slide, standing: bool(standing.deciding)),
-    "changed": ("Changed", lambda slide, standing: bool(standing.deciding) and standing.grade != slide.grade),
-    "disputed": ("Disputed", lambda slide, standing: standing.state == "disputed"),
+VIEWS: dict[str, tuple[str, Callable[[RunSlide, SlideStatus], bool]]] = {
+    "all": ("All", lambda slide, status: True),
+    "todo": ("To review", lambda slide, status: not slide.accepted and status.state == "open"),
+    "accepted": ("Accepted", lambda slide, status: slide.accepted),
+    "failed": ("Failed", lambda slide, status: slide.grade is None),
+    "done": ("Reviewed", lambda slide, status: bool(status.deciding)),
+    "changed": ("Changed", lambda slide, status: bool(status.deciding) and status.grade != slide.grade),
+    "disputed": ("Disputed", lambda slide, status: status.state == "disputed"),
 }
 
 
 @dataclass(frozen=True)
-class Query:
-    """As it stands in a page's address, where a default is left out."""
+class WorklistQuery:
+    """A WorklistQuery holds the filters and the order that a page's address asks for. Defaults are left out of it."""
 
     view: str = "all"
     grade: str = ""
@@ -40,7 +40,7 @@ class Query:
 
 
 @dataclass(frozen=True)
-class Page:
+class ListPage:
     numbers: Sequence[int]
     index: int  # from 1
     count: int
@@ -54,8 +54,8 @@ class Page:
 
 
 @dataclass(frozen=True)
-class Queue:
-    """One slide's place in a list, which it may itself have dropped out of."""
+class ListPosition:
+    """A ListPosition holds the listed slides before and after one slide, which need not be listed itself."""
 
     before: list[int]
     after: list[int]
@@ -70,12 +70,12 @@ class Queue:
         return len(self.before) // PAGE_ROWS + 1
 
     def next(self, is_left_to_do: Callable[[int], bool]) -> int | None:
-        """Past the end it starts again, with the slides that were skipped."""
+        """Return the next slide that is left to do. Past the end, start again with the slides that were skipped."""
         return next(filter(is_left_to_do, self.after + self.before), None)
 
 
 class Worklist:
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: ReviewStudy) -> None:
         self._study = study
         patients = {number: study.patient(number) or "" for number in study.slides}
         self._id_keys = {number: natural_key(slide.slide_id) for number, slide in study.slides.items()}
@@ -86,37 +86,37 @@ class Worklist:
         }
         self.has_patients = any(patients.values())
 
-    def order(self, query: Query) -> list[int]:
-        """Every slide. Ties stay in the order of need."""
-        slides, standings = self._study.slides, self._study.standings()
+    def order(self, query: WorklistQuery) -> list[int]:
+        """Return every slide in the query's order. Ties stay in the order of need."""
+        slides, statuses = self._study.slides, self._study.statuses()
         ranks = {None: -1} | {grade: index for index, grade in enumerate(self._study.scale.grades)}
         keys: dict[str, Callable[[int], Any]] = {
             "slide": self._id_keys.__getitem__,
             "patient": self._patient_keys.__getitem__,
             "grade": lambda number: ranks[slides[number].grade],
             "confidence": lambda number: (slides[number].grade is not None, slides[number].confidence or 0),
-            "review": lambda number: (standings[number].state != "open", ranks[standings[number].grade]),
+            "review": lambda number: (statuses[number].state != "open", ranks[statuses[number].grade]),
         }
         key = keys.get(query.sort.removeprefix("-"))
         return sorted(slides, key=key, reverse=query.sort.startswith("-")) if key else list(slides)
 
-    def filter(self, query: Query) -> Callable[[int], bool]:
-        slides, standings = self._study.slides, self._study.standings()
+    def filter(self, query: WorklistQuery) -> Callable[[int], bool]:
+        slides, statuses = self._study.slides, self._study.statuses()
         in_view, words = VIEWS.get(query.view, VIEWS["all"])[1], query.search.casefold().split()
 
         def is_listed(number: int) -> bool:
-            slide, standing = slides[number], standings[number]
-            if not in_view(slide, standing) or query.grade not in ("", slide.grade):
+            slide, status = slides[number], statuses[number]
+            if not in_view(slide, status) or query.grade not in ("", slide.grade):
                 return False
             if not words:
                 return True
-            notes = (reading.note.casefold() for reading in standing.opinions + standing.deciding)
+            notes = (reading.note.casefold() for reading in status.opinions + status.deciding)
             text = "\n".join([self._texts[number], *notes])
             return all(word in text or word == f"#{number}" for word in words)
 
         return is_listed
 
     def counts(self, numbers: Iterable[int]) -> dict[str, int]:
-        standings = self._study.standings()
-        pairs = [(self._study.slides[number], standings[number]) for number in numbers]
+        statuses = self._study.statuses()
+        pairs = [(self._study.slides[number], statuses[number]) for number in numbers]
         return {view: sum(in_view(*pair) for pair in pairs) for view, (_, in_view) in VIEWS.items()}

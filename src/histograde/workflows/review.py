@@ -1,4 +1,4 @@
-"""`histograde review`: a graded run, in the browser."""
+"""Serve a graded run for review in the browser, or export its review (`histograde review`)."""
 
 import getpass
 from collections.abc import Sequence
@@ -10,11 +10,11 @@ from histograde.execution.errors import HistogradeError, Problems
 from histograde.execution.files import PathLike
 from histograde.execution.progress import log
 from histograde.reviewing.export import is_export, reviewed_table
-from histograde.reviewing.graded import GRADES_FILE
-from histograde.reviewing.labels import labels_to_json
+from histograde.reviewing.original_labels import labels_to_json
+from histograde.reviewing.run_slides import GRADES_FILE
 from histograde.reviewing.server import ReviewServer
-from histograde.reviewing.shelf import Shelf
-from histograde.reviewing.study import Study
+from histograde.reviewing.slide_cache import OpenSlideCache
+from histograde.reviewing.study import ReviewStudy
 
 
 def review(
@@ -38,13 +38,13 @@ def review(
     Links, labels and places are remembered.
     """
     with ExitStack() as on_refusal:
-        study = on_refusal.enter_context(Study(Path(folder)))
-        shelf = Shelf(study)
+        study = on_refusal.enter_context(ReviewStudy(Path(folder)))
+        cache = OpenSlideCache(study)
         if labels is not None:
             _keep_labels(study, Path(labels), ColumnNames(slide_column, label, patient_column, split_column))
         if slides is not None:
-            log.info("Slides found in %s: %d. Still missing: %d.", slides, *shelf.look_in(Path(slides)))
-        elif absent := shelf.count_absent():
+            log.info("Slides found in %s: %d. Still missing: %d.", slides, *cache.find_missing(Path(slides)))
+        elif absent := cache.count_missing():
             log.warning("%d slides have moved, or were graded from features. Give their folder with --slides.", absent)
         for reader in _names(readers):
             study.invite(reader, "reader")
@@ -52,7 +52,7 @@ def review(
             study.invite(reviewer, "reviewer")
         coordinator = study.invite(_login_name() if name is None else name, "coordinator")
         _warn_of_dropped_slides(study)
-        server = ReviewServer(study, shelf, coordinator, port)
+        server = ReviewServer(study, cache, coordinator, port)
         on_refusal.pop_all()
     return server
 
@@ -69,7 +69,7 @@ def export_review(
 ) -> Path:
     """Write the review so far as the CSV file `out`, which `train`, `evaluate` and `agreement` take as it is."""
     path = Path(out)
-    with Study(Path(folder)) as study:
+    with ReviewStudy(Path(folder)) as study:
         inputs = [study.folder / GRADES_FILE, *([Path(labels)] if labels is not None else [])]
         if path.suffix.lower() != ".csv" or path.resolve() in map(Path.resolve, inputs):
             raise HistogradeError(f"The export cannot be {path}. Give --export a CSV file of its own: reviewed.csv.")
@@ -95,7 +95,7 @@ def _names(names: str | Sequence[str]) -> list[str]:
     return [name for name in (names.split(",") if isinstance(names, str) else names) if name.strip()]
 
 
-def _keep_labels(study: Study, path: Path, columns: ColumnNames) -> None:
+def _keep_labels(study: ReviewStudy, path: Path, columns: ColumnNames) -> None:
     if path.resolve() == (study.folder / GRADES_FILE).resolve():
         raise HistogradeError(f"{path} holds the model's grades. Give --labels the table of original diagnoses.")
     problems = Problems()
@@ -112,12 +112,12 @@ def _keep_labels(study: Study, path: Path, columns: ColumnNames) -> None:
     study.keep_labels(labels_to_json(rows, study.scale))
 
 
-def _warn_of_dropped_slides(study: Study) -> None:
-    if dropped := {reading.slide for reading in study.store.readings()} - study.slides.keys():
+def _warn_of_dropped_slides(study: ReviewStudy) -> None:
+    if dropped := {reading.slide for reading in study.db.readings()} - study.slides.keys():
         log.warning(
             "%d slides that were read, such as '%s', are no longer in this run, or are not known to be the same "
             "scans, as when only one of two runs was on feature files. Their readings are kept, are exported only in "
             "readings.csv, and count again once the same slides are graded as before.",
             len(dropped),
-            study.store.slide_ids()[min(dropped)],
+            study.db.slide_ids()[min(dropped)],
         )

@@ -1,4 +1,4 @@
-// The model's maps, their controls and legend, and the top tiles. A stage does the painting.
+// The model's maps, their controls and legend, and the top tiles. A viewer does the painting.
 
 import { $, $$, element, onKeys } from "page";
 
@@ -43,19 +43,19 @@ function mapsOf(evidence, firstName) {
   ];
 }
 
-function linkTopTiles(evidence, stage) {
-  const buttons = $$(".telling button");
+function linkTopTiles(evidence, viewer) {
+  const buttons = $$(".top-tiles button");
   let current = null;
   function goTo(rank) {
     current = (rank + buttons.length) % buttons.length;
     buttons.forEach((button, index) => button.classList.toggle("current", index === current));
-    stage.goTo(evidence.corners[evidence.telling[current]], evidence.side);
+    viewer.goTo(evidence.corners[evidence.telling[current]], evidence.side);
   }
   buttons.forEach((button, rank) => button.addEventListener("click", () => goTo(rank)));
   onKeys({ t: (event) => goTo(event.shiftKey ? (current ?? 0) - 1 : (current ?? -1) + 1) });
 }
 
-export async function showEvidence(stage) {
+export async function showEvidence(viewer) {
   const panel = $("#maps");
   const evidence = await (await fetch(panel.dataset.url)).json();
   const maps = mapsOf(evidence, panel.dataset.all);
@@ -66,7 +66,7 @@ export async function showEvidence(stage) {
   function update() {
     const map = maps[layer.selectedIndex];
     $("#legend").replaceChildren(...map.legend);
-    stage.paint(on.checked ? { ...evidence, paint: map.paint, opacity: opacity.value / 100 } : null);
+    viewer.paint(on.checked ? { ...evidence, paint: map.paint, opacity: opacity.value / 100 } : null);
     localStorage.setItem(
       "map",
       JSON.stringify({ on: startsOff ? kept.on : on.checked, layer: map.name, opacity: opacity.value }),
@@ -92,7 +92,7 @@ export async function showEvidence(stage) {
     "[": () => show(() => opacity.stepDown(2)),
     "]": () => show(() => opacity.stepUp(2)),
   });
-  stage.onHover = (tile) => {
+  viewer.onHover = (tile) => {
     const row = on.checked && evidence.probabilities[tile];
     const shares = row && evidence.classes.map((name, index) => [row[index], name]).sort((a, b) => b[0] - a[0]);
     const text = shares
@@ -100,7 +100,7 @@ export async function showEvidence(stage) {
       : [];
     Object.assign($("#readout"), { textContent: `This tile: ${text.join(" · ")}`, hidden: !shares });
   };
-  linkTopTiles(evidence, stage);
+  linkTopTiles(evidence, viewer);
   update();
   panel.hidden = false;
 }

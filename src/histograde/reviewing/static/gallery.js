@@ -1,4 +1,4 @@
-// The stage for a folder of tiles. A tile's paint is a band below it, so the tissue keeps its colours.
+// The viewer for a folder of tiles. A tile's paint is a band below it, so the tissue keeps its colours.
 
 import { $, clamp } from "page";
 
@@ -65,7 +65,7 @@ export class Gallery {
     this.resize(clamp(this.side * Math.SQRT2 ** steps, SMALLEST_PX, this.container.clientWidth));
   }
 
-  /** A few tiles fill the stage; many are shown at about their own size. */
+  /** A few tiles fill the viewer; many are shown at about their own size. */
   fit() {
     const { clientWidth, clientHeight } = this.container;
     const sideWith = (columns) =>

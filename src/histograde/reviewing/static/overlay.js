@@ -1,7 +1,7 @@
 // Paints a map over the slide, from the tiles' own level-0 boxes.
 
 import { clamp } from "page";
-import { turned } from "turns";
+import { turned } from "rotation";
 
 // Cells are judged by their stain, so paint gives way to frames as the user zooms in: from where a tile has this size
 // on screen, or from the view of the whole slide if that is closer, until it is this many times larger. That is near 5x.

@@ -1,4 +1,4 @@
-// The slide screen: joins the stage, the evidence and the answer, and gives them their keys.
+// The slide screen: joins the viewer, the evidence and the answer, and gives them their keys.
 
 import { $, follow, onKeys } from "page";
 import { takeAnswer } from "answer";
@@ -10,9 +10,9 @@ function warn(text) {
   Object.assign($("#trouble"), { textContent: text, hidden: false });
 }
 
-const stage = $("#zoom") ? new DeepZoom($("#zoom"), warn) : $("#gallery") ? new Gallery($("#gallery")) : null;
-takeAnswer($("#answer"), stage?.ready);
-if ($("#maps")) showEvidence(stage).catch(() => warn("The map could not be loaded. Reload the page."));
+const viewer = $("#zoom") ? new DeepZoom($("#zoom"), warn) : $("#gallery") ? new Gallery($("#gallery")) : null;
+takeAnswer($("#answer"), viewer?.ready);
+if ($("#maps")) showEvidence(viewer).catch(() => warn("The map could not be loaded. Reload the page."));
 
 $("#show-keys").addEventListener("click", () => $("#keys").showModal());
 // A control that was clicked would keep the focus, and take Enter and the arrows for itself.
@@ -26,18 +26,18 @@ onKeys({
   l: () => follow($("#to-list")),
   "?": () => $("#keys").showModal(),
 });
-if (stage) {
+if (viewer) {
   const pan = (x, y) => (event) =>
-    !event.target.matches("[type=radio], [type=range]") && stage.pan(x, y, event.shiftKey);
+    !event.target.matches("[type=radio], [type=range]") && viewer.pan(x, y, event.shiftKey);
   onKeys({
     arrowleft: pan(-1, 0),
     arrowright: pan(1, 0),
     arrowup: pan(0, -1),
     arrowdown: pan(0, 1),
-    "+": () => stage.zoomBy(1),
-    "=": () => stage.zoomBy(1),
-    "-": () => stage.zoomBy(-1),
-    f: () => stage.fit(),
-    r: (event) => stage.turn?.(event.shiftKey ? -1 : 1),
+    "+": () => viewer.zoomBy(1),
+    "=": () => viewer.zoomBy(1),
+    "-": () => viewer.zoomBy(-1),
+    f: () => viewer.fit(),
+    r: (event) => viewer.turn?.(event.shiftKey ? -1 : 1),
   });
 }

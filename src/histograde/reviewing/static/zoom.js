@@ -1,9 +1,9 @@
-// The stage for a whole slide, on Leaflet. A place is (x, y) in level-0 pixels, and a scale is CSS pixels to one of those.
+// The viewer for a whole slide, on Leaflet. A place is (x, y) in level-0 pixels, and a scale is CSS pixels to one of those.
 
 import { $, $$, clamp, element } from "page";
 import { Minimap } from "minimap";
 import { Overlay } from "overlay";
-import { turned } from "turns";
+import { turned } from "rotation";
 
 // Leaflet enlarges a picture by up to the root of 2 before it takes the next level. Shown at 3/4, it stays sharp.
 const SHOWN_SIZE = 0.75;
@@ -101,7 +101,7 @@ export class DeepZoom {
     map.on("mouseout", () => this.onHover?.(-1));
   }
 
-  /** Where the slide's corner is on the stage, how it is shown, the stage's size, and the field in level-0 pixels. */
+  /** Where the slide's corner is on the viewer, how it is shown, the viewer's size, and the field in level-0 pixels. */
   view() {
     const { x, y } = this.map.latLngToContainerPoint(place(0, 0));
     const size = this.map.getSize();

@@ -10,23 +10,23 @@ from reviewing.runs import CALLS, MARKER, SIDE, number_of
 
 from histograde.execution.errors import SlideError
 from histograde.reports.record import fingerprint, write_run
-from histograde.reviewing import pyramid
-from histograde.reviewing.pyramid import TILE_PX, Pyramid
-from histograde.reviewing.shelf import Moved, Shelf
-from histograde.reviewing.study import Study
+from histograde.reviewing import deep_zoom
+from histograde.reviewing.deep_zoom import TILE_PX, DeepZoomSlide
+from histograde.reviewing.slide_cache import MovedError, OpenSlideCache
+from histograde.reviewing.study import ReviewStudy
 from histograde.slides.discovery import source_at
 
 
 def test_moved_slides_are_found_at_any_depth_and_remembered(study, run):
     archive = run.parent / "archive"
     shutil.move(run.parent / "slides", archive / "2024" / "batch 1")
-    with pytest.raises(Moved, match=r"no longer at .*core-9\.tiff"):
-        Shelf(study).pyramid(number_of(study, "core-9"))
-    assert Shelf(study).count_absent() == len(CALLS)
-    assert Shelf(study).look_in(archive) == (len(CALLS), 0)
-    assert Shelf(study).count_absent() == 0
-    with Study(run) as restarted:
-        assert Shelf(restarted).source(number_of(restarted, "carcinoma-tiles")).path.parent.name == "batch 1"
+    with pytest.raises(MovedError, match=r"no longer at .*core-9\.tiff"):
+        OpenSlideCache(study).pyramid(number_of(study, "core-9"))
+    assert OpenSlideCache(study).count_missing() == len(CALLS)
+    assert OpenSlideCache(study).find_missing(archive) == (len(CALLS), 0)
+    assert OpenSlideCache(study).count_missing() == 0
+    with ReviewStudy(run) as restarted:
+        assert OpenSlideCache(restarted).source(number_of(restarted, "carcinoma-tiles")).path.parent.name == "batch 1"
 
 
 def test_another_scan_of_the_same_name_is_never_shown_in_its_place(study, lead, run):
@@ -42,18 +42,18 @@ def test_a_run_on_feature_files_can_be_given_its_scans(study, run):
     sources = [source_at(path) for path in (run.parent / "slides").iterdir()]
     features = [replace(source, path=run / f"{source.slide_id}.h5", kind="features") for source in sources]
     write_run(run, study.scale, "", [], features)
-    with Study(run) as again:
-        shelf, number = Shelf(again), number_of(again, "core-9")
-        with pytest.raises(Moved, match="feature file"):
-            shelf.pyramid(number)
-        assert shelf.look_in(run.parent / "slides") == (len(CALLS), 0)
-        assert shelf.source(number).path.name == "core-9.tiff"
+    with ReviewStudy(run) as again:
+        cache, number = OpenSlideCache(again), number_of(again, "core-9")
+        with pytest.raises(MovedError, match="feature file"):
+            cache.pyramid(number)
+        assert cache.find_missing(run.parent / "slides") == (len(CALLS), 0)
+        assert cache.source(number).path.name == "core-9.tiff"
 
 
 @pytest.mark.parametrize("level", [0, 1, 2])
 def test_every_level_has_the_marker_in_its_place_also_when_read_in_blocks(run, monkeypatch, level):
-    monkeypatch.setattr(pyramid, "_BLOCK_LEVEL0", 512)
-    opened, span = Pyramid(source_at(run.parent / "slides" / "core-9.tiff").open()), TILE_PX << level
+    monkeypatch.setattr(deep_zoom, "_BLOCK_LEVEL0", 512)
+    opened, span = DeepZoomSlide(source_at(run.parent / "slides" / "core-9.tiff").open()), TILE_PX << level
     rows = [[opened.tile(level, column, row) for column in range(-(-3001 // span))] for row in range(-(-2003 // span))]
     ys, xs = np.nonzero(np.vstack([np.hstack(row) for row in rows]).max(axis=2) < 150)
     expected = np.array([*MARKER, MARKER[0] + SIDE, MARKER[1] + SIDE]) / 2**level
@@ -67,17 +67,17 @@ def test_a_damaged_part_does_not_pass_for_glass(run):
     with path.open("r+b") as file:
         file.seek(offset)
         file.write(bytes(64))
-    opened = Pyramid(source_at(path).open())
+    opened = DeepZoomSlide(source_at(path).open())
     assert opened.tile(0, 1, 0).max() <= 200 < opened.tile(0, 2, 0).min()
 
 
 def test_a_slide_that_failed_by_crashing_its_decoder_does_not_crash_the_server(study, run, monkeypatch):
-    shelf = Shelf(study)
+    cache = OpenSlideCache(study)
     monkeypatch.setattr(
-        shelf, "source", lambda _: made.Faulty("corrupt", run.parent / "slides" / "core-9.tiff", "file")
+        cache, "source", lambda _: made.Faulty("corrupt", run.parent / "slides" / "core-9.tiff", "file")
     )
     with pytest.raises(SlideError, match="crashed"):
-        shelf.pyramid(number_of(study, "corrupt")).square(0, 0, made.SIDE, 64)
+        cache.pyramid(number_of(study, "corrupt")).square(0, 0, made.SIDE, 64)
 
 
 def test_a_pipe_is_not_waited_on_for_its_fingerprint(tmp_path):

@@ -1,4 +1,4 @@
-"""The review database. Rows are only ever added, each with who and when, and are on disk before a call returns."""
+"""Keep a review in SQLite. Rows are only ever added, with who and when, and are on disk before a call returns."""
 
 import random
 import secrets
@@ -18,7 +18,7 @@ DATABASE_FILE = "review.sqlite"
 _WAIT_FOR_LOCK_S = 30
 
 Role = Literal["coordinator", "reviewer", "reader"]
-Kind = Literal["review", "blind", "consensus"]
+ReadingKind = Literal["review", "blind", "consensus"]
 
 _TABLES = {
     "grades": "position INTEGER PRIMARY KEY, name TEXT NOT NULL",
@@ -41,9 +41,9 @@ class Person:
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class SavedReading:
     slide: int
-    kind: Kind
+    kind: ReadingKind
     name: str
     grade: str | None  # None: it cannot be graded
     gleason_score: str | None
@@ -52,21 +52,21 @@ class Reading:
     at: str
 
     @property
-    def second(self) -> str:
-        """`at`, as it is shown."""
+    def shown_time(self) -> str:
+        """Return the time of the reading to the second, as pages and exports show it."""
         return datetime.fromisoformat(self.at).isoformat(timespec="seconds")
 
 
-class AlreadyRead(HistogradeError):
-    """A blind reading is final."""
+class AlreadyReadError(HistogradeError):
+    """A blind reader tried to grade a slide for the second time."""
 
 
 def now() -> str:
-    """Fine enough to tell whether a link or a reading came first."""
+    """Return the UTC time, finely enough to tell whether a link or a reading came first."""
     return datetime.now(UTC).isoformat(timespec="microseconds")
 
 
-class Store:
+class ReviewDatabase:
     def __init__(self, path: Path, grades: Sequence[str]) -> None:
         self.path, self._lock = path, threading.RLock()
         try:
@@ -89,7 +89,7 @@ class Store:
             self._connection.close()
 
     def number_slides(self, fingerprints: Mapping[str, str | None]) -> dict[str, int]:
-        """A slide keeps its number from run to run. Another scan under an old id gets a new one.
+        """Return each slide's number, which it keeps from run to run. Another scan under an old id gets a new one.
 
         So does a scan whose id had no fingerprint, and the other way round: nothing says that the two are the same.
         """
@@ -106,7 +106,7 @@ class Store:
         return list({row[0]: Person(*row) for row in rows}.values())
 
     def blind_readers(self) -> dict[str, str]:
-        """Those who hold a link, and since when."""
+        """Return the blind readers who hold a link, each with the time at which they got it."""
         rows = self._query("SELECT name, token, at FROM links WHERE role = 'reader' ORDER BY id")
         return {name: at for name, token, at in {row[0]: row for row in rows}.values() if token}
 
@@ -118,15 +118,15 @@ class Store:
     def withdraw_link(self, person: Person) -> None:
         self._add("links", person.name, person.role, None, now())
 
-    def readings(self, skip: int = 0) -> list[Reading]:
-        """In the order that they were saved, less the first `skip`."""
-        return [Reading(*row[1:]) for row in self._query("SELECT * FROM readings WHERE id > ? ORDER BY id", skip)]
+    def readings(self, skip: int = 0) -> list[SavedReading]:
+        """Return the readings in the order in which they were saved, leaving out the first `skip`."""
+        return [SavedReading(*row[1:]) for row in self._query("SELECT * FROM readings WHERE id > ? ORDER BY id", skip)]
 
-    def add_reading(self, reading: Reading) -> None:
+    def add_reading(self, reading: SavedReading) -> None:
         with self._transaction():
             earlier = "SELECT 1 FROM readings WHERE kind = 'blind' AND slide = ? AND name = ?"
             if self._query(earlier, reading.slide, reading.name):
-                raise AlreadyRead("You have already graded this slide, and a blind grade is final.")
+                raise AlreadyReadError("You have already graded this slide, and a blind grade is final.")
             self._add("readings", *astuple(reading))
 
     def moves(self) -> dict[int, Path]:

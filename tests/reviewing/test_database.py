@@ -9,41 +9,41 @@ import pytest
 from reviewing.runs import CALLS, number_of, write_graded
 
 from histograde import HistogradeError
-from histograde.reviewing.labels import Label, labels_from_json
-from histograde.reviewing.store import DATABASE_FILE, AlreadyRead, Person, Reading, Store, now
-from histograde.reviewing.study import Study
+from histograde.reviewing.database import DATABASE_FILE, AlreadyReadError, Person, ReviewDatabase, SavedReading, now
+from histograde.reviewing.original_labels import OriginalLabel, labels_from_json
+from histograde.reviewing.study import ReviewStudy
 from histograde.scales.builtin import DYSPLASIA, GLEASON
 
 FIXTURES = Path(__file__).parents[1] / "fixtures" / "review"
 
 
 def reading(slide, name):
-    return Reading(slide, "blind", name, "GG1", "3+3", "", None, now())
+    return SavedReading(slide, "blind", name, "GG1", "3+3", "", None, now())
 
 
 def test_a_database_of_format_1_opens_whole(tmp_path):
     """The fixture is made up, and is never written again: a new format gets its own beside it."""
     at = "2026-01-05T09:30:00+00:00"
-    with closing(Store(Path(shutil.copy(FIXTURES / "format-1.sqlite", tmp_path)), GLEASON.grades)) as store:
-        assert store.number_slides({"007": "0123456789abcdef", "b": None}) == {"007": 1, "b": 2}
-        assert store.people() == [
+    with closing(ReviewDatabase(Path(shutil.copy(FIXTURES / "format-1.sqlite", tmp_path)), GLEASON.grades)) as db:
+        assert db.number_slides({"007": "0123456789abcdef", "b": None}) == {"007": 1, "b": 2}
+        assert db.people() == [
             Person("Lee", "coordinator", "example-1"),
             Person("Ana", "reader", "example-2"),
             Person("Béa", "reader", None),
         ]
-        assert store.readings() == [
-            Reading(1, "blind", "Ana", "GG2", "3+4", "Fused glands,\nfew", "GG3", at),
-            Reading(1, "blind", "Béa", "GG3", "4+3", "", "GG3", at),
-            Reading(1, "consensus", "Lee", "GG2", "3+4", "Under half", "GG3", at),
-            Reading(2, "review", "Lee", None, None, "Out of focus", None, at),
+        assert db.readings() == [
+            SavedReading(1, "blind", "Ana", "GG2", "3+4", "Fused glands,\nfew", "GG3", at),
+            SavedReading(1, "blind", "Béa", "GG3", "4+3", "", "GG3", at),
+            SavedReading(1, "consensus", "Lee", "GG2", "3+4", "Under half", "GG3", at),
+            SavedReading(2, "review", "Lee", None, None, "Out of focus", None, at),
         ]
-        assert store.moves() == {1: Path("/archive/007.svs")}
-        label = Label(grade="GG1", gleason_score="3+3", patient_id="P1", split="test", dataset="north")
-        assert labels_from_json(store.label_table()) == {"007": label}
-        with pytest.raises(AlreadyRead):
-            store.add_reading(reading(1, "Ana"))
-        store.add_reading(reading(2, "Ana"))
-        assert len(store.readings(skip=4)) == 1
+        assert db.moves() == {1: Path("/archive/007.svs")}
+        label = OriginalLabel(grade="GG1", gleason_score="3+3", patient_id="P1", split="test", dataset="north")
+        assert labels_from_json(db.label_table()) == {"007": label}
+        with pytest.raises(AlreadyReadError):
+            db.add_reading(reading(1, "Ana"))
+        db.add_reading(reading(2, "Ana"))
+        assert len(db.readings(skip=4)) == 1
 
 
 def test_no_row_can_be_changed_or_removed(tmp_path):
@@ -53,46 +53,44 @@ def test_no_row_can_be_changed_or_removed(tmp_path):
             for statement in (f"DELETE FROM {table}", f"UPDATE {table} SET rowid = 99"):
                 with pytest.raises(sqlite3.IntegrityError, match="only ever added"):
                     connection.execute(statement)
-    Store(tmp_path / "new", GLEASON.grades).close()
+    ReviewDatabase(tmp_path / "new", GLEASON.grades).close()
     with closing(sqlite3.connect(tmp_path / "new")) as connection:
         assert set(connection.execute("SELECT sql FROM sqlite_schema")) == schema, "raise FORMAT_VERSION"
     assert stat.S_IMODE((tmp_path / "new").stat().st_mode) == 0o600
 
 
 def test_readers_at_once_through_two_servers_lose_nothing_and_read_nothing_twice(tmp_path):
-    stores = [Store(tmp_path / DATABASE_FILE, GLEASON.grades) for _ in range(2)]
-    numbers = stores[0].number_slides(dict.fromkeys("abcdefghij")).values()
+    databases = [ReviewDatabase(tmp_path / DATABASE_FILE, GLEASON.grades) for _ in range(2)]
+    numbers = databases[0].number_slides(dict.fromkeys("abcdefghij")).values()
 
     def save(job):
-        store, slide, name = job
+        db, slide, name = job
         try:
-            store.add_reading(reading(slide, name))
-        except AlreadyRead:
+            db.add_reading(reading(slide, name))
+        except AlreadyReadError:
             return False
         return True
 
     with ThreadPoolExecutor(8) as pool:
-        saved = list(pool.map(save, [(store, n, name) for n in numbers for name in "AB" for store in stores]))
+        saved = list(pool.map(save, [(db, n, name) for n in numbers for name in "AB" for db in databases]))
     assert sum(saved) == 20
-    for store in stores:
-        assert sorted((each.slide, each.name) for each in store.readings()) == [
-            (n, x) for n in range(1, 11) for x in "AB"
-        ]
-        store.close()
+    for db in databases:
+        assert sorted((each.slide, each.name) for each in db.readings()) == [(n, x) for n in range(1, 11) for x in "AB"]
+        db.close()
 
 
 def test_a_database_that_cannot_be_used_is_refused_and_left_as_it_is(tmp_path):
     path = Path(shutil.copy(FIXTURES / "format-1.sqlite", tmp_path))
     with pytest.raises(HistogradeError, match="another scale"):
-        Store(path, DYSPLASIA.grades)
+        ReviewDatabase(path, DYSPLASIA.grades)
     assert path.read_bytes() == (FIXTURES / "format-1.sqlite").read_bytes()
     with closing(sqlite3.connect(path)) as connection:
         connection.execute("PRAGMA user_version = 2")
     with pytest.raises(HistogradeError, match="newer histograde"):
-        Store(path, GLEASON.grades)
+        ReviewDatabase(path, GLEASON.grades)
     path.write_text("Not a database. " * 100)
     with pytest.raises(HistogradeError, match="cannot be used"):
-        Store(path, GLEASON.grades)
+        ReviewDatabase(path, GLEASON.grades)
     assert path.read_text() == "Not a database. " * 100
 
 
@@ -102,13 +100,13 @@ def test_readings_outlive_a_new_grading_but_never_pass_to_another_scan(study, le
     slides = run.parent / "slides"
     shutil.copy(slides / "core-10.tiff", slides / "core-9.tiff")
     write_graded(run, slides)
-    with Study(run) as again:
-        grades = {slide_id: again.standings()[number_of(again, slide_id)].grade for slide_id in CALLS}
+    with ReviewStudy(run) as again:
+        grades = {slide_id: again.statuses()[number_of(again, slide_id)].grade for slide_id in CALLS}
         assert grades == dict.fromkeys(CALLS, "GG1") | {"core-9": None}
-        assert len(again.store.readings()) == len(CALLS)
+        assert len(again.db.readings()) == len(CALLS)
 
 
 @pytest.mark.parametrize("scans", [(None, "first", "second"), ("first", None, "second")])
 def test_readings_never_pass_to_a_scan_that_may_be_another(tmp_path, scans):
-    with closing(Store(tmp_path / DATABASE_FILE, GLEASON.grades)) as store:
-        assert [store.number_slides({"a": scan})["a"] for scan in scans * 2] == [1, 2, 3] * 2
+    with closing(ReviewDatabase(tmp_path / DATABASE_FILE, GLEASON.grades)) as db:
+        assert [db.number_slides({"a": scan})["a"] for scan in scans * 2] == [1, 2, 3] * 2

@@ -1,4 +1,4 @@
-"""Where the run's slides are now, and the few of them that are open."""
+"""Find where the run's slides are now, and keep the last few of them open."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -9,28 +9,28 @@ from histograde.execution.errors import Problems, SlideError
 from histograde.features.readers import Readers
 from histograde.features.reading import reason_for
 from histograde.reports.record import TileRecord, fingerprint, read_tiles
-from histograde.reviewing.pyramid import Pyramid
-from histograde.reviewing.study import Study
+from histograde.reviewing.deep_zoom import DeepZoomSlide
+from histograde.reviewing.study import ReviewStudy
 from histograde.slides.discovery import find_slides, source_at
 from histograde.slides.sources import SlideSource
 
 _OPEN_SLIDES = 6
 
 
-class Moved(SlideError):
-    """The slide's pixels are somewhere else."""
+class MovedError(SlideError):
+    """The scan that was graded is no longer where the run recorded it."""
 
 
-class Shelf:
-    def __init__(self, study: Study) -> None:
-        self._study, self._moves = study, study.store.moves()
+class OpenSlideCache:
+    def __init__(self, study: ReviewStudy) -> None:
+        self._study, self._moves = study, study.db.moves()
         self._readers = Readers(feeding_gpu=False)
         study.callback(self._readers.close)
         self.pyramid = lru_cache(_OPEN_SLIDES)(self._open)
         self.evidence = lru_cache(_OPEN_SLIDES)(self._read_evidence)
 
     def source(self, number: int) -> SlideSource:
-        """The very scan that was graded, since any other would have this one's evidence painted on it."""
+        """Return the very scan that was graded, since any other would have this one's evidence painted on it."""
         slide = self._study.slides[number]
         place, moved = slide.place, self._moves.get(number)
         candidates = [] if place.kind == "features" else [SlideSource(slide.slide_id, place.path, place.kind)]
@@ -39,14 +39,15 @@ class Shelf:
             if place.fingerprint in (None, fingerprint(source)):
                 return replace(source, slide_id=slide.slide_id, mpp=place.mpp)
         if present:
-            raise Moved(f"{present[-1].path} is no longer the scan that was graded. Grade it again, or find that scan.")
+            path = present[-1].path
+            raise MovedError(f"{path} is no longer the scan that was graded. Grade it again, or find that scan.")
         if place.kind == "features" and not moved:
-            raise Moved("This slide was graded from a feature file, so the run does not know where its scan is.")
-        raise Moved(f"This slide is no longer at {moved or place.path}.")
+            raise MovedError("This slide was graded from a feature file, so the run does not know where its scan is.")
+        raise MovedError(f"This slide is no longer at {moved or place.path}.")
 
-    def look_in(self, folder: Path) -> tuple[int, int]:
-        """Search `folder` for every slide that is lost. Returns how many were found, and how many are still lost."""
-        lost = [number for number in self._study.slides if self.is_lost(number)]
+    def find_missing(self, folder: Path) -> tuple[int, int]:
+        """Search `folder` for every missing slide. Return how many were found, and how many are still missing."""
+        lost = [number for number in self._study.slides if self.is_missing(number)]
         names = {number: source_at(self._study.slides[number].place.path).slide_id for number in lost}
         ids = {*names.values(), *(self._study.slides[number].slide_id for number in lost)}
         problems, by_name = Problems(), defaultdict(list)
@@ -64,30 +65,30 @@ class Shelf:
             # With no fingerprint to go by, two files of one name leave the choice open.
             if len(matches) == 1 or (matches and slide.place.fingerprint):
                 found[number] = matches[0].path.absolute()
-        self._study.store.add_moves(found)
+        self._study.db.add_moves(found)
         self._moves |= found
         self.pyramid.cache_clear()
         return len(found), len(lost) - len(found)
 
-    def count_absent(self) -> int:
-        """A quick look, which opens no file."""
+    def count_missing(self) -> int:
+        """Count the slides whose paths do not exist, without opening any file."""
         paths = {n: slide.place.path for n, slide in self._study.slides.items() if slide.place.kind != "features"}
         present = {number for places in (paths, self._moves) for number, path in places.items() if path.exists()}
         return len(self._study.slides.keys() - present)
 
-    def is_lost(self, number: int) -> bool:
+    def is_missing(self, number: int) -> bool:
         try:
             self.source(number)
-        except Moved:
+        except MovedError:
             return True
         return False
 
-    def _open(self, number: int) -> Pyramid:
+    def _open(self, number: int) -> DeepZoomSlide:
         source = self.source(number)
         # A slide may have failed by crashing the decoder, which must not take the server with it.
         is_suspect = source.kind == "file" and self._study.slides[number].grade is None
         try:
-            return Pyramid(self._readers.visit(source) if is_suspect else source.open())
+            return DeepZoomSlide(self._readers.visit(source) if is_suspect else source.open())
         except Exception as error:
             raise SlideError(reason_for(error)) from error
 

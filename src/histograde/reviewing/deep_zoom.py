@@ -1,4 +1,4 @@
-"""An open slide as the square pictures that a deep-zoom viewer asks for.
+"""Cut an open slide into the square pictures that a deep-zoom viewer asks for.
 
 Only the scan itself is read, and never the label or macro image beside it, which may carry a patient's name.
 """
@@ -20,8 +20,8 @@ _MIN_BLOCK_PX = 64
 _QUALITY = 88
 
 
-class Pyramid:
-    """Level `n` has one pixel for 2**n of level 0, whatever levels the file has."""
+class DeepZoomSlide:
+    """A DeepZoomSlide gives tiles whose level `n` has one pixel for 2**n of level 0, whatever levels the file has."""
 
     def __init__(self, slide: Slide) -> None:
         self.slide = slide
@@ -47,11 +47,11 @@ class Pyramid:
 
     def square(self, x: int, y: int, side_level0: int, side_px: int) -> Pixels:
         pixels = self.slide.tile_reader(np.array([[x, y]]), side_level0, side_px)(0)
-        return damaged(side_px) if pixels is None else pixels
+        return unreadable_tile(side_px) if pixels is None else pixels
 
 
-def damaged(side_px: int) -> Pixels:
-    """Hatched, since white would pass for bare glass."""
+def unreadable_tile(side_px: int) -> Pixels:
+    """Return a hatched tile for a part that cannot be decoded, since white would pass for bare glass."""
     stripes = np.add.outer(np.arange(side_px), np.arange(side_px)) // 16 % 2
     pixels = np.dstack([(170 + 30 * stripes).astype(np.uint8)] * 3)
     origin, size = (side_px // 4, side_px // 2), side_px / 300
@@ -62,5 +62,5 @@ def damaged(side_px: int) -> Pixels:
 
 
 def jpeg(pixels: Pixels) -> bytes:
-    """With colour at full resolution, since nuclei are told by their colour as much as by their darkness."""
+    """Encode a JPEG with colour at full resolution, since nuclei are told by colour as much as by darkness."""
     return simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), _QUALITY, colorsubsampling="444")

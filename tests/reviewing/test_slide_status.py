@@ -1,8 +1,8 @@
 import pytest
-from reviewing.runs import Visitor, number_of
+from reviewing.runs import AppClient, number_of
 
-from histograde.reviewing.standing import standing_of
-from histograde.reviewing.store import Reading
+from histograde.reviewing.database import SavedReading
+from histograde.reviewing.slide_status import status_of
 
 KINDS = {"Ana": "blind", "Ben": "blind", "Rev": "review", "Sam": "review", "Lee": "consensus"}
 
@@ -26,16 +26,16 @@ KINDS = {"Ana": "blind", "Ben": "blind", "Rev": "review", "Sam": "review", "Lee"
 )
 def test_what_readings_add_up_to(readings, state, grade):
     pairs = [each.split("=") for each in readings.split()]
-    given = [Reading(1, KINDS[name], name, said or None, None, "", None, "2026-02") for name, said in pairs]
-    standing = standing_of(given, {"Ana": "2026-01", "Ben": "2026-01"})
-    assert (standing.state, standing.grade) == (state, grade)
+    given = [SavedReading(1, KINDS[name], name, said or None, None, "", None, "2026-02") for name, said in pairs]
+    status = status_of(given, {"Ana": "2026-01", "Ben": "2026-01"})
+    assert (status.state, status.grade) == (state, grade)
 
 
 def test_one_group_with_two_scores_is_agreed_but_has_no_score(study, ana, ben):
     ana.answer("blind", "core-9", "4+5")
     ben.answer("blind", "core-9", "5+4")
-    standing = study.standings()[number_of(study, "core-9")]
-    assert (standing.state, standing.grade, standing.gleason_score) == ("agreed", "GG5", None)
+    status = study.statuses()[number_of(study, "core-9")]
+    assert (status.state, status.grade, status.gleason_score) == ("agreed", "GG5", None)
 
 
 def test_a_blind_reading_is_shown_to_nobody_until_no_reader_is_awaited(study, lead, ana, ben):
@@ -52,5 +52,5 @@ def test_only_a_disagreement_is_settled_and_only_consensus_changes_it(study, lea
     assert lead.answer("consensus", "core-9", "3+4").status_code == 409
     ben.answer("blind", "core-9", "4+4")
     assert lead.answer("consensus", "core-9", "3+4").status_code == 200
-    assert Visitor(study, "Rev", "reviewer").answer("slides", "core-9", "5+5").status_code == 409
-    assert study.standings()[number_of(study, "core-9")].grade == "GG2"
+    assert AppClient(study, "Rev", "reviewer").answer("slides", "core-9", "5+5").status_code == 409
+    assert study.statuses()[number_of(study, "core-9")].grade == "GG2"

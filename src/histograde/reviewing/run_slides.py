@@ -1,4 +1,4 @@
-"""What `grade` said of each slide, read back from its folder."""
+"""Read the model's result for each slide back from the folder that `grade` wrote."""
 
 import re
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ GRADES_FILE = "grades.csv"
 
 
 @dataclass(frozen=True)
-class Graded:
+class RunSlide:
     slide_id: str
     place: Place
     patient_id: str | None
@@ -27,7 +27,7 @@ class Graded:
 
     @property
     def gleason_score(self) -> str | None:
-        """Only where it was predicted, and is not just its group's commonest."""
+        """Return the model's Gleason score if it was predicted, and None if it is only its group's commonest."""
         return self.text("gleason_score") if self.text("gleason_score_basis") == "predicted" else None
 
     def text(self, column: str) -> str:
@@ -37,8 +37,8 @@ class Graded:
         return read_number(self.text(column))
 
 
-def read_graded(folder: Path, run: Run) -> list[Graded]:
-    """In the table's order, which is that of need, and with the accepted slides last even if it was sorted since."""
+def read_run_slides(folder: Path, run: Run) -> list[RunSlide]:
+    """Read the slides in the table's order, most in need first. Accepted ones go last even if it was sorted since."""
     problems = Problems()
     read = read_predictions(folder / GRADES_FILE, run.scale, problems, predicted="grade")
     keys, slides = [header_key(name) for name in read.table.header], []
@@ -56,7 +56,7 @@ def read_graded(folder: Path, run: Run) -> list[Graded]:
             continue
         graded = read.grades[index] != MISSING
         slides.append(
-            Graded(
+            RunSlide(
                 slide_id=slide_id,
                 place=run.slides[slide_id],
                 patient_id=read.table.cell(row, "patient") or None,
@@ -79,5 +79,5 @@ def read_graded(folder: Path, run: Run) -> list[Graded]:
 
 
 def natural_key(text: str) -> str:
-    """Sorts S2 before S10."""
+    """Return a sort key that puts S2 before S10."""
     return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), text.casefold())
