@@ -3,7 +3,7 @@ import pytest
 from scipy.stats import mannwhitneyu
 from sklearn.metrics import cohen_kappa_score
 
-from histograde.cohort.readings import Readings
+from histograde.cohort.raters import RaterGrades
 from histograde.evaluation.agreement import measure_agreement
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -14,7 +14,7 @@ EXAMPLE = np.array([list(row) for row in ("123321412000", "123322412503", "03332
 
 def measured(grades, confidence=None, model=None):
     grades = np.asarray(grades)
-    return measure_agreement(Readings(tuple("ABCD"[: grades.shape[1]]), grades, None, confidence), 5, model, 200, 0)
+    return measure_agreement(RaterGrades(tuple("ABCD"[: grades.shape[1]]), grades, None, confidence), 5, model, 200, 0)
 
 
 def test_alpha_gives_the_published_values():

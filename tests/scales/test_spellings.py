@@ -6,7 +6,7 @@ from histograde.execution.errors import HistogradeError
 from histograde.scales.builtin import DYSPLASIA, GLEASON
 from histograde.scales.gleason import USUAL_SCORES
 from histograde.scales.load import load_scale
-from histograde.scales.scale import Reading
+from histograde.scales.scale import ParsedGrade
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 GROUPS = {(3, 3): 1, (3, 4): 2, (4, 3): 3, (4, 4): 4, (3, 5): 4, (5, 3): 4, (4, 5): 5, (5, 4): 5, (5, 5): 5}
@@ -36,7 +36,7 @@ def retyped(draw, text):
     ],
 )
 def test_gleason_spellings(text, grade, patterns):
-    assert GLEASON.read(text) == Reading(grade, patterns)
+    assert GLEASON.read(text) == ParsedGrade(grade, patterns)
 
 
 @pytest.mark.parametrize(
@@ -111,7 +111,7 @@ def test_signs_and_digits_keep_grades_apart():
 @given(st.data(), st.sampled_from(sorted(GROUPS)), st.sampled_from(FORMS))
 def test_any_score_in_any_case_and_spacing(data, pair, form):
     text = form.format(a=pair[0], b=pair[1], sum=sum(pair), group=GROUPS[pair])
-    assert GLEASON.read(data.draw(retyped(text))) == Reading(GROUPS[pair], pair)
+    assert GLEASON.read(data.draw(retyped(text))) == ParsedGrade(GROUPS[pair], pair)
 
 
 @seeded

@@ -1,1 +1,1 @@
-"""What is known about the slides: label tables, and folds of whole patients."""
+"""This package reads what is known about the slides, from tables and annotations, and splits patients into folds."""

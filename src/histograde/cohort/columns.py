@@ -1,4 +1,4 @@
-"""The usual names of columns, the likeliest first. Case, spaces and punctuation do not count."""
+"""These are the usual names of columns, the likeliest first. Case, spaces and punctuation do not count."""
 
 from dataclasses import replace
 
@@ -39,5 +39,5 @@ PRIMARY, SECONDARY = _pattern("primary"), _pattern("secondary")
 
 
 def named(column: Column, name: str | None) -> Column:
-    """`column` as it is, or the one that the user named with its flag, which must then be there."""
+    """Return `column`, or the one that the user named with its flag, which is then required."""
     return column if name is None else replace(column, names=(name,), required=True)

@@ -1,4 +1,4 @@
-"""Folds and hold-outs of whole patients, stratified by each patient's worst grade."""
+"""Split whole patients into folds or a held-out set, stratified by each patient's worst grade."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ from histograde.execution.errors import HistogradeError
 
 
 def patient_folds(patients: Sequence[str], grades: Sequence[int], count: int, seed: int) -> np.ndarray:
-    """A fold number for each slide, whatever the order of the rows.
+    """Return a fold number for each slide, which does not depend on the order of the rows.
 
     The patients of a grade are spread evenly, to within one, and no fold is empty. scikit-learn's
     StratifiedGroupKFold promises neither, and it balances slides' grades, not patients'.
@@ -36,7 +36,7 @@ def patient_folds(patients: Sequence[str], grades: Sequence[int], count: int, se
 
 
 def hold_out_patients(patients: Sequence[str], grades: Sequence[int], share: float, seed: int) -> np.ndarray:
-    """True for the slides of about `share` of the patients: at least one, and never all.
+    """Return True for the slides of about `share` of the patients: at least one, and never all.
 
     Every grade keeps a patient to train on, unless no grade has two.
     """
@@ -46,21 +46,21 @@ def hold_out_patients(patients: Sequence[str], grades: Sequence[int], share: flo
     if len(worst) < 2:
         raise HistogradeError("Holding patients out needs 2 patients or more. Add slides of other patients.")
     shuffled = np.random.default_rng(seed).permutation(len(worst))
-    turn = np.empty(len(worst))
+    position = np.empty(len(worst))
     spare = 0
     for grade in np.unique(worst):
         members = shuffled[worst[shuffled] == grade]
-        # Each grade's patients are spaced evenly along one queue, so any start of the queue is stratified.
-        turn[members] = (np.arange(len(members)) + 0.5) / len(members)
-        turn[members[-1]] = np.inf
+        # Each grade's patients are spaced evenly in one ordering, so any prefix of it is stratified.
+        position[members] = (np.arange(len(members)) + 0.5) / len(members)
+        position[members[-1]] = np.inf
         spare += len(members) - 1
-    queue = shuffled[np.argsort(turn[shuffled], kind="stable")]
+    ordered = shuffled[np.argsort(position[shuffled], kind="stable")]
     taken = max(1, min(round(share * len(worst)), spare))
-    return np.isin(patient_of_slide, queue[:taken])
+    return np.isin(patient_of_slide, ordered[:taken])
 
 
 def _patients(patients: Sequence[str], grades: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
-    """Each slide's patient as a number, in the order of the sorted ids, and each patient's worst grade."""
+    """Return each slide's patient as an index into the sorted ids, and each patient's worst grade."""
     ids, patient_of_slide = np.unique(np.asarray(patients, dtype=str), return_inverse=True)
     worst = np.zeros(len(ids), dtype=np.int64)
     np.maximum.at(worst, patient_of_slide, np.asarray(grades, dtype=np.int64))

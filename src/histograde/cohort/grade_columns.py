@@ -1,4 +1,4 @@
-"""Which columns of a table give the grade, and the one grade that they give a row."""
+"""Find the columns of a table that hold the grade, and read one grade from them for each row."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,7 +8,7 @@ from histograde.cohort.table import Column, Row, Table
 from histograde.execution.errors import HistogradeError
 from histograde.execution.progress import log
 from histograde.scales import gleason
-from histograde.scales.scale import Reading, Scale
+from histograde.scales.scale import ParsedGrade, Scale
 from histograde.scales.spelling import spelling_key
 
 # A column, or the two that hold the primary and the secondary pattern.
@@ -26,7 +26,7 @@ class Disagreement(HistogradeError):
 
 
 def grade_columns(scale: Scale, label: str | None) -> list[Column]:
-    """The columns to look for. `label` names one, or on the Gleason scale the two patterns' as "A,B"."""
+    """Return the columns to look for. `label` names one, or on the Gleason scale the two patterns' as "A,B"."""
     if label is not None:
         names = label.split(",")
         if scale.scoring != "gleason" or len(names) != 2:
@@ -42,29 +42,29 @@ def grade_columns(scale: Scale, label: str | None) -> list[Column]:
 
 
 class GradeReader:
-    """Reads each row's grade from all the grade columns of a table that was read with `grade_columns`."""
+    """A GradeReader reads a row's grade from every grade column of a table that was read with `grade_columns`."""
 
     def __init__(self, table: Table, scale: Scale, label: str | None) -> None:
         self._scale = scale
         self._sources = grade_sources(table, scale, label)
         if not self._sources:
             raise table.missing(usual.named(usual.GRADE, label))
-        self._known: dict[tuple[tuple[str, ...], ...], Reading | None] = {}
-        self._column_names = {source: self._meaning(table, source) for source in self._sources}
+        self._known: dict[tuple[tuple[str, ...], ...], ParsedGrade | None] = {}
+        self._column_names = {source: self._effective_name(table, source) for source in self._sources}
 
-    def read(self, row: Row) -> Reading | None:
-        """The row's grade, or None if its grade cells are empty."""
+    def read(self, row: Row) -> ParsedGrade | None:
+        """Return the row's grade, or None if its grade cells are empty."""
         cells = tuple(tuple(row.cells[name] for name in source) for source in self._sources)
         if cells not in self._known:
             stated = zip(self._sources, cells, strict=True)
-            self._known[cells] = self._agreed({source: texts for source, texts in stated if self._says_any(texts)})
+            self._known[cells] = self._reconcile({source: texts for source, texts in stated if self._has_value(texts)})
         return self._known[cells]
 
-    def _says_any(self, texts: Sequence[str]) -> bool:
+    def _has_value(self, texts: Sequence[str]) -> bool:
         return any(text and (text.casefold() not in MISSING_VALUES or self._scale.is_spelling(text)) for text in texts)
 
-    def _meaning(self, table: Table, source: Source) -> str:
-        """The column's name as the scale should hear it: one that holds sums holds scores, whatever it is called."""
+    def _effective_name(self, table: Table, source: Source) -> str:
+        """Return the column name to give `Scale.read`. A column of sums holds scores, whatever it is called."""
         name = source[0]
         if self._scale.scoring != "gleason" or len(source) > 1 or gleason.names_groups(name):
             return name
@@ -80,8 +80,8 @@ class GradeReader:
             )
         return name
 
-    def _agreed(self, stated: dict[Source, tuple[str, ...]]) -> Reading | None:
-        readings: list[Reading] = []
+    def _reconcile(self, stated: dict[Source, tuple[str, ...]]) -> ParsedGrade | None:
+        readings: list[ParsedGrade] = []
         sevens: list[gleason.UnorderedSeven] = []
         for source, texts in stated.items():
             try:
@@ -92,7 +92,7 @@ class GradeReader:
                 if len(self._sources) == 1:
                     raise
                 raise HistogradeError(
-                    f"in {_title(source)}, {error} If other columns hold the grade, name one with --label."
+                    f"in {_source_name(source)}, {error} If other columns hold the grade, name one with --label."
                 ) from error
         if not readings:
             if sevens:
@@ -101,17 +101,17 @@ class GradeReader:
         grades = {reading.grade for reading in readings}
         patterns = {reading.patterns for reading in readings} - {None}
         if len(grades) > 1 or len(patterns) > 1 or (sevens and not grades <= gleason.UnorderedSeven.GROUPS):
-            said = " but ".join(f"{_title(source)} says '{'+'.join(texts)}'" for source, texts in stated.items())
+            said = " but ".join(f"{_source_name(source)} says '{'+'.join(texts)}'" for source, texts in stated.items())
             raise Disagreement(f"{said}. Correct the row, or choose one column with --label.")
         return replace(readings[0], patterns=next(iter(patterns), None))
 
-    def _read_source(self, source: Source, texts: Sequence[str]) -> Reading:
+    def _read_source(self, source: Source, texts: Sequence[str]) -> ParsedGrade:
         if len(source) == 1:
             return self._scale.read(texts[0], self._column_names[source])
         if not all(texts):
             raise HistogradeError("one of the two patterns is empty. Write both; for a single pattern, write it twice.")
         primary, secondary = (gleason.PATTERNS[self._scale.read_tile_class(text)] for text in texts)
-        return Reading(gleason.grade_group(primary, secondary), (primary, secondary))
+        return ParsedGrade(gleason.grade_group(primary, secondary), (primary, secondary))
 
 
 def grade_sources(table: Table, scale: Scale, label: str | None) -> list[Source]:
@@ -125,5 +125,5 @@ def grade_sources(table: Table, scale: Scale, label: str | None) -> list[Source]
     return sources
 
 
-def _title(source: Source) -> str:
+def _source_name(source: Source) -> str:
     return "+".join(source)

@@ -1,4 +1,4 @@
-"""From SLIDES and LABELS, as the commands take them, to the slides and what is known of each."""
+"""Read SLIDES and LABELS, as the commands take them, into the slides and what is known of each."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from histograde.cohort.datasets.catalogue import layout_named, layout_of
-from histograde.cohort.datasets.joined import Member, is_joined, join, locate, own_tile_labels, read_members
-from histograde.cohort.datasets.layout import Layout, Request
+from histograde.cohort.datasets.joined import Section, is_joined, join, locate, own_tile_labels, read_sections
+from histograde.cohort.datasets.layout import DatasetRequest, Layout
 from histograde.cohort.labels import ColumnNames, SlideRow, label_rows, read_label_table, read_slide_table
 from histograde.cohort.matching import Inputs, match_found, match_patients, match_rows, some_of
 from histograde.cohort.patients import is_graded_once_a_patient, join_slide_table
@@ -49,7 +49,7 @@ def gather_slides(
     columns: ColumnNames,
     masks: PathLike | None = None,
 ) -> Inputs:
-    """The slides that `table` lists, or with no table all that are found. It may be whatever LABELS may."""
+    """Return the slides that `table` lists, or with no table all that are found. It may be whatever LABELS may."""
     if table is None:
         return match_slides(slides, None, problems, mpp=mpp, folders=folders, masks=masks)
     return _read(slides, table, None, problems, _Options(columns, mpp, folders), masks)
@@ -68,7 +68,7 @@ def read_cohort(
     table: PathLike | None = None,
     masks: PathLike | None = None,
 ) -> Inputs:
-    """The slides that `labels` lists, with their grades. It is a table, a layout's name, or a TOML file of several.
+    """Return the slides that `labels` lists, with their grades. It is a table, a layout's name, or a TOML file.
 
     `by_patient` says that a grade on any of a patient's rows is the patient's. `table` gives the slides of each
     patient, where `labels` lists patients and the slides' names and folders do not tell.
@@ -102,7 +102,7 @@ def _checked_paths(slides: Slides, mpp: float | None, problems: Problems) -> lis
 def _read(
     slides: Slides, labels: PathLike, scale: Scale | None, problems: Problems, options: _Options, masks: PathLike | None
 ) -> Inputs:
-    """With no `scale`, the grades are not wanted."""
+    """Read a cohort of any kind, and attach its tissue masks. With no `scale`, the grades are not read."""
     paths, inputs = _checked_paths(slides, options.mpp, problems), None
     with problems.collecting():
         if is_joined(Path(labels)):
@@ -124,7 +124,7 @@ def _read_one(
         if getattr(options, name) and name not in (layout.options if layout else ()):
             raise HistogradeError(f"'{name}' means nothing for {labels}. Remove it.")
     if layout and not (options.by_patient or options.table):
-        request = Request(paths, scale or GLEASON, problems, own_table, columns, folders)
+        request = DatasetRequest(paths, scale or GLEASON, problems, own_table, columns, folders)
         return _read_layout(layout, replace(request, reader=options.reader, duplicates=options.duplicates), mpp)
     if layout and not own_table:
         raise HistogradeError(f"{layout.name} says itself whose its grades are. Leave --by-patient and --table out.")
@@ -137,11 +137,11 @@ def _read_one(
     elif "slide" not in graded.found:
         return match_patients(paths, graded, rows, problems, mpp=mpp, folders=folders)
     inputs = match_rows(paths, rows, problems, mpp=mpp, folders=folders)
-    return replace(inputs, warnings=[_PARTLY_GRADED] * is_graded_once_a_patient(rows) + inputs.warnings)
+    return replace(inputs, warnings=[_PARTLY_GRADED, *inputs.warnings]) if is_graded_once_a_patient(rows) else inputs
 
 
-def _read_layout(layout: Layout, request: Request, mpp: float | None) -> Inputs:
-    """A download is often partial, so the slides that are not there are counted and not refused."""
+def _read_layout(layout: Layout, request: DatasetRequest, mpp: float | None) -> Inputs:
+    """Read a public data set. A download is often partial, so missing slides are counted and not refused."""
     listed = layout.read(request)
     ids = {source.slide_id for source in listed.found}
     rows = [row for row in listed.rows if row.slide_id in ids or row.path]
@@ -156,19 +156,17 @@ def _read_layout(layout: Layout, request: Request, mpp: float | None) -> Inputs:
     return whole.only(inputs.rows)
 
 
-def _read_joined(
-    paths: Sequence[Path], file: Path, scale: Scale | None, problems: Problems, options: _Options
-) -> Inputs:
+def _read_joined(paths: list[Path], file: Path, scale: Scale | None, problems: Problems, options: _Options) -> Inputs:
     if replace(options, folders="auto") != _Options(ColumnNames(), None, "auto"):
         raise HistogradeError(
             f"--mpp, --by-patient, --table and the column flags differ from one data set to the next. Set them in "
             f"their section of {file.name}, as in mpp = 0.25."
         )
     parts = {}
-    for name, member in read_members(file).items():
+    for name, section in read_sections(file).items():
         own = Problems()
         with own.collecting():
-            parts[name] = _read_member(name, member, file, paths, scale, own, options.folders)
+            parts[name] = _read_part(name, section, file, paths, scale, own, options.folders)
         try:
             own.refuse_if_any()
         except HistogradeError as error:
@@ -176,27 +174,29 @@ def _read_joined(
     return join(parts, problems)
 
 
-def _read_member(
-    name: str, member: Member, file: Path, paths: Sequence[Path], scale: Scale | None, problems: Problems, folders: str
+def _read_part(
+    name: str, section: Section, file: Path, paths: list[Path], scale: Scale | None, problems: Problems, folders: str
 ) -> Inputs:
-    bases, labels = [*paths, file.parent], member.labels or name
-    if member.labels is None and not layout_named(name):
+    bases, labels = [*paths, file.parent], section.labels or name
+    if section.labels is None and not layout_named(name):
         raise HistogradeError('It has no labels. Add labels = "TABLE", or a layout\'s name.')
     options = _Options(
-        member.columns,
-        member.mpp,
-        member.folders or folders,
-        member.by_patient,
-        locate(member.table, bases) if member.table else None,
-        member.reader,
-        locate(member.duplicates, bases) if member.duplicates else None,
+        section.columns,
+        section.mpp,
+        section.folders or folders,
+        section.by_patient,
+        locate(section.table, bases) if section.table else None,
+        section.reader,
+        locate(section.duplicates, bases) if section.duplicates else None,
     )
-    slides = _checked_paths(locate(member.slides or name, bases), member.mpp, problems)
+    slides = _checked_paths(locate(section.slides or name, bases), section.mpp, problems)
     if not slides[0].exists():
         raise HistogradeError(f'{slides[0]} does not exist. Give its folder with slides = "FOLDER".')
     inputs = _read_one(slides, labels if layout_named(labels) else locate(labels, bases), scale, problems, options)
-    rows = {key: replace(row, split=member.split or row.split) for key, row in inputs.rows.items() if member.takes(row)}
+    rows = {
+        key: replace(row, split=section.split or row.split) for key, row in inputs.rows.items() if section.takes(row)
+    }
     if inputs.rows and not rows:
         raise HistogradeError("No slide on disk fits `where`. Correct it.")
     inputs = inputs.only(rows)
-    return inputs if scale is None else own_tile_labels(inputs, member, bases, scale, problems)
+    return inputs if scale is None else own_tile_labels(inputs, section, bases, scale, problems)

@@ -1,4 +1,4 @@
-"""Tables of slides: their ids, patients, grades and splits, with every fault reported by its row."""
+"""Read tables of slides, with their ids, patients, grades and splits, and report every fault by its row."""
 
 import re
 import unicodedata
@@ -13,7 +13,7 @@ from histograde.cohort.grade_columns import MISSING_VALUES, Disagreement, GradeR
 from histograde.cohort.table import Column, MissingColumn, Row, Table, header_key, read_number, read_table
 from histograde.execution.errors import HistogradeError, Problems
 from histograde.execution.files import PathLike
-from histograde.scales.scale import Reading, Scale
+from histograde.scales.scale import ParsedGrade, Scale
 from histograde.slides.names import slide_id_of
 
 Split = Literal["train", "val", "test"]
@@ -32,7 +32,7 @@ _MPP_UNIT = re.compile(r"\s*[uµμ]m(\s*/\s*(px|pixel))?$", re.IGNORECASE)
 
 @dataclass(frozen=True)
 class ColumnNames:
-    """The columns named by --slide-column, --label, --patient-column and --split-column. None means the usual name."""
+    """ColumnNames holds the values of --slide-column, --label, --patient-column and --split-column, if given."""
 
     slide: str | None = None
     label: str | None = None
@@ -43,17 +43,17 @@ class ColumnNames:
 @dataclass(frozen=True)
 class SlideRow:
     row: int
-    """As a spreadsheet shows it. Slides share one where the table lists patients, or several tables are joined."""
+    """This is the spreadsheet's row number. Slides share one where the table lists patients, or tables are joined."""
     slide_id: str
     patient_id: str | None = None
     grade: int | None = None
-    """None where the cell is empty, or the row has a problem."""
+    """The grade is None where the cell is empty, or the row has a problem."""
     patterns: tuple[int, int] | None = None
     split: Split = "train"
     dataset: str | None = None
     mpp: float | None = None
     path: Path | None = None
-    """Already joined to the table's folder."""
+    """The path is already joined to the table's folder."""
     written_path: str = ""
     cells: Mapping[str, str] = field(default_factory=dict)
     grade_of_patient: bool = False
@@ -61,7 +61,7 @@ class SlideRow:
 
     @property
     def patient(self) -> str:
-        """What keeps slides together in a fold. With no patient column, each slide stands alone."""
+        """Return the key that keeps slides together in a fold. With no patient column, each slide has its own."""
         return self.patient_id or f"slide/{self.slide_id}"
 
 
@@ -71,12 +71,12 @@ _USUAL_NAMES = ColumnNames()
 def read_labels(
     path: PathLike, scale: Scale, problems: Problems, columns: ColumnNames = _USUAL_NAMES
 ) -> list[SlideRow]:
-    """Every row of a label table. Faulty rows are added to `problems`, and come back without a grade."""
+    """Read every row of a label table. Faulty rows are added to `problems`, and come back without a grade."""
     return label_rows(read_table(path, _label_columns(scale, columns)), scale, problems, columns.label)
 
 
 def read_label_table(path: PathLike, scale: Scale, columns: ColumnNames = _USUAL_NAMES) -> Table:
-    """A table of slides or, if it has no slide column, of patients."""
+    """Read a table of slides or, if it has no slide column, of patients."""
     slide, patient, *others = _label_columns(scale, columns)
     try:
         return read_table(path, [slide, patient, *others])
@@ -92,7 +92,7 @@ def read_label_table(path: PathLike, scale: Scale, columns: ColumnNames = _USUAL
 def label_rows(
     table: Table, scale: Scale, problems: Problems, label: str | None = None, by_patient: bool = False
 ) -> list[SlideRow]:
-    """The rows of a label table. In a table of patients, each row's `slide_id` is its patient's id for now.
+    """Parse the rows of a label table. In a table of patients, each row's `slide_id` is its patient's id for now.
 
     With `by_patient`, a grade on any of a patient's rows is the patient's.
     """
@@ -111,16 +111,16 @@ def label_rows(
     if shared and label is None and "patient" in table.found and not problems:
         # Where a slide has a grade of its own it may explain the patient's, and the other slides are simply unlabelled.
         graded = {row.patient for row in rows if row.grade is not None}
-        others = replace(
-            table, rows=[row for row, read in zip(table.rows, rows, strict=True) if read.patient not in graded]
-        )
-        whole = {row.row: row for row in label_rows(_grade_in(others, shared), scale, problems, shared)}
+        kept = [row for row, read in zip(table.rows, rows, strict=True) if read.patient not in graded]
+        whole = {
+            row.row: row for row in label_rows(_grade_in(replace(table, rows=kept), shared), scale, problems, shared)
+        }
         return [whole.get(row.row, row) for row in rows]
     return rows
 
 
 def read_slide_table(path: PathLike, problems: Problems, columns: ColumnNames = _USUAL_NAMES) -> list[SlideRow]:
-    """As `read_labels`, for a table that need have no grades."""
+    """Read a table of slides that need have no grades. Faulty rows are added to `problems`."""
     table = read_table(path, _slide_columns(columns))
     reader = _RowReader(table, problems, grades=None)
     return [reader.read(row) for row in table.rows]
@@ -150,7 +150,7 @@ def _with_patient_grades(table: Table, rows: Sequence[SlideRow], problems: Probl
             )
         else:
             patterns = {row.patterns for row in (first, *others)} - {None}
-            readings[patient] = Reading(first.grade or 0, patterns.pop() if len(patterns) == 1 else None)
+            readings[patient] = ParsedGrade(first.grade or 0, patterns.pop() if len(patterns) == 1 else None)
     return [
         replace(row, grade=reading.grade, patterns=reading.patterns, grade_of_patient=True)
         if (reading := readings.get(row.patient))
@@ -171,7 +171,7 @@ def _slide_columns(names: ColumnNames) -> list[Column]:
 
 
 class _RowReader:
-    """Reads rows in order, and remembers what a later row could contradict."""
+    """A _RowReader reads rows in order, and remembers what a later row could contradict."""
 
     def __init__(self, table: Table, problems: Problems, grades: GradeReader | None) -> None:
         self._table = table
@@ -209,7 +209,7 @@ class _RowReader:
         self._problems.add(f"{self._table.place(row)}: {message}", kind)
 
     def _check_for_unnamed_split(self) -> None:
-        """A split under an unusual name would be missed, and its test slides learned from."""
+        """Report a split column under an unusual name, since its test slides would otherwise be trained on."""
         for name in self._table.header:
             splits = {_SPLITS.get(header_key(text)) for text in {row.cells[name] for row in self._table.rows} if text}
             if None not in splits and "test" in splits and len(splits) > 1:
@@ -227,10 +227,10 @@ class _RowReader:
             self._report(row, "empty id", "the slide id is empty. Fill it in, or remove the row.")
         elif (first := self._row_of_slide.setdefault(slide_id, row.number)) != row.number:
             if self._table.found["slide"] == self._table.found.get("patient"):
-                what, cure = "patient", "add a column 'slide_id', or name it with --slide-column"
+                what, advice = "patient", "add a column 'slide_id', or name it with --slide-column"
             else:
-                what, cure = "slide", "give each its own id, and its file in a 'path' column"
-            message = f"{what} '{slide_id}' is also in row {first}. Keep one row. If these are two slides, {cure}."
+                what, advice = "slide", "give each its own id, and its file in a 'path' column"
+            message = f"{what} '{slide_id}' is also in row {first}. Keep one row. If these are two slides, {advice}."
             self._report(row, "duplicate id", message)
         return slide_id
 
@@ -257,9 +257,8 @@ class _RowReader:
         text = self._table.cell(row, "split")
         split = _SPLITS.get(header_key(text))
         if split is None:
-            fault = (
-                f"'{text}' in column '{self._table.found['split']}' is not a split" if text else "the split is empty"
-            )
+            column = self._table.found["split"]
+            fault = f"'{text}' in column '{column}' is not a split" if text else "the split is empty"
             self._report(row, "bad split", f"{fault}. Write train, val or test.")
             return "train"
         seen = self._rows_by_split.setdefault(patient_id, {}) if patient_id else {}
@@ -286,7 +285,7 @@ class _RowReader:
             return None
         return mpp
 
-    def _reading(self, row: Row) -> Reading | None:
+    def _reading(self, row: Row) -> ParsedGrade | None:
         try:
             return self._grades.read(row) if self._grades else None
         except HistogradeError as error:

@@ -30,7 +30,7 @@ class Inputs:
     tile_tables: dict[str, TileTable] = field(default_factory=dict)
 
     def only(self, rows: dict[str, SlideRow]) -> "Inputs":
-        """The slides that `rows` has, with those rows."""
+        """Return only the slides that `rows` has, with those rows."""
         return Inputs(
             [source for source in self.sources if source.slide_id in rows],
             rows,
@@ -43,7 +43,7 @@ class Inputs:
 def match_rows(
     paths: Sequence[Path], rows: Sequence[SlideRow] | None, problems: Problems, *, mpp: float | None, folders: str
 ) -> Inputs:
-    """The slides under `paths` that `rows` list, or with no rows all of them."""
+    """Find the slides under `paths` that `rows` list, or all of them if `rows` is None."""
     ids = {row.slide_id for row in rows or () if row.slide_id}
     found = find_slides(paths, problems, folders=folders, expected_ids=ids, has_mpp=mpp is not None)
     return match_found(paths, rows, found, problems, mpp)
@@ -75,8 +75,8 @@ def match_patients(
     return inputs
 
 
-def _as_written(row: SlideRow, ids_on_disk: set[str]) -> SlideRow:
-    """The id of `a.jpeg.tiff` is `a.jpeg`, which a table may give as it is, though it ends like a file's name."""
+def _with_literal_id(row: SlideRow, ids_on_disk: set[str]) -> SlideRow:
+    """Keep an id that only looks like a file name: a table may write `a.jpeg` for the file `a.jpeg.tiff`."""
     whole = (cell for cell in row.cells.values() if cell in ids_on_disk and slide_id_of(cell) == row.slide_id)
     return replace(row, slide_id=next(whole, row.slide_id))
 
@@ -89,12 +89,12 @@ def match_found(
     mpp: float | None,
 ) -> Inputs:
     ids_on_disk = {source.slide_id for source in on_disk}
-    by_id = {row.slide_id: row for row in (_as_written(row, ids_on_disk) for row in rows or ()) if row.slide_id}
+    by_id = {row.slide_id: row for row in (_with_literal_id(row, ids_on_disk) for row in rows or ()) if row.slide_id}
     found = defaultdict(list)
     for source in on_disk:
         found[plain_spaces(source.slide_id) if by_id else source.slide_id].append(source)
     # For the hint about an id that a spreadsheet or a typist changed.
-    lookalikes = {_loosely(slide_id): slide_id for slide_id in found}
+    lookalikes = {_loose_key(slide_id): slide_id for slide_id in found}
 
     sources = []
     for slide_id in found if rows is None else by_id:
@@ -102,9 +102,8 @@ def match_found(
         if row and row.mpp is not None:
             with problems.collecting():
                 check_mpp(row.mpp, f"Row {row.row} gives")
-        candidates = (
-            _at_path(row, paths) if row and row.path else found.get(plain_spaces(slide_id) if row else slide_id, [])
-        )
+        key = plain_spaces(slide_id) if row else slide_id
+        candidates = _at_path(row, paths) if row and row.path else found.get(key, [])
         if len(candidates) == 1:
             sources.append(replace(candidates[0], slide_id=slide_id, mpp=(row and row.mpp) or mpp))
         elif candidates and row and row.path:
@@ -114,10 +113,10 @@ def match_found(
             )
         elif candidates:
             clash = " and ".join(str(source.path) for source in candidates)
-            cure = "Rename one, or give a table with a 'path' column."
-            problems.add(f"{clash} have the same id, '{slide_id}'. {cure}", "same id")
+            advice = "Rename one, or give a table with a 'path' column."
+            problems.add(f"{clash} have the same id, '{slide_id}'. {advice}", "same id")
         elif row and (found or row.path):
-            problems.add(f"Row {row.row}: {_absence(row, lookalikes)}", "not on disk")
+            problems.add(f"Row {row.row}: {_not_found_message(row, lookalikes)}", "not on disk")
 
     _check_each_file_once(sources, by_id, problems)
     taken = {source.path.resolve() for source in sources}
@@ -131,7 +130,7 @@ def some_of(names: Sequence[str], most: int = 5) -> str:
 
 
 def _check_each_file_once(sources: Sequence[SlideSource], rows: Mapping[str, SlideRow], problems: Problems) -> None:
-    """One scan under two ids would count twice, and might be both learned from and tested on."""
+    """Report a file that two rows name, since it would count twice and might be both trained and tested on."""
     first_rows: dict[Path, SlideRow] = {}
     for source in sources:
         if row := rows.get(source.slide_id):
@@ -145,7 +144,7 @@ def _check_each_file_once(sources: Sequence[SlideSource], rows: Mapping[str, Sli
 
 
 def _at_path(row: SlideRow, searched: Sequence[Path]) -> list[SlideSource]:
-    """Each different slide that the path fits. A relative one starts from the table's folder or a folder of slides."""
+    """Return each different slide that the row's path fits, from the table's folder or a folder of slides."""
     assert row.path is not None
     found: list[Path] = []
     for place in (row.path, *(folder / row.written_path for folder in searched if row.written_path)):
@@ -160,13 +159,13 @@ def _same(one: Path, other: Path) -> bool:
     return one.samefile(other) or filecmp.cmp(one, other, shallow=False)
 
 
-def _loosely(slide_id: str) -> str:
+def _loose_key(slide_id: str) -> str:
     return slide_id.casefold().lstrip("0").removesuffix(".0")
 
 
-def _absence(row: SlideRow, lookalikes: Mapping[str, str]) -> str:
+def _not_found_message(row: SlideRow, lookalikes: Mapping[str, str]) -> str:
     if row.path:
         return f"{row.path} does not exist. Correct the path, or remove the row."
-    if near := lookalikes.get(_loosely(row.slide_id)):
+    if near := lookalikes.get(_loose_key(row.slide_id)):
         return f"slide '{row.slide_id}' is not on disk, but '{near}' is. Write the id as the file spells it."
     return f"slide '{row.slide_id}' is not on disk. Add it, or remove the row."

@@ -1,4 +1,4 @@
-"""Which slides belong to each row of a table that lists patients."""
+"""Find the slides that belong to each row of a table that lists patients."""
 
 import re
 import unicodedata
@@ -18,7 +18,7 @@ _SEPARATOR = re.compile(r"[\W_]")
 
 
 def owners_by_name(slide_id: str, patients: Collection[str]) -> list[str]:
-    """The patients that a slide is named after: `P1` for `P1` and `P1-2`, but not for `P12`."""
+    """Return the patients that a slide is named after: `P1` for `P1` and `P1-2`, but not for `P12`."""
     if slide_id in patients:
         return [slide_id]
     starts = (slide_id[: match.start()] for match in _SEPARATOR.finditer(slide_id))
@@ -28,7 +28,7 @@ def owners_by_name(slide_id: str, patients: Collection[str]) -> list[str]:
 def slides_of_patients(
     patients: Sequence[SlideRow], found: Sequence[SlideSource], searched: Sequence[Path], problems: Problems
 ) -> list[tuple[SlideRow, SlideSource]]:
-    """A row for each slide that lies in a folder named after a patient or, failing that, is itself named after one.
+    """Make a row for each slide that lies in a folder named after a patient, or is itself named after one.
 
     Slides of several patients that share a name, such as `1.svs`, get the id `<patient>/<name>`.
     """
@@ -60,7 +60,7 @@ def slides_of_patients(
 def join_slide_table(
     labels: Table, patients: Sequence[SlideRow], path: PathLike, columns: ColumnNames, problems: Problems
 ) -> list[SlideRow]:
-    """The rows of the slide table at `path`, each with what the table of patients says of its patient."""
+    """Read the slide table at `path`, and give each row what the table of patients says of its patient."""
     if "slide" in labels.found:
         raise HistogradeError(f"{labels.path.name} lists slides already. Leave --table out, or give a row a patient.")
     # The split may stand in either table.
@@ -88,7 +88,7 @@ def join_slide_table(
 
 
 def check_no_slide_column(table: Table, found: Sequence[SlideSource], problems: Problems) -> None:
-    """Slides under an unusual name would be missed, and a slide's grade spread over the patient's other slides."""
+    """Report a slide column under an unusual name, since a slide's grade would otherwise pass for its patient's."""
     ids = {source.slide_id for source in found}
     for name in table.header:
         listed = sum(slide_id_of(row.cells[name]) in ids for row in table.rows)
@@ -98,14 +98,14 @@ def check_no_slide_column(table: Table, found: Sequence[SlideSource], problems: 
 
 
 def is_graded_once_a_patient(rows: Sequence[SlideRow]) -> bool:
-    """Whether the table looks as if each patient's grade had been written on one of the patient's rows."""
+    """Return whether each patient's grade seems to be written on only one of the patient's rows."""
     graded = Counter(row.patient for row in rows if row.patient_id and row.grade is not None)
     slides = Counter(row.patient for row in rows)
     return set(graded.values()) == {1} and any(slides[patient] > 1 for patient in graded)
 
 
 def _folders_above(path: Path, searched: Sequence[Path]) -> list[str]:
-    """The folders between a searched one and `path`, and that one too if several were named."""
+    """Return the folders between a searched one and `path`, and that one too if several were named."""
     top = next((folder for folder in searched if folder in path.parents), path.parent)
-    names = [top.absolute().name] * (len(searched) > 1) + list(path.parent.relative_to(top).parts)
+    names = ([top.absolute().name] if len(searched) > 1 else []) + list(path.parent.relative_to(top).parts)
     return [unicodedata.normalize("NFC", name) for name in names]

@@ -1,4 +1,4 @@
-"""A table of predictions: the `grades.csv` that `grade` writes, or another tool's."""
+"""Read a table of predictions: the `grades.csv` that `grade` writes, or another tool's."""
 
 import re
 from collections.abc import Mapping
@@ -9,7 +9,7 @@ from pathlib import PurePosixPath
 import numpy as np
 
 from histograde.cohort import columns as usual
-from histograde.cohort.readings import CONFIDENCE, MISSING, read_confidence, read_grades, read_numbers
+from histograde.cohort.raters import CONFIDENCE, MISSING, read_confidence, read_grades, read_numbers
 from histograde.cohort.table import Column, Table, header_key, read_table
 from histograde.execution.errors import HistogradeError, Problems
 from histograde.execution.files import PathLike
@@ -37,14 +37,14 @@ _FAILED = ("failed", "error")
 
 @dataclass(frozen=True)
 class PredictionTable:
-    """One entry for each row. Whatever is given, is given for every row that has a grade."""
+    """A PredictionTable has one entry for each row. An array that is not None covers every row that has a grade."""
 
     table: Table
     column: str | None
-    """Where the grades came from; None if each is its row's most probable."""
+    """The grades came from this column. With None, each is its row's most probable."""
     slide_ids: list[str]
     grades: np.ndarray
-    """`MISSING` for a slide that could not be graded."""
+    """A slide that could not be graded has `MISSING`."""
     probabilities: np.ndarray | None
     confidence: np.ndarray | None
     accepted: np.ndarray | None
@@ -55,7 +55,7 @@ class PredictionTable:
 def read_predictions(
     path: PathLike, scale: Scale, problems: Problems, predicted: str | None = None, slide_column: str | None = None
 ) -> PredictionTable:
-    """Faulty rows are added to `problems`. `slide_column` is preferred to the usual names, but need not be there."""
+    """Read predictions, adding faulty rows to `problems`. `slide_column` is tried first, but need not be there."""
     slide = replace(usual.SLIDE, names=(slide_column, *usual.SLIDE.names)) if slide_column else usual.SLIDE
     wanted = [slide, usual.named(PREDICTED, predicted), usual.PATIENT, usual.PATH, STATUS, DECISION, CONFIDENCE]
     table = read_table(path, wanted)
@@ -108,7 +108,7 @@ def _slide_ids(table: Table, problems: Problems) -> list[str]:
 
 
 def _probability_columns(table: Table, scale: Scale) -> Mapping[int, str]:
-    """The column of each grade that has exactly one. Our own name for it comes before any other spelling."""
+    """Find each grade's column of probabilities, if it has one. Our own name comes before any other spelling."""
     candidates: dict[int, list[str]] = {}
     for name in table.header:
         if match := _PROBABILITY.fullmatch(name):

@@ -1,4 +1,4 @@
-"""From a text file or a workbook to rows of text, before anything is known about the header."""
+"""Turn a text file or a workbook into rows of text, before anything is known about the header."""
 
 import csv
 import io
@@ -31,14 +31,14 @@ _EXCEL_ROWS = 2**20
 
 @dataclass(frozen=True)
 class Sheet:
-    """One way to read a file: a workbook's sheet, or a text file cut at one delimiter."""
+    """A Sheet is one way to read a file: a workbook's sheet, or a text file cut at one delimiter."""
 
     title: str | None
-    """None for a text file."""
+    """A text file has no title."""
     top: list[list[str]]
-    """The first rows, in which to look for the header."""
+    """The header is looked for in these first rows."""
     rows: Callable[[], Iterator[list[str]]]
-    """Every row, empty ones too, so that they are counted as a spreadsheet counts them."""
+    """This yields empty rows too, so that rows are numbered as a spreadsheet numbers them."""
 
 
 def read_sheets(path: Path) -> list[Sheet]:
@@ -68,7 +68,7 @@ def _check_size(path: Path, size: int) -> None:
 
 
 def _filled_rows(path: Path) -> int:
-    """Near enough to refuse by, and counted without holding the file. It stops just past the limit."""
+    """Count the filled rows roughly, without holding the file, and stop just past the limit."""
     if not zipfile.is_zipfile(path):
         with path.open(encoding="latin-1") as lines:
             return sum(1 for _ in islice(filter(_FILLED.search, lines), MAX_ROWS + 2))
@@ -134,7 +134,7 @@ def _workbook_rows(path: Path, sheet: Any) -> Iterator[list[str]]:
     try:
         rows = sheet.iter_rows()
         for row in islice(rows, _EXCEL_ROWS):
-            yield [_shown(cell) for cell in row]
+            yield [_cell_text(cell) for cell in row]
         has_more = next(rows, None) is not None
     except Exception as error:
         raise _damaged(path) from error
@@ -147,7 +147,7 @@ def _damaged(path: Path) -> HistogradeError:
     return HistogradeError(f"{path} is damaged, or is not an Excel workbook. Save it again as .xlsx or CSV.")
 
 
-def _shown(cell: Any) -> str:
+def _cell_text(cell: Any) -> str:
     value = cell.value
     if value is None:
         return ""

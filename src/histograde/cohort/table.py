@@ -1,4 +1,4 @@
-"""The one table reader: finds the header and the wanted columns, and gives every cell as text."""
+"""Read a table: find its header and the wanted columns, and give every cell as text."""
 
 import re
 import unicodedata
@@ -23,7 +23,7 @@ class MissingColumn(HistogradeError):
 
 @dataclass(frozen=True)
 class Column:
-    """A column to look for. The first of `names` that the table has is taken; `flag` lets a user name another."""
+    """A Column says what to look for: the first of `names` that the table has, or the one that `flag` names."""
 
     role: str
     names: tuple[str, ...]
@@ -34,7 +34,7 @@ class Column:
 @dataclass(frozen=True, slots=True)
 class Row:
     number: int
-    """As a spreadsheet shows it."""
+    """The row is numbered as a spreadsheet shows it."""
     cells: dict[str, str]
 
 
@@ -43,22 +43,22 @@ class Table:
     path: Path
     header: tuple[str, ...]
     found: dict[str, str]
-    """The header name for each role whose column is there."""
+    """This maps each role whose column is there to that column's name."""
     rows: list[Row]
 
     def column(self, name: str) -> str:
-        """The header that a user means by `name`, whatever its case and spacing."""
+        """Return the column that a user means by `name`, whatever its case and spacing."""
         match = _only_match(self.path, self.header, name)
         if match is None:
-            raise HistogradeError(f"{self.path.name} has no column '{name}'. {_listing(self.header)}")
+            raise HistogradeError(f"{self.path.name} has no column '{name}'. {_list_columns(self.header)}")
         return match
 
     def cell(self, row: Row, role: str) -> str:
-        """The row's text for `role`; empty if the table has no such column."""
+        """Return the row's text for `role`, which is empty if the table has no such column."""
         return row.cells[self.found[role]] if role in self.found else ""
 
     def place(self, row: Row) -> str:
-        """How a message about `row` starts."""
+        """Return the file name and row number with which a message about `row` starts."""
         return f"{self.path.name}, row {row.number}"
 
     def missing(self, column: Column) -> HistogradeError:
@@ -70,7 +70,7 @@ class _Header(NamedTuple):
     number: int
     names: list[str]
     matches: tuple[int, int]
-    """How many required columns it has, and how many wanted ones in all."""
+    """These count the required columns that it has, and the wanted ones in all."""
 
 
 def read_table(path: PathLike, columns: Sequence[Column] = ()) -> Table:
@@ -93,7 +93,7 @@ def read_table(path: PathLike, columns: Sequence[Column] = ()) -> Table:
 
 
 def read_number(text: str) -> float | None:
-    """The number in a cell, with a decimal point or comma, or None if it holds anything else."""
+    """Return the number in a cell, with a decimal point or comma, or None if it holds anything else."""
     text = unicodedata.normalize("NFKC", text)
     if not re.fullmatch(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d{1,2})?", text):
         return None
@@ -101,12 +101,12 @@ def read_number(text: str) -> float | None:
 
 
 def header_key(name: str) -> str:
-    """The same for "Slide ID", "slide_id" and "SlideId"."""
+    """Return a key that is the same for "Slide ID", "slide_id" and "SlideId"."""
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def plain_spaces(text: str) -> str:
-    """Without the no-break spaces of text that was copied from a page."""
+    """Replace the no-break spaces of text that was copied from a page with plain ones."""
     return text.replace("\xa0", " ").replace("\u202f", " ")
 
 
@@ -118,7 +118,7 @@ def _best_header(path: Path, sheets: list[Sheet], columns: Sequence[Column]) -> 
     headers = [header for sheet in sheets if (header := _header_of(sheet, columns))]
     if not headers:
         raise HistogradeError(f"{path} is empty. Check that it is the right file.")
-    best = max(headers, key=lambda header: (header.matches, _regularity(header)))
+    best = max(headers, key=lambda header: (header.matches, _delimiter_score(header)))
     required = sum(column.required for column in columns)
     fitting = [header.sheet.title for header in headers if header.sheet.title and header.matches[0] == required]
     if len(fitting) > 1:
@@ -144,8 +144,8 @@ def _header_of(sheet: Sheet, columns: Sequence[Column]) -> _Header | None:
     return max(candidates, key=lambda header: (header.matches, 2 * sum(map(bool, header.names)) > widest))
 
 
-def _regularity(header: _Header) -> tuple[int, int]:
-    """Highest for the delimiter that cuts the rows as it cuts the header."""
+def _delimiter_score(header: _Header) -> tuple[int, int]:
+    """Return a score that is highest for the delimiter that cuts the rows as it cuts the header."""
     width = len(header.names)
     return sum(len(row) == width > 1 for row in header.sheet.top[header.number - 1 :]), width
 
@@ -184,10 +184,10 @@ def _missing(path: Path, header: Sequence[str], columns: Sequence[Column]) -> Hi
         else:
             flag = f", or name it with {column.flag}" if column.flag else ""
             sentences.append(f"{path.name} has no {column.role} column. Call it '{column.names[0]}'{flag}.")
-    return MissingColumn(" ".join([*sentences, _listing(header)]))
+    return MissingColumn(" ".join([*sentences, _list_columns(header)]))
 
 
-def _listing(header: Sequence[str]) -> str:
+def _list_columns(header: Sequence[str]) -> str:
     more = len(header) - _MAX_LISTED_COLUMNS
     listed = ", ".join(name[:60] for name in header[:_MAX_LISTED_COLUMNS])
     return f"Its columns are: {listed}{f' and {more} more' if more > 0 else ''}."

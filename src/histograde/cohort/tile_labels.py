@@ -1,4 +1,4 @@
-"""A class for each tile: from an annotation, a table, a folder for each class, or the slide's own grade."""
+"""Give each tile a class, from an annotation, a table, a folder for each class, or the slide's own grade."""
 
 import re
 import unicodedata
@@ -42,14 +42,14 @@ _MAX_PIXEL = 10**7
 
 @dataclass
 class TileTable:
-    """One slide's rows of a table of tile labels."""
+    """A TileTable holds one slide's rows of a table of tile labels."""
 
     named: dict[str, int] = field(default_factory=dict)
-    """By file name in a tile folder."""
+    """This maps a file name in a tile folder to its class."""
     placed: dict[tuple[int, int], int] = field(default_factory=dict)
-    """By top left corner, in level-0 pixels."""
+    """This maps a top left corner, in level-0 pixels, to its class."""
     rows: dict[str | tuple[int, int], int] = field(default_factory=dict)
-    """The row of each name and corner, as a spreadsheet shows it."""
+    """This maps each name and corner to its row number."""
 
 
 def label_grid(
@@ -65,7 +65,7 @@ def label_grid(
 def sample_core(
     annotation: Annotation, slide: Slide, side_level0: int, mpp: float, seed: int
 ) -> tuple[Corners, Classes]:
-    """A TMA core's tiles: up to 30 at random places in its regions."""
+    """Sample up to 30 labelled tiles at random places in a TMA core's annotated regions."""
     last = np.maximum(np.subtract(slide.size_level0, side_level0), 0)
     random = np.random.default_rng(seed)
     drawn = random.permutation(np.unique(random.integers(0, last, (_CORE_DRAWS, 2), endpoint=True), axis=0))
@@ -76,7 +76,7 @@ def sample_core(
 
 
 def weak_class(row: SlideRow, scale: Scale) -> int | None:
-    """The class that a slide's label gives its tiles. None if it has no label, or leaves the primary pattern open."""
+    """Return the class that a slide's label gives its tiles, or None if it does not settle the primary pattern."""
     if row.grade is None or scale.scoring != "gleason":
         return row.grade
     primaries = {primary for primary, _ in ([row.patterns] if row.patterns else scores_in_group(row.grade))}
@@ -84,7 +84,7 @@ def weak_class(row: SlideRow, scale: Scale) -> int | None:
 
 
 def read_tile_table(path: PathLike, scale: Scale, problems: Problems) -> dict[str, TileTable]:
-    """The labelled tiles by slide id. Faulty rows are added to `problems`; a row with an empty grade is no label."""
+    """Read the labelled tiles by slide id. Faulty rows are added to `problems`; an empty grade is no label."""
     table = read_table(path, [_SLIDE, _CLASS, _TILE, _X, _Y])
     if "tile" not in table.found and not {"x", "y"} <= table.found.keys():
         raise HistogradeError(
@@ -104,7 +104,7 @@ def read_tile_table(path: PathLike, scale: Scale, problems: Problems) -> dict[st
 
 
 def read_class_folders(folder: Path, scale: Scale, problems: Problems) -> dict[int, list[Path]]:
-    """The images under each sub-folder, by the class that it is named after."""
+    """List the images under each sub-folder, by the class that it is named after."""
     children = [path for path in visible_entries(folder) if path.is_dir()] if folder.is_dir() else []
     if not children:
         problems.add(f"{folder} holds no folders. Make one for each class: {', '.join(scale.tile_classes)}.")

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import mannwhitneyu
 
-from histograde.cohort.readings import Readings
+from histograde.cohort.raters import RaterGrades
 from histograde.evaluation.bootstrap import Bootstrap, Confusion
 from histograde.evaluation.intervals import FEW_PATIENTS, Estimate, as_json, percentile_estimate
 from histograde.evaluation.metrics import Floats, Integers, disagreement_weights, ratio
@@ -150,7 +150,7 @@ def confidence_contrasts(
     return contrasts
 
 
-def measure_agreement(readings: Readings, grade_count: int, model: int | None, draws: int, seed: int) -> Agreement:
+def measure_agreement(readings: RaterGrades, grade_count: int, model: int | None, draws: int, seed: int) -> Agreement:
     """Compare all raters. `model` is the one whose confidence is given, which the contrasts therefore leave out."""
     grades, raters = readings.grades, readings.raters
     patients = np.arange(len(grades)) if readings.patients is None else readings.patients

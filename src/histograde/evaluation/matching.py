@@ -8,7 +8,7 @@ import numpy as np
 
 from histograde.cohort.labels import SlideRow
 from histograde.cohort.predictions import PredictionTable
-from histograde.cohort.readings import MISSING
+from histograde.cohort.raters import MISSING
 from histograde.cohort.table import header_key
 from histograde.evaluation.summary import Predictions
 from histograde.execution.errors import HistogradeError

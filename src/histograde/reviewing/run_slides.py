@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from histograde.cohort.predictions import read_predictions
-from histograde.cohort.readings import MISSING
+from histograde.cohort.raters import MISSING
 from histograde.cohort.table import header_key, read_number
 from histograde.execution.errors import Problems
 from histograde.reports.record import Place, Run

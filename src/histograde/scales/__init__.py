@@ -1,1 +1,1 @@
-"""Grading scales: ordered grades, their spellings, the cost of each mistake, and the tile classes."""
+"""This package defines grading scales: their grades, spellings, tile classes, and the cost of each mistake."""

@@ -1,4 +1,4 @@
-"""The scales that `--scale` knows by name."""
+"""These are the scales that `--scale` knows by name."""
 
 from histograde.scales.scale import Scale
 

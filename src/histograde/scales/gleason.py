@@ -1,4 +1,4 @@
-"""Gleason patterns, scores and grade groups, and the ways that people write them."""
+"""Parse Gleason patterns, scores and grade groups in the ways that people write them."""
 
 import re
 
@@ -36,13 +36,13 @@ _SAYS_SCORE = re.compile(r"gleason|pattern|primary|secondary|(?<![a-z])g[sp](?![
 
 
 class UnorderedSeven(HistogradeError):
-    """A sum of 7 with nothing to say which pattern is the primary."""
+    """A cell gives a sum of 7 and does not say which pattern is the primary."""
 
     GROUPS = frozenset({2, 3})
 
 
 def grade_group(primary: int, secondary: int) -> int:
-    """The ISUP grade group of a score, 1 to 5; 0 for benign, which is 0+0."""
+    """Return the ISUP grade group of a score, 1 to 5, or 0 for benign, which is 0+0."""
     if (primary, secondary) not in _GROUPS:
         raise HistogradeError(
             f"'{primary}+{secondary}' is not a Gleason score in use. Each pattern is 3, 4 or 5, and benign is 0+0."
@@ -55,7 +55,7 @@ def scores_in_group(group: int) -> list[Patterns]:
 
 
 def read_score(text: str, column: str = "") -> list[Patterns] | None:
-    """The scores that `text` allows, all in one grade group, or None if it is not written as a score or a group."""
+    """Return the scores that `text` allows, all in one grade group, or None if it is neither a score nor a group."""
     key = spelling_key(text)
     scores = _read_number(key, text, column) if key.isdecimal() and len(key) <= 2 else _read_phrase(text)
     if scores is not None and len({_GROUPS[patterns] for patterns in scores}) > 1:
@@ -64,7 +64,7 @@ def read_score(text: str, column: str = "") -> list[Patterns] | None:
 
 
 def read_pattern(text: str) -> int | None:
-    """The single pattern in "4", "GP4" or "Pattern 4", or None if `text` is not written as one."""
+    """Return the single pattern in "4", "GP4" or "Pattern 4", or None if `text` is not written as one."""
     match = _PATTERN.fullmatch(spelling_key(text))
     if not match:
         return None

@@ -1,4 +1,4 @@
-"""From `--scale` or `--grades` to a scale."""
+"""Build a scale from `--scale` or `--grades`."""
 
 import tomllib
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,7 @@ _CHOICES = f"{', '.join(BUILT_IN)} or a TOML file"
 
 
 def load_scale(scale: str | PathLike | Scale | None, grades: str | Sequence[str] | None = None) -> Scale:
-    """A built-in scale by name, the scale in a TOML file, or one made of `grades`, mildest first."""
+    """Return a built-in scale by name, the scale in a TOML file, or one made of `grades`, mildest first."""
     if grades is not None:
         if scale is not None:
             raise HistogradeError("Both --scale and --grades were given. Give one of them.")
@@ -43,7 +43,7 @@ def _read_file(path: Path) -> Scale:
 
 
 def _extended(settings: dict[str, Any], path: Path) -> dict[str, Any]:
-    """A built-in scale's settings under those of the file. Spellings add up, and the file's meaning of one wins."""
+    """Merge a built-in scale's settings with the file's. Spellings add up, and the file's meaning of one wins."""
     name = str(settings.pop("extends"))
     base = BUILT_IN.get(name.casefold())
     if base is None:
@@ -65,10 +65,10 @@ def _validated(settings: Mapping[str, Any], source: str) -> Scale:
     try:
         return Scale.model_validate(settings)
     except ValidationError as error:
-        raise HistogradeError(f"{source} cannot be used. {' '.join(map(_in_words, error.errors()))}") from error
+        raise HistogradeError(f"{source} cannot be used. {' '.join(map(_describe_error, error.errors()))}") from error
 
 
-def _in_words(error: Mapping[str, Any]) -> str:
+def _describe_error(error: Mapping[str, Any]) -> str:
     where = ".".join(map(str, error["loc"]))
     if error["type"] == "value_error":
         return str(error["ctx"]["error"])

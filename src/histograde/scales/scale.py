@@ -1,4 +1,4 @@
-"""A grading scale, and the reading of one table cell on it."""
+"""Define a grading scale, and parse one table cell on it."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -13,32 +13,32 @@ from histograde.scales.spelling import looks_like_date, spelling_key
 
 
 @dataclass(frozen=True)
-class Reading:
-    """A grade's index, with the Gleason pair where the cell states or implies exactly one; benign is (0, 0)."""
+class ParsedGrade:
+    """A ParsedGrade holds a grade's index, and the Gleason pair if the cell allows only one; benign is (0, 0)."""
 
     grade: int
     patterns: tuple[int, int] | None = None
 
 
 class Scale(BaseModel):
-    """Ordered grades, mildest first. What is left out is worked out from the grades."""
+    """A Scale holds ordered grades, mildest first. Settings that are left out are worked out from the grades."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
 
     name: str
     grades: tuple[str, ...]
     costs: tuple[tuple[float, ...], ...] = ()
-    """Indexed [true][predicted]. The default is the squared distance, scaled to a maximum of 1."""
+    """Costs are indexed [true][predicted]. The default is the squared distance, scaled to a maximum of 1."""
     spellings: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     ambiguous: tuple[str, ...] = ()
-    """Terms in use that straddle two grades, and are refused as such."""
+    """These terms straddle two grades, and are refused as such."""
     cancer_from: str = ""
-    """The lowest grade that is cancer. The default is the second grade."""
+    """This is the lowest grade that is cancer. The default is the second grade."""
     tile_um: float = Field(default=224.0, gt=0)
     tile_classes: tuple[str, ...] = ()
     scoring: Literal["worst", "gleason"] = "worst"
     groups: dict[str, tuple[str, ...]] = Field(default_factory=dict)
-    """Merged classes for evaluation, each judged against the other grades."""
+    """Evaluation judges each of these merged classes against the other grades."""
 
     @property
     def cost_matrix(self) -> np.ndarray:
@@ -48,41 +48,41 @@ class Scale(BaseModel):
     def cancer_index(self) -> int:
         return self.grades.index(self.cancer_from)
 
-    def read(self, text: str, column: str = "") -> Reading:
-        """The grade that a cell names. The name of its `column` tells what a bare number means."""
+    def read(self, text: str, column: str = "") -> ParsedGrade:
+        """Parse the grade that a cell names. The name of its `column` tells what a bare number means."""
         text = text.strip()
-        grade = self._spelled(text)
+        grade = self._index_of_spelling(text)
         if self.scoring == "gleason":
             scores = gleason.read_score(text, column) if grade is None else gleason.scores_in_group(grade)
             if scores:
-                return Reading(gleason.grade_group(*scores[0]), scores[0] if len(scores) == 1 else None)
+                return ParsedGrade(gleason.grade_group(*scores[0]), scores[0] if len(scores) == 1 else None)
         if grade is None:
-            raise self._refusal(text, "grade", self.grades)
-        return Reading(grade)
+            raise self._unknown_grade_error(text, "grade", self.grades)
+        return ParsedGrade(grade)
 
     def read_tile_class(self, text: str) -> int:
-        """The index in `tile_classes` that a cell or an annotation names."""
+        """Return the index in `tile_classes` that a cell or an annotation names."""
         text = text.strip()
         if self.scoring == "worst":
             return self.read(text).grade
-        if self._spelled(text) == 0:
+        if self._index_of_spelling(text) == 0:
             return 0
         named = _index_by_spelling(self.tile_classes, ()).get(spelling_key(text))
         if named is not None:
             return named
         pattern = gleason.read_pattern(text)
         if pattern is None:
-            raise self._refusal(text, "pattern", self.tile_classes)
+            raise self._unknown_grade_error(text, "pattern", self.tile_classes)
         return gleason.PATTERNS.index(pattern)
 
     def is_spelling(self, text: str) -> bool:
-        """Whether `text` is a grade's name or one of its listed spellings."""
-        return self._spelled(text) is not None
+        """Return whether `text` is a grade's name or one of its listed spellings."""
+        return self._index_of_spelling(text) is not None
 
-    def _spelled(self, text: str) -> int | None:
+    def _index_of_spelling(self, text: str) -> int | None:
         return _index_by_spelling(self.grades, tuple(self.spellings.items())).get(spelling_key(text))
 
-    def _refusal(self, text: str, what: str, choices: tuple[str, ...]) -> HistogradeError:
+    def _unknown_grade_error(self, text: str, what: str, choices: tuple[str, ...]) -> HistogradeError:
         key = spelling_key(text)
         listed = ", ".join(choices)
         if self.scoring == "gleason" and what == "grade":

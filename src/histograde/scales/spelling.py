@@ -1,4 +1,4 @@
-"""What counts as the same spelling of a grade, on any scale."""
+"""Normalise the spelling of a grade, on any scale."""
 
 import re
 import unicodedata
@@ -18,13 +18,13 @@ _DATE = re.compile(
 
 
 def plain(text: str) -> str:
-    """`text` in lower case, with single spaces, one kind of dash, and no full stop at its end."""
+    """Return `text` in lower case, with single spaces, one kind of dash, and no full stop at its end."""
     folded = unicodedata.normalize("NFKC", text).casefold().translate(_DASHES)
     return _FULL_STOP.sub("", " ".join(folded.replace("_", " ").split()))
 
 
 def spelling_key(text: str) -> str:
-    """The same for spellings that differ in case or spacing alone, and for "2" and "2.0"."""
+    """Return a key that is the same for spellings that differ in case or spacing alone, and for "2" and "2.0"."""
     key = _SPACING.sub("", plain(text))
     number = _WHOLE_NUMBER.fullmatch(key)
     return number[1] if number else key

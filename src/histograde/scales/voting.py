@@ -1,4 +1,4 @@
-"""From the number of tiles in each class to a slide's grade.
+"""Work out a slide's grade from the number of its tiles in each class.
 
 `counts` is (..., tile classes), and every leading axis is kept. Patterns are (..., 2), primary then secondary, each
 3, 4 or 5, or both 0 for benign. Where a slide has fewer than `min_tiles` tiles in all, that number is the minimum,
@@ -21,7 +21,7 @@ _PATTERN_OF_CLASS = np.array(PATTERNS, np.int64)
 
 
 def vote(counts: ArrayLike, scale: Scale, rule: Rule, min_tiles: int = 1) -> tuple[Integers, Integers | None]:
-    """Grades, and on the Gleason scale their patterns. On any other the worst lesion decides, whatever the `rule`."""
+    """Return grades and their Gleason patterns. On other scales the worst lesion decides, whatever the `rule`."""
     if rule not in ("biopsy", "majority"):
         raise ValueError(f"The rule is biopsy or majority, not {rule!r}.")
     counts = _checked(counts, len(scale.tile_classes))
@@ -36,7 +36,7 @@ def vote(counts: ArrayLike, scale: Scale, rule: Rule, min_tiles: int = 1) -> tup
 
 
 def majority(counts: ArrayLike) -> Integers:
-    """The two commonest classes, benign among them, as in Dominguez-Morales et al. Ties go to the lower class.
+    """Return the two commonest classes, benign among them, as in Dominguez-Morales et al. Ties go to the lower.
 
     The first stands for both when it has at least twice the tiles of the second. Beside benign, so does a pattern.
     """
@@ -48,7 +48,7 @@ def majority(counts: ArrayLike) -> Integers:
 
 
 def biopsy(counts: ArrayLike, min_tiles: int = 1) -> Integers:
-    """The commonest pattern, and the highest of the rest. Ties go to the higher pattern.
+    """Return the commonest pattern, and the highest of the rest. Ties go to the higher pattern.
 
     Cancer takes `min_tiles` tiles of any patterns together. A higher secondary takes `min_tiles` of that pattern or
     above, however small their share. Failing that, the commoner lower pattern is the secondary if it has `min_tiles`
@@ -57,17 +57,17 @@ def biopsy(counts: ArrayLike, min_tiles: int = 1) -> Integers:
     counts = _checked(counts, len(PATTERNS))
     highest = worst(counts, min_tiles)
     classes = np.arange(len(PATTERNS))
-    tumour = counts * (classes > 0)
+    tumour = np.where(classes > 0, counts, 0)
     primary = _last_largest(tumour)
-    below = tumour * (classes < primary[..., None])
+    below = np.where(classes < primary[..., None], tumour, 0)
     most_below = below.max(axis=-1)
     lower_counts = (most_below >= min_tiles) & (100 * most_below >= _MIN_LOWER_PERCENT * tumour.sum(axis=-1))
     secondary = np.select([highest > primary, lower_counts], [highest, _last_largest(below)], primary)
-    return _PATTERN_OF_CLASS[np.stack([primary, secondary], axis=-1) * (highest > 0)[..., None]]
+    return _PATTERN_OF_CLASS[np.where((highest > 0)[..., None], np.stack([primary, secondary], axis=-1), 0)]
 
 
 def worst(counts: ArrayLike, min_tiles: int = 1) -> Integers:
-    """The highest grade that `min_tiles` tiles reach or pass."""
+    """Return the highest grade that `min_tiles` tiles reach or pass."""
     if min_tiles < 1:
         raise ValueError(f"min_tiles is at least 1, not {min_tiles}.")
     counts = _checked(counts)

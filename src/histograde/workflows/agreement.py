@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from histograde.cohort.readings import read_readings
+from histograde.cohort.raters import read_rater_grades
 from histograde.cohort.table import header_key
 from histograde.evaluation.agreement import measure_agreement
 from histograde.evaluation.bootstrap import DRAWS, check_draws
@@ -53,7 +53,7 @@ def agreement(
     keys = [header_key(name) for name in names]
     if model is not None and header_key(model) not in keys:
         raise HistogradeError(f"--model '{model}' is not among the raters. Add it to --raters, or leave it out.")
-    readings = read_readings(table, names, grading, confidence, slide_column, patient_column)
+    readings = read_rater_grades(table, names, grading, confidence, slide_column, patient_column)
     claim_output(folder, "agreement")
     model_index = None if model is None else keys.index(header_key(model))
     found = measure_agreement(readings, len(grading.grades), model_index, draws, seed)

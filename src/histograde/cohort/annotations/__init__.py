@@ -1,1 +1,1 @@
-"""Regions that a pathologist marked, as outlines or as a mask, and how much of each tile they cover."""
+"""This package reads regions marked as outlines or as a mask, and measures how much of each tile they cover."""

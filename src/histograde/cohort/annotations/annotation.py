@@ -1,4 +1,4 @@
-"""What every kind of annotation offers."""
+"""Define the interface that drawn outlines and label masks share."""
 
 from abc import ABC, abstractmethod
 
@@ -14,13 +14,13 @@ NO_CLASS = -1
 
 class Annotation(ABC):
     notes: list[str]
-    """What was skipped or mended. Each starts with the file's name."""
+    """The notes say what was skipped or mended. Each starts with the file's name."""
 
     @abstractmethod
     def shares(
         self, corners: Corners, side_level0: int, size_level0: tuple[int, int], origin: tuple[int, int] = (0, 0)
     ) -> Shares:
-        """The share of each tile that each class covers. No point has two classes, so a row sums to at most 1.
+        """Return the share of each tile that each class covers. Classes do not overlap, so a row sums to at most 1.
 
         `origin` is the corner of the slide's OpenSlide bounds, which only QuPath counts from. An annotation that
         cannot belong to a slide of `size_level0` raises SlideError.

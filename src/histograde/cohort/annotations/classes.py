@@ -1,4 +1,4 @@
-"""From the names and numbers in an annotation to tile classes, by the user's `--classes` and never by a guess."""
+"""Map the names and numbers in an annotation to tile classes, by the user's `--classes` and never by a guess."""
 
 from collections.abc import Iterable, Mapping
 
@@ -13,7 +13,7 @@ _MAX_LISTED = 12
 
 
 def parse_classes(text: str) -> dict[str, str]:
-    """The mapping in a flag such as "Tumor=GP4,2=benign,0=ignore"."""
+    """Parse the mapping in a flag such as "Tumor=GP4,2=benign,0=ignore"."""
     classes: dict[str, str] = {}
     for entry in filter(None, map(str.strip, text.split(","))):
         # From the right, since a name may be "3+4=7".
@@ -27,14 +27,14 @@ def parse_classes(text: str) -> dict[str, str]:
     return classes
 
 
-def listing(names: Iterable[object]) -> str:
+def quoted_list(names: Iterable[object]) -> str:
     quoted = [f"'{str(name)[:60]}'" for name in dict.fromkeys(names)]
     more = len(quoted) - _MAX_LISTED
     return ", ".join(quoted[:_MAX_LISTED]) + (f" and {more:,} more" if more > 0 else "")
 
 
-class Legend:
-    """Each look-up gives a tile class, NO_CLASS for what the user ignores, or None for what is not known."""
+class ClassMap:
+    """A ClassMap looks up a name's tile class: NO_CLASS for what the user ignores, None for what is not known."""
 
     def __init__(self, scale: Scale, classes: Mapping[str, str]) -> None:
         self.scale = scale
@@ -54,7 +54,7 @@ class Legend:
         )
 
     def of_class_name(self, name: str) -> int | None:
-        """For a field that exists to hold a class."""
+        """Look up the text of a field that exists to hold a class."""
         key = _key(name)
         if key in self._mapped:
             return self._mapped[key]
@@ -67,7 +67,7 @@ class Legend:
             return None
 
     def of_caption(self, text: str) -> int | None:
-        """For free text, where a bare number may only count the regions."""
+        """Look up free text, where a bare number may only count the regions."""
         return self._mapped.get(_key(text)) if _key(text).isdecimal() else self.of_class_name(text)
 
     def of_mask_value(self, value: int) -> int | None:
@@ -75,7 +75,7 @@ class Legend:
             return self.of_class_name(str(value))
         return self._mapped.get(str(value))
 
-    def cure(self, example: object) -> str:
+    def advice(self, example: object) -> str:
         return f'Say what each means, as in --classes "{str(example)[:60]}=CLASS", where CLASS is {self._choices}.'
 
     @property

@@ -1,4 +1,4 @@
-"""The shapes in an outline file, before their names mean anything, and the limits on such a file."""
+"""Hold the shapes of an outline file before they are given classes, and enforce the limits on such a file."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ class Shape:
     area: shapely.Geometry
     class_name: str = ""
     captions: tuple[str, ...] = ()
-    """Free text, which may or may not name a class."""
+    """Captions are free text, which may or may not name a class."""
 
 
 @dataclass
@@ -44,7 +44,7 @@ class Drawing:
             self.shapes.append(Shape(area, class_name.strip(), tuple(filter(None, map(str.strip, captions)))))
 
     def polygon(self, rings: Sequence[ArrayLike]) -> shapely.Geometry:
-        """The valid area within the first ring and outside the others."""
+        """Return the valid area within the first ring and outside the others."""
         points = [vertices(ring) for ring in rings]
         if not points or len(points[0]) < 3:
             return shapely.Polygon()
@@ -66,7 +66,7 @@ def vertices(ring: ArrayLike) -> NDArray[np.float64]:
 
 
 def read_within_limits(path: Path, openers: bytes) -> bytes:
-    """The file's bytes. Each of `openers` starts an element, so their count bounds the memory that parsing takes."""
+    """Read the file's bytes. Each of `openers` starts an element, so their count bounds the memory of parsing."""
     if path.stat().st_size > MAX_BYTES:
         raise past_limit(f"{MAX_BYTES >> 20} MiB")
     content = path.read_bytes()

@@ -1,11 +1,12 @@
 """Find each slide's annotation in a folder, and read it whatever its format."""
 
+import re
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
 from histograde.cohort.annotations.annotation import Annotation
-from histograde.cohort.annotations.classes import Legend, listing
+from histograde.cohort.annotations.classes import ClassMap, quoted_list
 from histograde.cohort.annotations.drawing import Drawing
 from histograde.cohort.annotations.masks import LabelMask
 from histograde.cohort.annotations.outlines import Outlines
@@ -22,7 +23,7 @@ _MASK_SUFFIXES = (".png", ".tif", ".tiff")
 def find_annotations(
     folder: Path, slide_ids: Collection[str], problems: Problems, slide_paths: Iterable[Path] = ()
 ) -> dict[str, Path]:
-    """The annotation file of each slide that has one, at any depth. `slide_paths` are never taken for masks."""
+    """Find each slide's annotation file, at any depth. `slide_paths` are never taken for masks."""
     if not folder.is_dir():
         problems.add(f"{folder} is not a folder. Give --annotations the folder that holds a file for each slide.")
         return {}
@@ -30,7 +31,7 @@ def find_annotations(
     candidates: dict[str, list[Path]] = {}
     for path in sorted(folder.rglob("*")):
         hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
-        if not hidden and (slide_id := _owner(path, ids)) and not path.is_dir() and path.resolve() not in slides:
+        if not hidden and (slide_id := _slide_of(path, ids)) and not path.is_dir() and path.resolve() not in slides:
             candidates.setdefault(slide_id, []).append(path)
     if not candidates:
         problems.add(
@@ -44,19 +45,19 @@ def find_annotations(
         if len(paths) == 1:
             found[slide_id] = paths[0]
         else:
-            names = listing(path.relative_to(folder) for path in paths)
+            names = quoted_list(path.relative_to(folder) for path in paths)
             problems.add(f"Slide '{slide_id}' has several annotations in {folder}: {names}. Keep one.", "annotations")
     return found
 
 
 def read_annotation(path: Path, scale: Scale, classes: Mapping[str, str] | None, problems: Problems) -> Annotation:
-    """A faulty file is added to `problems`, and comes back covering nothing. Faulty `classes` are refused at once."""
-    legend, suffix = Legend(scale, classes or {}), path.suffix.lower()
+    """Read one annotation. A faulty file is added to `problems` and covers nothing; faulty `classes` raise."""
+    class_map, suffix = ClassMap(scale, classes or {}), path.suffix.lower()
     try:
         if suffix in _MASK_SUFFIXES:
-            return LabelMask(path, legend)
+            return LabelMask(path, class_map)
         if suffix in _OUTLINE_READERS:
-            return Outlines(path.name, _OUTLINE_READERS[suffix](path), legend)
+            return Outlines(path.name, _OUTLINE_READERS[suffix](path), class_map)
         fault = "It is not GeoJSON, XML, or a PNG or TIFF mask. Export it as one of those; JPEG alters a mask's values."
     except OSError as error:
         fault = f"It cannot be read ({error.strerror})."
@@ -64,10 +65,10 @@ def read_annotation(path: Path, scale: Scale, classes: Mapping[str, str] | None,
         fault = str(error)
     # Files with the same fault are cut short together, so that a name which only one file uses is still shown.
     problems.add(f"{path.name}: {fault}", kind=fault)
-    return Outlines(path.name, Drawing(), legend)
+    return Outlines(path.name, Drawing(), class_map)
 
 
-def _owner(path: Path, slide_ids: set[str]) -> str | None:
+def _slide_of(path: Path, slide_ids: set[str]) -> str | None:
     suffix = path.suffix.lower()
     if suffix in _OUTLINE_READERS:
         stem = unicodedata.normalize("NFC", path.stem)
@@ -77,7 +78,7 @@ def _owner(path: Path, slide_ids: set[str]) -> str | None:
         if stem in slide_ids:
             return stem if suffix in _MASK_SUFFIXES else None
         # A mask in a format that is not read is found too, so that it is refused by name and does not vanish.
-        names = [stem[:-5]] * stem.lower().endswith("_mask") + [stem[5:]] * stem.lower().startswith("mask_")
+        names = [re.sub(affix, "", stem) for affix in ("(?i)_mask$", "(?i)^mask_")]
     else:
         return None
     return next((name for name in names if name in slide_ids), None)

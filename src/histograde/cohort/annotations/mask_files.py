@@ -1,4 +1,4 @@
-"""The pixel values of a PNG or TIFF mask, at no more detail than is asked for."""
+"""Read the pixel values of a PNG or TIFF mask, at no more detail than is asked for."""
 
 import math
 from dataclasses import dataclass
@@ -27,7 +27,7 @@ class Raster:
 
 
 def read_raster(path: Path, width_px: float) -> Raster:
-    """The mask, `width_px` wide or more where it has that many. Pixels are picked, since a mean of codes is no code."""
+    """Read a mask at `width_px` wide or more, if it has that many. Pixels are subsampled, never averaged."""
     try:
         channels, step, size = (_read_png if path.suffix.lower() == ".png" else _read_tiff)(path, width_px)
     except (LookupError, OSError, RuntimeError, SyntaxError, ValueError) as error:
@@ -73,7 +73,7 @@ def _read_tiff(path: Path, width_px: float) -> tuple[NDArray[np.integer], int, t
 
 
 def _level(file: tifffile.TiffFile, width_px: float) -> tifffile.TiffPage:
-    """The smallest level that is wide enough."""
+    """Return the smallest pyramid level that is wide enough."""
     series = file.series[0]
     if len(series.pages) > 1 or series.keyframe.imagedepth > 1 or series.keyframe.samplesperpixel > 4:
         raise HistogradeError("It is a stack of planes. Save it as one plane, with one value for each class.")

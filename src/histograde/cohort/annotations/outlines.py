@@ -1,10 +1,10 @@
-"""Drawn shapes as regions of one class each, which do not overlap."""
+"""Turn drawn shapes into regions of one class each, which do not overlap."""
 
 import numpy as np
 import shapely
 
 from histograde.cohort.annotations.annotation import NO_CLASS, Annotation, Shares
-from histograde.cohort.annotations.classes import Legend, listing
+from histograde.cohort.annotations.classes import ClassMap, quoted_list
 from histograde.cohort.annotations.drawing import Drawing, Shape, past_limit
 from histograde.execution.errors import HistogradeError, SlideError
 from histograde.slides.base import Corners
@@ -16,16 +16,16 @@ _NESTED = 0.9
 
 
 class Outlines(Annotation):
-    def __init__(self, name: str, drawing: Drawing, legend: Legend) -> None:
+    def __init__(self, name: str, drawing: Drawing, class_map: ClassMap) -> None:
         self._name = name
         self._counts_from_bounds = drawing.counts_from_bounds
-        self._class_count = len(legend.scale.tile_classes)
+        self._class_count = len(class_map.scale.tile_classes)
         self.notes = []
         for what, count in drawing.skipped.items():
             self._note(f"{what} were skipped ({count:,}).")
         if drawing.mended:
             self._note(f"outlines that cross themselves were mended ({drawing.mended:,}).")
-        self._regions = self._without_overlaps(self._classified(drawing.shapes, legend))
+        self._regions = self._without_overlaps(self._classified(drawing.shapes, class_map))
 
     def shares(
         self, corners: Corners, side_level0: int, size_level0: tuple[int, int], origin: tuple[int, int] = (0, 0)
@@ -55,10 +55,10 @@ class Outlines(Annotation):
     def _note(self, text: str) -> None:
         self.notes.append(f"{self._name}: {text}")
 
-    def _classified(self, shapes: list[Shape], legend: Legend) -> list[tuple[shapely.Polygon, int]]:
+    def _classified(self, shapes: list[Shape], class_map: ClassMap) -> list[tuple[shapely.Polygon, int]]:
         parts, unknown, unclassified, contradictory = [], [], [], 0
         for shape in shapes:
-            meanings = [legend.of_class_name(shape.class_name), *map(legend.of_caption, shape.captions)]
+            meanings = [class_map.of_class_name(shape.class_name), *map(class_map.of_caption, shape.captions)]
             known = {meaning for meaning in meanings if meaning is not None}
             if known:
                 contradictory += len(known) > 1
@@ -70,19 +70,19 @@ class Outlines(Annotation):
                 unclassified.append(shape)
         if unknown:
             raise HistogradeError(
-                f"It has classes that the {legend.scale.name} scale does not know: {listing(unknown)}. "
-                + legend.cure(unknown[0])
+                f"It has classes that the {class_map.scale.name} scale does not know: {quoted_list(unknown)}. "
+                + class_map.advice(unknown[0])
             )
         if unclassified:
-            names = listing(caption for shape in unclassified for caption in shape.captions)
-            cure = f" --classes can give them one by name: {names}." if names else ""
-            self._note(f"shapes with no class were skipped ({len(unclassified):,}).{cure}")
+            names = quoted_list(caption for shape in unclassified for caption in shape.captions)
+            advice = f" --classes can give them one by name: {names}." if names else ""
+            self._note(f"shapes with no class were skipped ({len(unclassified):,}).{advice}")
         if contradictory:
             self._note(f"regions whose text and layer name different classes give no label ({contradictory:,}).")
         return parts
 
     def _without_overlaps(self, parts: list[tuple[shapely.Polygon, int]]) -> dict[int, shapely.Geometry]:
-        """Each region gives way to every region of another class, save those that it is nested in."""
+        """Cut from each region every region of another class, except those that it is nested in."""
         areas, classes = np.array([area for area, _ in parts], object), np.array([index for _, index in parts], int)
         tree, overlaps, disputed = shapely.STRtree(areas), 0, 0
         kept: dict[int, list[shapely.Geometry]] = {}

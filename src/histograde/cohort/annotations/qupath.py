@@ -1,4 +1,4 @@
-"""QuPath's GeoJSON."""
+"""Read QuPath's GeoJSON."""
 
 import json
 from collections.abc import Iterator

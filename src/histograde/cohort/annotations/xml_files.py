@@ -1,4 +1,4 @@
-"""The XML of ASAP and of Aperio ImageScope."""
+"""Read the XML of ASAP and of Aperio ImageScope."""
 
 import io
 from collections.abc import Iterable
@@ -93,13 +93,13 @@ def _add_imagescope_layer(drawing: Drawing, layer: Element) -> None:
 
 
 def _attribute_texts(element: Element) -> list[str]:
-    """People type a class as an attribute's value, or in place of its name."""
+    """Return each attribute's value, or else its name, since people type a class in either."""
     texts = (each.get("Value") or each.get("Name", "") for each in element.iterfind("Attributes/Attribute"))
     return [text for text in texts if text != "Description"]
 
 
 def _outline(kind: str, points: NDArray[np.float64]) -> NDArray[np.float64]:
-    """An ellipse is stored as two corners of its box, and so is a rectangle at times."""
+    """Return a region's vertices. An ellipse is stored as two corners of its box, and so are some rectangles."""
     if kind == _FREEHAND or len(points) < 2 or (kind == _RECTANGLE and len(points) > 2):
         return points
     low, high = points.min(axis=0), points.max(axis=0)

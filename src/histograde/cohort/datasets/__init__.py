@@ -1,1 +1,1 @@
-"""Public prostate data sets as they are downloaded, one file each, and the file that joins several."""
+"""This package reads public prostate data sets as they are downloaded, and the TOML file that joins several."""

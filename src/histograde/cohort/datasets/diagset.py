@@ -1,6 +1,5 @@
-"""DiagSet-A (Koziarski et al. 2021): stacks of labelled patches in NumPy files, with no places and no slide grades."""
+"""Read DiagSet-A (Koziarski et al. 2021): labelled patches in NumPy files, with no places and no slide grades."""
 
-import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,11 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from histograde.cohort.datasets.layout import Layout, Listing, Request
-from histograde.cohort.datasets.pieces import PiecedSource
+from histograde.cohort.datasets.layout import DatasetContents, DatasetRequest, Layout
+from histograde.cohort.datasets.multi_file import MultiFileSource
 from histograde.cohort.labels import SlideRow, Split
 from histograde.cohort.table import Column, read_table
 from histograde.cohort.tile_labels import TileTable
+from histograde.execution.digests import digest
 from histograde.execution.errors import HistogradeError, SlideError
 from histograde.slides.base import Corners, Pixels, Slide, TileReader, resized
 from histograde.slides.formats.images import TileFolder
@@ -40,7 +40,7 @@ def _patch_names(blob: Path) -> list[str]:
 
 
 class PatchStacks(TileFolder):
-    """Ready-cut tiles: the middle `crop_px` of each patch. A tile's "file" is its name under its stack's path."""
+    """PatchStacks serves the middle `crop_px` of each patch as a tile, named as a file under its stack's path."""
 
     def __init__(self, blobs: Sequence[Path], crop_px: int) -> None:
         super().__init__([blob / name for blob in blobs for name in _patch_names(blob)])
@@ -57,17 +57,17 @@ class PatchStacks(TileFolder):
 
 
 @dataclass(frozen=True)
-class StackSource(PiecedSource):
+class StackSource(MultiFileSource):
     crop_px: int = 0
 
     def open(self) -> Slide:
         return PatchStacks(self.pieces, self.crop_px)
 
     def signature(self) -> str:
-        return hashlib.sha256(f"{super().signature()} {self.crop_px}".encode()).hexdigest()
+        return digest(f"{super().signature()} {self.crop_px}")
 
 
-def _read(request: Request) -> Listing:
+def _read(request: DatasetRequest) -> DatasetContents:
     blobs: dict[int, dict[Path, list[Path]]] = defaultdict(lambda: defaultdict(list))
     for _, path in request.named(r".+\.npy"):
         scan = path.absolute().parent.parent
@@ -97,7 +97,7 @@ def _read(request: Request) -> Listing:
         for scan, files in blobs[chosen].items()
     ]
     listed = {scan.name: files for scan, files in blobs[chosen].items() if not splits or scan.name in splits}
-    return Listing(
+    return DatasetContents(
         [
             SlideRow(number, scan, split=splits.get(scan, "train"), dataset="diagset")
             for number, scan in enumerate(listed, 1)
@@ -111,14 +111,12 @@ def _read(request: Request) -> Listing:
     )
 
 
-def _splits(request: Request) -> dict[str, Split]:
+def _splits(request: DatasetRequest) -> dict[str, Split]:
     splits: dict[str, Split] = {}
     for match, path in request.named(rf"({'|'.join(_PARTITIONS)})\.csv"):
         if path.parent.name == "DiagSet-A.2":
-            table, split = (
-                read_table(path, [Column("scan", ("scan_id",), required=True)]),
-                _PARTITIONS[match[1].lower()],
-            )
+            table = read_table(path, [Column("scan", ("scan_id",), required=True)])
+            split = _PARTITIONS[match[1].lower()]
             for row in table.rows:
                 if splits.setdefault(table.cell(row, "scan"), split) != split:
                     request.problems.add(f"{table.place(row)}: the scan is in two partitions. Keep one.", "partitions")

@@ -1,6 +1,5 @@
-"""The Gleason 2019 challenge (Nir et al. 2018): cores, each marked by up to six pathologists, and no scores."""
+"""Read the Gleason 2019 challenge (Nir et al. 2018): cores marked by up to six pathologists, with no scores."""
 
-import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -13,9 +12,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from histograde.cohort.annotations.mask_files import read_raster
-from histograde.cohort.datasets.layout import Layout, Listing, Request, coded_mask
+from histograde.cohort.datasets.layout import DatasetContents, DatasetRequest, Layout, coded_mask
 from histograde.cohort.datasets.zurich import CODING, score_of_mask, scored
 from histograde.cohort.labels import SlideRow
+from histograde.execution.digests import digest
 from histograde.execution.errors import HistogradeError
 from histograde.execution.files import atomic_file, cache_folder
 from histograde.execution.parallel import usable_cores
@@ -34,7 +34,7 @@ _WIDTH_PX = 1024
 _LEAST_SECONDARY = 0.05
 
 
-def _read(request: Request) -> Listing:
+def _read(request: DatasetRequest) -> DatasetContents:
     maps: dict[str, dict[int, Path]] = defaultdict(dict)
     for match, path in request.named(rf"{_CORE}_classimg_nonconvex\.png"):
         readers = [int(named[1]) for part in path.parent.parts if (named := _READER.fullmatch(part))]
@@ -50,7 +50,7 @@ def _read(request: Request) -> Listing:
     log.info("Reading the pathologists' maps of %d cores. Their consensus is cached.", len(marked))
     with ThreadPoolExecutor(usable_cores()) as pool:
         agreed = dict(zip(marked, pool.map(_consensus, (sorted(maps[core].values()) for core in marked)), strict=True))
-    return Listing(
+    return DatasetContents(
         [
             scored(
                 SlideRow(number, core, dataset="gleason2019", mpp=MPP),
@@ -64,9 +64,9 @@ def _read(request: Request) -> Listing:
 
 
 def _consensus(paths: Sequence[Path]) -> Path:
-    """A mask of what most readers say of each pixel. Leaving a pixel unmarked is a vote, and a tie gives no label."""
+    """Write a mask of the readers' majority vote. Leaving a pixel unmarked is a vote, and a tie gives no label."""
     state = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in paths]
-    name = hashlib.sha256(repr((_CONSENSUS_VERSION, state)).encode()).hexdigest()
+    name = digest(repr((_CONSENSUS_VERSION, state)))
     kept = cache_folder("consensus") / f"{name}.png"
     if kept.exists():
         return kept

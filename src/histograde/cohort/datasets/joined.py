@@ -1,4 +1,4 @@
-"""A TOML file that joins data sets: a section for each, under the name that reports give it."""
+"""Read a TOML file that joins data sets. It has a section for each, under the name that reports give it."""
 
 import tomllib
 from collections import Counter, defaultdict
@@ -19,20 +19,20 @@ from histograde.execution.errors import HistogradeError, Problems
 from histograde.scales.scale import Scale
 
 
-class Member(BaseModel):
-    """One data set. Its settings are named as the command line's arguments and flags are."""
+class Section(BaseModel):
+    """A Section holds one data set's settings, named as the command line's arguments and flags are."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
 
     slides: str | None = None
     labels: str | None = None
     split: Split | None = None
-    """For all its slides, in place of their own."""
+    """All its slides take this split in place of their own."""
     where: dict[str, str] = Field(default_factory=dict)
     annotations: str | None = None
     classes: dict[str, str] = Field(default_factory=dict)
     tile_labels: str | bool = True
-    """A table of them, or false to go without those that a layout brings."""
+    """This names a table of tile labels, or is false to go without those that a layout brings."""
     reader: Annotated[int, Field(ge=1)] | None = None
     duplicates: str | None = None
     by_patient: bool = False
@@ -62,7 +62,7 @@ def is_joined(labels: Path) -> bool:
     return labels.suffix.lower() == ".toml"
 
 
-def read_members(path: Path) -> dict[str, Member]:
+def read_sections(path: Path) -> dict[str, Section]:
     try:
         sections = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
@@ -74,48 +74,49 @@ def read_members(path: Path) -> dict[str, Member]:
     members = {}
     for name, section in sections.items():
         try:
-            members[name] = Member.model_validate(section)
+            members[name] = Section.model_validate(section)
         except ValidationError as error:
             fault = error.errors()[0]
-            unknown = f"there is no such setting. They are: {', '.join(Member.model_fields)}"
+            unknown = f"there is no such setting. They are: {', '.join(Section.model_fields)}"
             reason = unknown if fault["type"] == "extra_forbidden" else fault["msg"]
             raise HistogradeError(f"{path.name}, [{name}], {fault['loc'][0]}: {reason}.") from error
     return members
 
 
 def locate(written: str, bases: Sequence[Path]) -> Path:
-    """A relative path starts from the first of `bases` that has it."""
+    """Resolve a path from the TOML file. A relative one starts from the first of `bases` that has it."""
     places = [base / Path(written.replace("\\", "/")).expanduser() for base in bases]
     return next((place for place in places if place.exists()), places[0])
 
 
-def own_tile_labels(inputs: Inputs, member: Member, bases: Sequence[Path], scale: Scale, problems: Problems) -> Inputs:
-    """`inputs` with the tile labels that its section asks for."""
-    if member.tile_labels is not True or member.annotations:
+def own_tile_labels(
+    inputs: Inputs, section: Section, bases: Sequence[Path], scale: Scale, problems: Problems
+) -> Inputs:
+    """Return `inputs` with the tile labels that its section asks for."""
+    if section.tile_labels is not True or section.annotations:
         inputs = replace(inputs, annotations={}, tile_tables={})
-    if isinstance(member.tile_labels, str):
-        tables = read_tile_table(locate(member.tile_labels, bases), scale, problems)
+    if isinstance(section.tile_labels, str):
+        tables = read_tile_table(locate(section.tile_labels, bases), scale, problems)
         if tables and not tables.keys() & inputs.rows.keys():
-            problems.add(f"{member.tile_labels} labels tiles of none of the slides. Spell their ids alike.")
+            problems.add(f"{section.tile_labels} labels tiles of none of the slides. Spell their ids alike.")
         inputs = replace(inputs, tile_tables=tables)
-    if member.annotations:
+    if section.annotations:
         # Only here, since most commands have no use for shapely.
         from histograde.cohort.annotations.files import find_annotations, read_annotation
 
         slides = [source.path for source in inputs.sources]
-        for slide_id, path in find_annotations(
-            locate(member.annotations, bases), inputs.rows, problems, slides
-        ).items():
-            inputs.annotations[slide_id] = partial(_given, read_annotation(path, scale, member.classes, problems))
+        found = find_annotations(locate(section.annotations, bases), inputs.rows, problems, slides)
+        for slide_id, path in found.items():
+            inputs.annotations[slide_id] = partial(_identity, read_annotation(path, scale, section.classes, problems))
     return inputs.only(inputs.rows)
 
 
-def _given(annotation: Annotation) -> Annotation:
+def _identity(annotation: Annotation) -> Annotation:
     return annotation
 
 
 def join(parts: Mapping[str, Inputs], problems: Problems) -> Inputs:
-    """One cohort. Patients get their data set's name in front, and so do slide ids that several data sets use."""
+    """Join data sets as one cohort. Patient ids, and slide ids that clash, get their data set's name in front."""
     uses = Counter(slide_id for part in parts.values() for slide_id in part.rows)
     whole = Inputs([], {}, [])
     for name, part in parts.items():
@@ -129,12 +130,12 @@ def join(parts: Mapping[str, Inputs], problems: Problems) -> Inputs:
         whole.annotations.update({ids[old]: each for old, each in part.annotations.items()})
         whole.tile_tables.update({ids[old]: each for old, each in part.tile_tables.items()})
         whole.warnings.extend(f"[{name}] {warning}" for warning in part.warnings)
-    whole.warnings.extend(_check_apart(parts, problems))
+    whole.warnings.extend(_check_disjoint(parts, problems))
     return whole
 
 
-def _check_apart(parts: Mapping[str, Inputs], problems: Problems) -> list[str]:
-    """No slide may be in two data sets. A patient id may, with a warning, since labs number their patients alike."""
+def _check_disjoint(parts: Mapping[str, Inputs], problems: Problems) -> list[str]:
+    """Report slides that are in two data sets. Shared patient ids only get a warning, since labs number alike."""
     of_slide: dict[tuple[Path, str], str] = {}
     of_patient: dict[str, str] = {}
     shared = defaultdict(list)

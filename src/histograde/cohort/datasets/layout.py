@@ -1,4 +1,4 @@
-"""What a data set's reader is given, and what it gives back."""
+"""Define what a public data set's reader is given, and what it returns."""
 
 import os
 import re
@@ -8,7 +8,7 @@ from functools import cached_property
 from pathlib import Path
 
 from histograde.cohort.annotations.annotation import Annotation
-from histograde.cohort.annotations.classes import IGNORE, Legend, listing
+from histograde.cohort.annotations.classes import IGNORE, ClassMap, quoted_list
 from histograde.cohort.annotations.masks import LabelMask
 from histograde.cohort.labels import ColumnNames, SlideRow
 from histograde.cohort.table import Column, read_table
@@ -21,28 +21,28 @@ from histograde.slides.sources import SlideSource
 
 
 @dataclass(frozen=True)
-class Request:
+class DatasetRequest:
     slides: Sequence[Path]
     scale: Scale
     problems: Problems
     table: Path | None = None
-    """The data set's own table, if the user named it. Otherwise it is looked for among `slides`."""
+    """This is the data set's own table, if the user named it. Otherwise it is looked for among `slides`."""
     columns: ColumnNames = field(default_factory=ColumnNames)
     folders: str = "auto"
     reader: int | None = None
     duplicates: Path | None = None
     known_ids: Sequence[str] = ()
-    """Slides that are wanted without their files, to judge predictions by."""
+    """These slides are wanted without their files, to judge predictions by."""
 
     def named(self, pattern: str) -> list[tuple[re.Match[str], Path]]:
-        """The files under `slides`, at any depth, whose whole name fits `pattern` in any case."""
+        """Return the files under `slides`, at any depth, whose whole name fits `pattern` in any case."""
         fits = re.compile(pattern, re.IGNORECASE).fullmatch
         return [(match, path) for path in self._files if (match := fits(path.name))]
 
     def own_table(self, name: str) -> Path:
         found = [self.table] if self.table else [path for _, path in self.named(re.escape(name))]
         if len(found) != 1:
-            fault = f"several files called {name}: {listing(found)}" if found else f"no {name}"
+            fault = f"several files called {name}: {quoted_list(found)}" if found else f"no {name}"
             raise HistogradeError(
                 f"{self.where} holds {fault}. Give the folder of the whole download, or that table as LABELS."
             )
@@ -74,9 +74,9 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Listing:
+class DatasetContents:
     rows: list[SlideRow]
-    """Every slide of the data set, whether it was downloaded or not."""
+    """Every slide of the data set has a row, whether it was downloaded or not."""
     found: list[SlideSource]
     warnings: list[str] = field(default_factory=list)
     annotations: dict[str, Callable[[], Annotation]] = field(default_factory=dict)
@@ -86,11 +86,11 @@ class Listing:
 @dataclass(frozen=True)
 class Layout:
     name: str
-    read: Callable[[Request], Listing]
-    owns: Callable[[Path, ColumnNames], bool] = lambda table, columns: False
-    """Whether a file that was given as LABELS is this data set's own table."""
+    read: Callable[[DatasetRequest], DatasetContents]
+    is_own_table: Callable[[Path, ColumnNames], bool] = lambda table, columns: False
+    """This tells whether a file that was given as LABELS is this data set's own table."""
     options: tuple[str, ...] = ()
-    """Which of `reader` and `duplicates` it takes."""
+    """This lists which of `reader` and `duplicates` it takes."""
 
 
 def has_columns(table: Path, *names: str) -> bool:
@@ -102,16 +102,16 @@ def has_columns(table: Path, *names: str) -> bool:
 
 
 def coded_mask(path: Path, scale: Scale, patterns: Mapping[int, int | None]) -> Annotation:
-    """A mask whose values mean `patterns`: 0 for benign, and None for no label."""
+    """Open a mask whose values mean `patterns`: 0 for benign, and None for no label."""
     meanings = {str(value): IGNORE if pattern is None else str(pattern) for value, pattern in patterns.items()}
     try:
-        return LabelMask(path, Legend(scale, meanings))
+        return LabelMask(path, ClassMap(scale, meanings))
     except HistogradeError as error:
         raise SlideError(f"{path.name}: {error}") from error
 
 
 def score_of_areas(areas: Sequence[float], least_secondary: float = 0.0) -> Patterns | None:
-    """A core's score from its areas of benign tissue and of patterns 3, 4 and 5: the two largest patterns.
+    """Return a core's score, its two largest patterns, from its areas of benign tissue and of patterns 3 to 5.
 
     The second must have more than the share `least_secondary` of the tumour. None if nothing is marked.
     """

@@ -1,4 +1,4 @@
-"""PANDA (Bulten et al. 2022): needle biopsies from Radboud and Karolinska, as Kaggle serves them."""
+"""Read PANDA (Bulten et al. 2022): needle biopsies from Radboud and Karolinska, as Kaggle serves them."""
 
 from dataclasses import replace
 from functools import partial
@@ -11,7 +11,7 @@ from histograde.cohort import columns as usual
 from histograde.cohort.annotations.annotation import Annotation, Shares
 from histograde.cohort.annotations.mask_files import Raster
 from histograde.cohort.annotations.masks import mask_shares
-from histograde.cohort.datasets.layout import Layout, Listing, Request, coded_mask, has_columns
+from histograde.cohort.datasets.layout import DatasetContents, DatasetRequest, Layout, coded_mask, has_columns
 from histograde.cohort.labels import ColumnNames, SlideRow, label_rows, read_label_table
 from histograde.cohort.table import Column, read_table
 from histograde.execution.errors import HistogradeError
@@ -40,7 +40,7 @@ class RadboudMask(Annotation):
     def shares(
         self, corners: Corners, side_level0: int, size_level0: tuple[int, int], origin: tuple[int, int] = (0, 0)
     ) -> Shares:
-        values = mask_shares(self._path, _as_they_are, _RADBOUD_VALUES, corners, side_level0, size_level0)
+        values = mask_shares(self._path, _radboud_values, _RADBOUD_VALUES, corners, side_level0, size_level0)
         glands, cancer = values[:, 2:], values[:, 3:].sum(axis=1)
         shares = np.zeros_like(glands)
         clear = cancer >= _MIN_CANCER
@@ -49,7 +49,7 @@ class RadboudMask(Annotation):
         return shares
 
 
-def _as_they_are(raster: Raster) -> NDArray[np.int64]:
+def _radboud_values(raster: Raster) -> NDArray[np.int64]:
     if not set(raster.values) <= set(range(_RADBOUD_VALUES)):
         raise HistogradeError("It has values outside 0 to 5, as no PANDA mask has. Download it again.")
     return np.array(raster.values, np.int64)
@@ -63,7 +63,7 @@ def _annotation(path: Path, row: SlideRow, scale: Scale) -> Annotation:
     return coded_mask(path, scale, {0: None, 1: 0, 2: pure or None})
 
 
-def _read(request: Request) -> Listing:
+def _read(request: DatasetRequest) -> DatasetContents:
     path, warnings = request.own_table("train.csv"), []
     table = read_label_table(path, request.scale, request.columns)
     for index, row in enumerate(table.rows):
@@ -77,7 +77,7 @@ def _read(request: Request) -> Listing:
     beside = (found for pattern in _DUPLICATE_TABLES for found in sorted(path.parent.glob(pattern)))
     duplicates = request.duplicates or next(beside, None)
     if duplicates and request.slides and "patient" not in table.found:
-        rows = _grouped(rows, duplicates)
+        rows = _group_duplicates(rows, duplicates)
         warnings.append(
             f"PANDA names no patients. The near-duplicates in {duplicates.name} are kept together, but other biopsies "
             "of one man may lie in different folds."
@@ -89,13 +89,10 @@ def _read(request: Request) -> Listing:
         )
     masks = {match[1]: mask for match, mask in request.named(r"(.+)_mask\.tiff?")}
     masks |= {mask.stem.removesuffix("_mask"): mask for mask in path.parent.glob("train_label_masks/*_mask.tiff")}
-    return Listing(
+    found = request.find({row.slide_id for row in rows})
+    return DatasetContents(
         rows,
-        [
-            each
-            for each in request.find({row.slide_id for row in rows})
-            if not each.slide_id.endswith(("_mask", "_masks"))
-        ],
+        [each for each in found if not each.slide_id.endswith(("_mask", "_masks"))],
         warnings,
         {
             row.slide_id: partial(_annotation, masks[row.slide_id], row, request.scale)
@@ -105,8 +102,8 @@ def _read(request: Request) -> Listing:
     )
 
 
-def _grouped(rows: list[SlideRow], path: Path) -> list[SlideRow]:
-    """Each group of near-duplicates as one patient. Slides of two hospitals that look alike are still two men's."""
+def _group_duplicates(rows: list[SlideRow], path: Path) -> list[SlideRow]:
+    """Treat each group of near-duplicates as one patient. Look-alike slides of two hospitals are still two men's."""
     table = read_table(path, [replace(usual.SLIDE, flag=""), _GROUP])
     groups: dict[str, str] = {}
     for row in table.rows:
@@ -119,8 +116,8 @@ def _grouped(rows: list[SlideRow], path: Path) -> list[SlideRow]:
     ]
 
 
-def _owns(table: Path, columns: ColumnNames) -> bool:
+def _is_own_table(table: Path, columns: ColumnNames) -> bool:
     return table.name.casefold() == "train.csv" and has_columns(table, *_COLUMNS)
 
 
-PANDA = Layout("panda", _read, _owns, options=("duplicates",))
+PANDA = Layout("panda", _read, _is_own_table, options=("duplicates",))

@@ -1,4 +1,4 @@
-"""SICAPv2 (Silva-Rodriguez et al. 2020): overlapping patches of biopsies, which are put back together as slides.
+"""Read SICAPv2 (Silva-Rodriguez et al. 2020), putting its overlapping patches back together as slides.
 
 Tiles are then cut at the same size in micrometres as from any other slide, so that data sets can be joined.
 """
@@ -16,8 +16,8 @@ from PIL import Image
 
 from histograde.cohort.annotations.annotation import NO_CLASS, Annotation, Shares
 from histograde.cohort.annotations.masks import pixel_shares
-from histograde.cohort.datasets.layout import Layout, Listing, Request, has_columns
-from histograde.cohort.datasets.pieces import PiecedSource
+from histograde.cohort.datasets.layout import DatasetContents, DatasetRequest, Layout, has_columns
+from histograde.cohort.datasets.multi_file import MultiFileSource
 from histograde.cohort.labels import ColumnNames, SlideRow, Split, label_rows, read_label_table
 from histograde.cohort.table import Column, read_number, read_table
 from histograde.execution.errors import Problems, SlideError
@@ -81,13 +81,13 @@ class StitchedSlide(Slide):
 
 
 @dataclass(frozen=True)
-class StitchedSource(PiecedSource):
+class StitchedSource(MultiFileSource):
     def open(self) -> Slide:
         return StitchedSlide(self.pieces)
 
 
 class PatchLabels(Annotation):
-    """The patches that the partition tables grade. Unmarked tissue in a cancer slide is not taken for benign."""
+    """PatchLabels covers the patches that the tables grade. Unmarked tissue in a cancer slide has no label."""
 
     def __init__(self, patches: Sequence[Path], graded: Mapping[str, int], masks: Mapping[str, Path]) -> None:
         corners, side = _corners(patches) // _MASK_STEP, SIDE // _MASK_STEP
@@ -134,7 +134,7 @@ def _mask_classes(path: Path) -> NDArray[np.int8]:
     return classes
 
 
-def _read(request: Request) -> Listing:
+def _read(request: DatasetRequest) -> DatasetContents:
     path = request.own_table("wsi_labels.xlsx")
     table = read_label_table(path, request.scale, request.columns)
     rows = label_rows(table, request.scale, request.problems, request.columns.label)
@@ -158,7 +158,7 @@ def _read(request: Request) -> Listing:
     found: list[SlideSource] = [
         StitchedSource(slide_id, files[0].parent, "file", pieces=tuple(files)) for slide_id, files in patches.items()
     ]
-    return Listing(
+    return DatasetContents(
         [replace(row, dataset=row.dataset or "sicapv2", mpp=MPP if patches else row.mpp) for row in rows],
         found or request.find({row.slide_id for row in rows}),
         warnings,
@@ -183,7 +183,7 @@ def _graded_patches(path: Path, problems: Problems) -> dict[str, int]:
 
 
 def _with_splits(rows: list[SlideRow], test: Mapping[str, int], validation: Path, problems: Problems) -> list[SlideRow]:
-    """The official test slides, and the first of the four official validation folds."""
+    """Give the rows the official test split, and the first of the four official validation folds."""
     parts: dict[Split, Mapping[str, int]] = {
         "val": _graded_patches(validation, problems) if validation.exists() else {},
         "test": test,
@@ -192,9 +192,9 @@ def _with_splits(rows: list[SlideRow], test: Mapping[str, int], validation: Path
     return [replace(row, split=splits.get(row.slide_id, "train")) for row in rows]
 
 
-def _owns(table: Path, columns: ColumnNames) -> bool:
+def _is_own_table(table: Path, columns: ColumnNames) -> bool:
     named_so = table.name.casefold() == "wsi_labels.xlsx"
     return named_so and has_columns(table, "slide_id", "patient_id", "Gleason_primary", "Gleason_secondary")
 
 
-SICAPV2 = Layout("sicapv2", _read, _owns)
+SICAPV2 = Layout("sicapv2", _read, _is_own_table)

@@ -1,4 +1,4 @@
-"""TCGA-PRAD: prostatectomy slides, and a clinical table from the GDC or cBioPortal with a score for each patient."""
+"""Read TCGA-PRAD: prostatectomy slides, and a GDC or cBioPortal clinical table with a score for each patient."""
 
 import re
 from collections import defaultdict
@@ -6,8 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from histograde.cohort import columns as usual
-from histograde.cohort.annotations.classes import listing
-from histograde.cohort.datasets.layout import Layout, Listing, Request
+from histograde.cohort.annotations.classes import quoted_list
+from histograde.cohort.datasets.layout import DatasetContents, DatasetRequest, Layout
 from histograde.cohort.labels import ColumnNames, SlideRow
 from histograde.cohort.table import Column, Row, Table, read_number, read_table
 from histograde.execution.errors import HistogradeError
@@ -33,7 +33,7 @@ def _columns() -> list[Column]:
 
 
 def _clinical_table(path: Path) -> Table | None:
-    """The table's rows of patients, without the further header rows that some exports have."""
+    """Read the table's rows of patients, without the further header rows that some exports have."""
     try:
         table = read_table(path, _columns())
     except HistogradeError:
@@ -43,11 +43,11 @@ def _clinical_table(path: Path) -> Table | None:
     return replace(table, rows=rows) if rows and not {"slide", "split"} & table.found.keys() else None
 
 
-def _read(request: Request) -> Listing:
+def _read(request: DatasetRequest) -> DatasetContents:
     paths = [request.table] if request.table else [path for _, path in request.named(_TABLE)]
     tables = [table for table in map(_clinical_table, paths) if table]
     if len(tables) != 1:
-        fault = f"several: {listing(table.path.name for table in tables)}" if tables else "none"
+        fault = f"several: {quoted_list(table.path.name for table in tables)}" if tables else "none"
         raise HistogradeError(
             f"TCGA needs one clinical table with Gleason patterns, and {request.where} holds {fault}. "
             "Give the table as LABELS."
@@ -62,7 +62,7 @@ def _read(request: Request) -> Listing:
         for source in found
         if (barcode := _BARCODE.match(source.slide_id)) and barcode[0] in patients
     ]
-    return Listing(rows, found, warnings)
+    return DatasetContents(rows, found, warnings)
 
 
 def _patients(table: Table) -> tuple[dict[str, SlideRow], list[str]]:
@@ -81,12 +81,12 @@ def _patients(table: Table) -> tuple[dict[str, SlideRow], list[str]]:
         if scores and patient.grade is None:
             unusable.append(barcode)
         patients[barcode] = patient
-    note = f"{table.path.name}: no grade for a pattern below 3, or for scores that disagree: {listing(unusable)}."
+    note = f"{table.path.name}: no grade for a pattern below 3, or for scores that disagree: {quoted_list(unusable)}."
     return patients, [note] if unusable else []
 
 
 def _score(table: Table, row: Row) -> tuple[int, int, float] | None:
-    """Both patterns and their stated sum. None for `[Not Available]`, `'--` and the like."""
+    """Return both patterns and their stated sum, or None for `[Not Available]`, `'--` and the like."""
     first, second = (_PATTERN.fullmatch(table.cell(row, rank)) for rank in ("primary", "secondary"))
     if not (first and second):
         return None
@@ -94,9 +94,9 @@ def _score(table: Table, row: Row) -> tuple[int, int, float] | None:
     return primary, secondary, read_number(table.cell(row, "sum")) or primary + secondary
 
 
-def _owns(table: Path, columns: ColumnNames) -> bool:
+def _is_own_table(table: Path, columns: ColumnNames) -> bool:
     named_so = re.fullmatch(_TABLE, table.name, re.IGNORECASE) is not None
     return named_so and columns == ColumnNames() and _clinical_table(table) is not None
 
 
-TCGA_PRAD = Layout("tcga-prad", _read, _owns)
+TCGA_PRAD = Layout("tcga-prad", _read, _is_own_table)

@@ -1,4 +1,4 @@
-"""The Zurich tissue microarrays (Arvaniti et al. 2018): JPEG cores and palette masks, in any folders."""
+"""Read the Zurich tissue microarrays (Arvaniti et al. 2018): JPEG cores and palette masks, in any folders."""
 
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +8,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from histograde.cohort.datasets.layout import Layout, Listing, Request, coded_mask, score_of_areas
+from histograde.cohort.datasets.layout import DatasetContents, DatasetRequest, Layout, coded_mask, score_of_areas
 from histograde.cohort.labels import ColumnNames, SlideRow, Split, label_rows
 from histograde.cohort.table import Column, read_table
 from histograde.execution.errors import HistogradeError
@@ -40,7 +40,7 @@ def scored(row: SlideRow, patterns: Patterns | None) -> SlideRow:
     return replace(row, grade=grade_group(*patterns), patterns=patterns) if patterns else row
 
 
-def _read(request: Request) -> Listing:
+def _read(request: DatasetRequest) -> DatasetContents:
     reader = request.reader or 1
     if reader > 2:
         raise HistogradeError(f"The Zurich test cores have two readers, and no reader {reader}. Write 1 or 2.")
@@ -56,7 +56,7 @@ def _read(request: Request) -> Listing:
             for core, patterns in zip(others, scores, strict=True):
                 rows[core] = scored(SlideRow(len(rows) + 1, core), patterns)
         rows = {core: replace(row, split=_SPLITS.get(core.split("_")[0], "train")) for core, row in rows.items()}
-    return Listing(
+    return DatasetContents(
         # Each core is another man's.
         [replace(row, patient_id=core, mpp=MPP, dataset="zurich") for core, row in rows.items()],
         found,
@@ -64,8 +64,8 @@ def _read(request: Request) -> Listing:
     )
 
 
-def _table_rows(path: Path, request: Request, reader: int) -> list[SlideRow]:
-    """The tables number the classes 0 to 3, so that their 3 is pattern 5."""
+def _table_rows(path: Path, request: DatasetRequest, reader: int) -> list[SlideRow]:
+    """Read one score table. It numbers the classes 0 to 3, so that its 3 is pattern 5."""
     names = [(f"class_{rank}", f"patho{reader}_class_{rank}") for rank in _RANKS]
     if request.columns.label and len(given := request.columns.label.split(",")) == len(_RANKS):
         names = [(name, name) for name in given]
@@ -87,8 +87,8 @@ def _table_rows(path: Path, request: Request, reader: int) -> list[SlideRow]:
     return label_rows(recoded, request.scale, request.problems, "score")
 
 
-def _owns(table: Path, columns: ColumnNames) -> bool:
+def _is_own_table(table: Path, columns: ColumnNames) -> bool:
     return re.fullmatch(_SCORES, table.name, re.IGNORECASE) is not None and "," in (columns.label or ",")
 
 
-ZURICH = Layout("zurich", _read, _owns, options=("reader",))
+ZURICH = Layout("zurich", _read, _is_own_table, options=("reader",))

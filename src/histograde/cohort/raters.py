@@ -1,4 +1,4 @@
-"""A table with a column of grades for each rater, and the reading of such columns."""
+"""Read a table that has a column of grades for each rater, and read any single column of grades or numbers."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -20,27 +20,27 @@ _BLANKS = MISSING_VALUES | {"-"}
 
 
 @dataclass(frozen=True)
-class Readings:
+class RaterGrades:
     raters: tuple[str, ...]
     grades: np.ndarray
-    """Shape (slides, raters), with `MISSING` where a rater gave none."""
+    """The shape is (slides, raters), with `MISSING` where a rater gave none."""
     patients: np.ndarray | None
     confidence: np.ndarray | None
-    """NaN where the cell is empty."""
+    """An empty cell gives NaN."""
 
 
 def is_blank(text: str) -> bool:
     return text.casefold() in _BLANKS
 
 
-def read_readings(
+def read_rater_grades(
     path: PathLike,
     raters: Sequence[str],
     scale: Scale,
     confidence: str | None = None,
     slide_column: str | None = None,
     patient_column: str | None = None,
-) -> Readings:
+) -> RaterGrades:
     if len(raters) < 2 or len(set(map(header_key, raters)) - {""}) < len(raters):
         raise HistogradeError(f"--raters is '{','.join(raters)}'. Name two or more different columns, as in A,B.")
     wanted = [Column(f"rater {name}", (name,), "--raters", required=True) for name in raters]
@@ -63,11 +63,11 @@ def read_readings(
         raise HistogradeError(
             f"No row of {table.path.name} has grades from two raters. Put a slide's grades in one row."
         )
-    return Readings(names, grades, patients, scores)
+    return RaterGrades(names, grades, patients, scores)
 
 
 def read_grades(table: Table, name: str, scale: Scale, problems: Problems) -> np.ndarray:
-    """The grade in column `name` of each row, or `MISSING`."""
+    """Return the grade in column `name` of each row, or `MISSING`."""
     reader = GradeReader(replace(table, found={usual.GRADE.role: name}), scale, name)
     grades = np.full(len(table.rows), MISSING)
     for index, row in enumerate(table.rows):
@@ -82,7 +82,7 @@ def read_grades(table: Table, name: str, scale: Scale, problems: Problems) -> np
 
 
 def read_numbers(table: Table, name: str, problems: Problems) -> np.ndarray:
-    """The number in column `name` of each row, or NaN. "85%" is 0.85."""
+    """Return the number in column `name` of each row, or NaN. "85%" is 0.85."""
     numbers = np.full(len(table.rows), np.nan)
     for index, row in enumerate(table.rows):
         text = row.cells[name]
@@ -94,7 +94,7 @@ def read_numbers(table: Table, name: str, problems: Problems) -> np.ndarray:
 
 
 def read_confidence(table: Table) -> np.ndarray | None:
-    """The column that looks like a confidence. Nobody asked for it, so one that holds words is passed over."""
+    """Read the confidence column, if there is one. The user did not name it, so one that holds words is skipped."""
     if (name := table.found.get(CONFIDENCE.role)) is None:
         return None
     faults = Problems()

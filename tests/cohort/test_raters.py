@@ -1,13 +1,13 @@
 import pytest
 
-from histograde.cohort.readings import read_readings
+from histograde.cohort.raters import read_rater_grades
 from histograde.execution.errors import HistogradeError
 from histograde.scales.load import load_scale
 
 
 def read(folder, text, raters=("A", "B"), scale=None, **options):
     (folder / "raters.csv").write_text(text, encoding="utf-8")
-    return read_readings(folder / "raters.csv", raters, scale or load_scale("gleason"), **options)
+    return read_rater_grades(folder / "raters.csv", raters, scale or load_scale("gleason"), **options)
 
 
 def test_spellings_gaps_patients_and_confidence(tmp_path):
