@@ -1,4 +1,5 @@
 import inspect
+import re
 import shutil
 import signal
 import subprocess
@@ -44,6 +45,13 @@ def test_a_command_takes_what_its_function_takes(name):
     assert {key: str(each.default) for key, each in own.items()} == {
         key: str(each.default) for key, each in public.items()
     }
+
+
+def test_help_shows_the_usual_options_first_and_the_rest_in_groups():
+    sections = re.split(r"^(\w+):$", run("train", "--help").stdout, flags=re.MULTILINE)
+    assert sections[1::2] == ["Arguments", "Options", "Cohort", "Tiling", "Encoder", "Training", "Thresholds"]
+    usual = set(re.findall(r"^  (--[\w-]+)", sections[4], flags=re.MULTILINE))
+    assert usual == {"--out", "--scale", "--method", "--encoder", "--max-error", "--seed", "--help"}
 
 
 def test_train_then_grade_with_the_exit_status_of_each_outcome(painted, tmp_path):

@@ -5,7 +5,7 @@ import numpy as np
 from histograde.training.bags.data import BagSet
 from histograde.training.folds import Fold
 
-FOLD = Fold(learn=np.arange(48), stop=np.arange(48, 60), held_out=np.arange(60, 84))
+FOLD = Fold(train=np.arange(48), validation=np.arange(48, 60), held_out=np.arange(60, 84))
 SLIDES = 84
 
 

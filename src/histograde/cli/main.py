@@ -5,42 +5,16 @@ import os
 import sys
 from typing import Annotated
 
-from typer import Exit, Option, Typer
+from typer import Exit, Option
 
 from histograde import __version__
-from histograde.cli.agreement import agreement
-from histograde.cli.compare import compare
-from histograde.cli.demo import demo
-from histograde.cli.embed import embed
-from histograde.cli.evaluate import evaluate
-from histograde.cli.grade import grade
-from histograde.cli.inspect import inspect
-from histograde.cli.pretrain import pretrain
-from histograde.cli.review import review
-from histograde.cli.train import calibrate, train
-from histograde.cli.train_filter import train_filter
+from histograde.cli import commands  # noqa: F401 (importing them registers them)
+from histograde.cli.flags import app
 from histograde.execution.errors import HistogradeError
 from histograde.execution.parallel import usable_cores
 from histograde.execution.progress import log
 
 REFUSED = 2
-
-app = Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (
-    demo,
-    inspect,
-    train,
-    grade,
-    review,
-    evaluate,
-    agreement,
-    compare,
-    embed,
-    calibrate,
-    pretrain,
-    train_filter,
-):
-    app.command()(command)
 
 
 def _show_version(wanted: bool) -> None:

@@ -67,8 +67,6 @@ class EmbeddingAttention(_Attention):
 class InstanceAttention(_Attention):
     """Classify, then pool: output c is the sum over tiles of a_c l_c, where l = W' h is a tile's own logits."""
 
-    instance_based = True
-
     def __init__(
         self,
         width: int,

@@ -15,8 +15,6 @@ class Additive(MilHead):
     h = ReLU(W x) stands for the end of the paper's encoder, which is trained there and frozen here.
     """
 
-    instance_based = True
-
     def __init__(self, width: int, grade_count: int, *, patterns: bool = False, hidden: int = HIDDEN) -> None:
         super().__init__(grade_count, patterns)
         self.embed = nn.Sequential(nn.Linear(width, hidden), nn.ReLU(), Dropout(DROPOUT))

@@ -1,35 +1,40 @@
-"""Every head, by the name under which a grader stores it."""
+"""Every head, by the name under which a grader stores it. A head's module is imported only when one is built."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pkgutil import resolve_name
+from typing import Any
 
-from histograde.models.abmil import EmbeddingAttention, InstanceAttention
-from histograde.models.additive import Additive
-from histograde.models.clam import Clam
-from histograde.models.dsmil import DualStream
-from histograde.models.head import Head
-from histograde.models.linear import MeanLinear
-from histograde.models.mil import MilHead
-from histograde.models.ordinal import OrdinalAttention
-from histograde.models.topk import TopK
-from histograde.models.transmil import TransMil
-from histograde.models.vote import TileVote
 
-MIL_HEADS: dict[str, Callable[..., MilHead]] = {
-    "abmil": EmbeddingAttention,
-    "abmil-instance": InstanceAttention,
-    "class-attention": partial(EmbeddingAttention, per_class=True),
-    "class-attention-instance": partial(InstanceAttention, per_class=True),
-    "additive": Additive,
-    "dsmil": DualStream,
-    "transmil": TransMil,
-    "clam": Clam,
-    "clam-sb": partial(Clam, per_class=False),
+@dataclass(frozen=True)
+class HeadSpec:
+    """A head's class, as "module:Class" within this package. Calling it builds the head."""
+
+    path: str
+    keywords: Mapping[str, Any] = field(default_factory=dict)
+    instance_based: bool = False  # it classifies each tile on its way to a grade
+
+    def __call__(self, width: int, grade_count: int, **options: Any) -> Any:
+        head = resolve_name(f"histograde.models.{self.path}")(width, grade_count, **{**self.keywords, **options})
+        head.instance_based = self.instance_based
+        return head
+
+
+MIL_HEADS = {
+    "abmil": HeadSpec("abmil:EmbeddingAttention"),
+    "abmil-instance": HeadSpec("abmil:InstanceAttention", instance_based=True),
+    "class-attention": HeadSpec("abmil:EmbeddingAttention", {"per_class": True}),
+    "class-attention-instance": HeadSpec("abmil:InstanceAttention", {"per_class": True}, instance_based=True),
+    "additive": HeadSpec("additive:Additive", instance_based=True),
+    "dsmil": HeadSpec("dsmil:DualStream", instance_based=True),
+    "transmil": HeadSpec("transmil:TransMil"),
+    "clam": HeadSpec("clam:Clam"),
+    "clam-sb": HeadSpec("clam:Clam", {"per_class": False}),
 }
-HEADS: dict[str, Callable[..., Head]] = {
-    "linear": MeanLinear,
-    "topk": TopK,
-    "ordinal": OrdinalAttention,
-    "vote": TileVote,
+HEADS = {
+    "linear": HeadSpec("linear:MeanLinear"),
+    "topk": HeadSpec("topk:TopK"),
+    "ordinal": HeadSpec("ordinal:OrdinalAttention"),
+    "vote": HeadSpec("vote:TileVote"),
     **MIL_HEADS,
 }

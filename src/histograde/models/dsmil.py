@@ -15,8 +15,6 @@ class DualStream(MilHead):
     since a slide with cancer has benign tiles too.
     """
 
-    instance_based = True
-
     def __init__(self, width: int, grade_count: int, *, patterns: bool = False, hidden: int = HIDDEN) -> None:
         super().__init__(grade_count, patterns)
         lesions = len(self.reading.lesions)

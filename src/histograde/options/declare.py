@@ -1,0 +1,58 @@
+"""An option is a dataclass field with `Help`. The flag, the keyword argument and their documentation come from it."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar, get_args, get_type_hints
+
+Parameters = ParamSpec("Parameters")
+Options = TypeVar("Options")
+Result = TypeVar("Result")
+
+GROUPS = MAIN, COHORT, TILING, ENCODER, TRAINING, THRESHOLDS = (
+    "Options", "Cohort", "Tiling", "Encoder", "Training", "Thresholds",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Help:
+    """The help of one option, and how the command line takes it."""
+
+    text: str
+    group: str = MAIN
+    flags: str | None = None  # in place of the field's name, as "--on/--off"
+    metavar: str | None = None
+    many: bool = False  # the command line takes several values
+    minimum: int | None = None
+    maximum: int | None = None
+
+
+def declared_options(options: Any) -> list[tuple[inspect.Parameter, Help]]:
+    """Return each option of a dataclass as a parameter with its help, the positional ones first."""
+    hints = {field.name: get_args(field.type) for field in fields(options)}
+    parameters = inspect.signature(options).parameters.items()
+    return [(parameter.replace(annotation=hints[name][0]), hints[name][1]) for name, parameter in parameters]
+
+
+def public(
+    options: Callable[Parameters, Options],
+) -> Callable[[Callable[[Options], Result]], Callable[Parameters, Result]]:
+    """Turn a function of one options object into a function of that object's fields, typed and documented."""
+    from histograde.scales.scale import Scale  # declarations name it as text, so that --help does not import it
+
+    def decorate(function: Callable[[Options], Result]) -> Callable[Parameters, Result]:
+        @wraps(function)
+        def call(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> Result:
+            return function(options(*arguments, **keywords))
+
+        declared, hints = declared_options(options), get_type_hints(options, localns={"Scale": Scale})
+        result = function.__annotations__["return"]
+        parameters = [parameter.replace(annotation=hints[parameter.name]) for parameter, _ in declared]
+        call.__signature__ = inspect.Signature(parameters, return_annotation=result)  # type: ignore[attr-defined]
+        call.__annotations__ = {**hints, "return": result}
+        lines = "".join(f"\n    {parameter.name}: {about.text}" for parameter, about in declared)
+        call.__doc__ = f"{inspect.getdoc(function)}\n\nArgs:{lines}"
+        return call
+
+    return decorate

@@ -1,0 +1,1 @@
+"""The table of training methods, and how the methods on bags are fitted."""

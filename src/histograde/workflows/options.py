@@ -1,0 +1,172 @@
+"""Each command's options. They are apart from its code, so that --help imports neither NumPy nor torch."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Annotated
+
+from histograde.execution.files import PathLike
+from histograde.options import shared
+from histograde.options.declare import COHORT, ENCODER, TILING, TRAINING, Help
+from histograde.training.methods.table import METHODS
+from histograde.training.options import INITS, FitOptions, LabelledSlides, ThresholdOptions
+
+Draws = Annotated[int, Help("Bootstrap draws of patients, for the 95% intervals.")]
+TileScale = Annotated[
+    PathLike | None, Help("Take this scale's tile size; 224 um with neither it nor --tile-um.", TILING)
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainOptions(ThresholdOptions, FitOptions):
+    method: Annotated[str | None, Help(f"One of: {', '.join(METHODS)}; auto unless given.")] = None
+    init: Annotated[str | None, Help(f"One of: {', '.join(INITS)}; the first unless given.", TRAINING)] = None
+    bundle_encoder: Annotated[bool, Help("Copy a hub encoder into the grader, if its licence allows.", ENCODER)] = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompareOptions(FitOptions):
+    methods: Annotated[
+        str | Sequence[str] | None, Help(f"Some of: {', '.join(METHODS)}; all but auto unless given.")
+    ] = None
+    inits: Annotated[str | Sequence[str] | None, Help(f"Some of: {', '.join(INITS)}; the first unless given.")] = None
+    repeats: Annotated[int | None, Help("How often each is trained, with a new seed; 3 unless given.")] = None
+
+
+@dataclass(frozen=True)
+class _WithGrader:
+    grader: shared.GraderArgument
+
+
+@dataclass(frozen=True, kw_only=True)
+class CalibrateOptions(ThresholdOptions, shared.GraderEncoderOptions, LabelledSlides, _WithGrader):
+    seed: shared.Seed = 0
+
+
+@dataclass(frozen=True)
+class GradeOptions(shared.GraderEncoderOptions, shared.SlideOptions, _WithGrader):
+    slides: shared.SlidesArgument
+    _: KW_ONLY
+    out: shared.Out
+    masks: shared.Masks = None
+    cluster: shared.Cluster = None
+    patient_column: shared.PatientColumn = None
+
+
+@dataclass(frozen=True)
+class EmbedOptions(shared.EmbeddingOptions, shared.SlideOptions):
+    slides: shared.SlidesArgument
+    _: KW_ONLY
+    out: shared.Out
+    scale: TileScale = None
+    like: Annotated[
+        PathLike | None, Help("A grader or feature folder whose settings, filter and int8 calibration to take.")
+    ] = None
+
+
+@dataclass(frozen=True)
+class InspectOptions(shared.GridOptions, shared.CohortOptions, shared.ScaleOptions):
+    slides: shared.SlidesArgument
+    _: KW_ONLY
+    labels: Annotated[PathLike | None, Help("A table of grades to check the slides against.")] = None
+    out: Annotated[PathLike | None, Help("A folder for a page of pictures, a CSV file and the masks.")] = None
+    encoder: Annotated[PathLike | None, Help("Time this encoder here, for a closer estimate.", ENCODER)] = None
+    device: shared.Device = "auto"
+
+
+@dataclass(frozen=True)
+class EvaluateOptions(shared.ColumnOptions, shared.ScaleOptions):
+    predictions: Annotated[PathLike, Help("A grades.csv, or another tool's table.")]
+    labels: Annotated[PathLike, Help("A table of true grades; it may be the same file.")]
+    _: KW_ONLY
+    out: shared.Out
+    by: Annotated[str | None, Help("A column of either table to break the results down by.")] = None
+    split: Annotated[str | None, Help("Keep only the rows of this split: train, val or test.")] = None
+    threshold: Annotated[float | None, Help("Accept from this confidence up, in place of the table's decisions.")] = (
+        None
+    )
+    predicted: Annotated[str | None, Help("The column of predicted grades.", COHORT)] = None
+    draws: Draws = 10_000
+    seed: shared.Seed = 0
+
+
+@dataclass(frozen=True)
+class AgreementOptions(shared.ScaleOptions):
+    table: Annotated[PathLike, Help("A row for each slide, a column for each rater.")]
+    _: KW_ONLY
+    raters: Annotated[str | Sequence[str], Help("The raters' columns, as A,B,... A model is one more.")]
+    out: shared.Out
+    confidence: Annotated[str | None, Help("The column of a model's confidence.")] = None
+    model: Annotated[str | None, Help("The rater that the confidence belongs to.")] = None
+    slide_column: shared.SlideColumn = None
+    patient_column: shared.PatientColumn = None
+    draws: Draws = 10_000
+    seed: shared.Seed = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class _NetworkOptions(shared.SlideOptions):
+    out: shared.Out
+    patient_column: shared.PatientColumn = None
+    split_column: shared.SplitColumn = None
+    device: shared.Device = "auto"
+    seed: shared.Seed = 0
+
+
+@dataclass(frozen=True)
+class PretrainOptions(shared.GridOptions, _NetworkOptions):
+    slides: Annotated[shared.Slides, Help("Slides, or folders of slides or tile folders.", many=True)]
+    _: KW_ONLY
+    encoder: Annotated[
+        PathLike | None, Help("The network to train: a preset, a hub id or a folder; resnet18 unless given.")
+    ] = None
+    init: Annotated[str, Help("Start from its pretrained weights, or from random ones.")] = "pretrained"
+    scale: TileScale = None
+    epochs: Annotated[int, Help("Passes over the tiles.", TRAINING)] = 10
+    batch_size: Annotated[int, Help("Tiles in a step, in all processes together.", TRAINING)] = 32
+    tiles_per_slide: Annotated[int, Help("The most tiles to draw from one slide.", TRAINING)] = 64
+    input_px: Annotated[int | None, Help("The side in pixels at which the encoder sees a tile.", ENCODER)] = None
+    learning_rate: Annotated[
+        float | None, Help("The peak rate; 0.0001 from pretrained weights, 0.001 from random ones.", TRAINING)
+    ] = None
+    temperature: Annotated[float, Help("The temperature of the contrastive loss.", TRAINING)] = 0.2
+
+
+@dataclass(frozen=True)
+class TrainFilterOptions(_NetworkOptions):
+    images: Annotated[PathLike, Help("A folder of slides, images or tile folders.")]
+    masks: Annotated[PathLike, Help("A folder of masks, named and nested as the images are.")]
+    _: KW_ONLY
+    mask_values: Annotated[
+        Collection[int] | None, Help("The masks' values for the tissue of interest, as 2,3,4; all but 0 unless given.")
+    ] = None
+    filter_mpp: Annotated[float, Help("The micrometres per pixel at which patches are cut.", TILING)] = 1.0
+    patches_per_slide: Annotated[int, Help("The most patches to cut from one slide.", TRAINING)] = 200
+    steps: Annotated[int, Help("Training steps, of 16 patches each.", TRAINING)] = 1500
+
+
+@dataclass(frozen=True)
+class _GradedFolder(shared.ColumnOptions):
+    folder: Annotated[PathLike, Help("The folder that `grade` wrote.", metavar="DIR")]
+    _: KW_ONLY
+    labels: Annotated[PathLike | None, Help("The slides' original labels, patients and splits.")] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReviewOptions(_GradedFolder):
+    name: Annotated[str | None, Help("Your name, for your readings; your login name unless given.")] = None
+    readers: Annotated[str | Sequence[str], Help("Blind readers, as Ana,Ben. Each gets a link.")] = ()
+    reviewers: Annotated[str | Sequence[str], Help("Others who review with the model in view.")] = ()
+    slides: Annotated[PathLike | None, Help("The folder that the slides have moved to.")] = None
+    port: Annotated[int | None, Help("8642 unless given, or any free port.", minimum=0, maximum=65535)] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportReviewOptions(_GradedFolder):
+    out: Annotated[PathLike, Help("The CSV file to write.")]
+
+
+@dataclass(frozen=True, kw_only=True)
+class DemoOptions:
+    out: shared.Out = "histograde-demo"
+    encoder: Annotated[PathLike, Help("As for train. The default is the quickest.", metavar="NAME")] = "resnet18"
+    seed: shared.Seed = 0
