@@ -28,6 +28,8 @@ from histograde.encoders.trainable import load_trainable, random_encoder
 from histograde.execution.progress import log
 from histograde.optimisation.tile_store import TileStore
 from histograde.scales.builtin import DYSPLASIA
+from histograde.slides.base import resized
+from histograde.slides.formats.images import read_image
 from histograde.workflows.pretrain import pretrain
 
 
@@ -81,7 +83,7 @@ def main() -> None:
     seconds, side_px = round(time.process_time() - started), trained.encoder.pin.recipe.input_px
     start = random_encoder(options["encoder"], options["seed"])
     with TileStore(side_px) as store:
-        tiles = tiles[store.add_files([data / "slides" / row.slide_id / row.tile for row in tiles.itertuples()])]
+        store.add(resized(read_image(data / "slides" / row.slide_id / row.tile), side_px) for row in tiles.itertuples())
         learn = np.flatnonzero(tiles["split"] != "test")
         networks = {
             "random": load_trainable(start, side_px),

@@ -1,10 +1,8 @@
 import numpy as np
 import pytest
-from PIL import Image
 
 from histograde.execution.errors import SlideError
 from histograde.optimisation.tile_store import TileStore
-from histograde.slides.discovery import source_at
 
 
 @pytest.fixture
@@ -14,17 +12,12 @@ def store(tmp_path, monkeypatch):
         yield store
 
 
-def test_tiles_come_back_in_any_order_and_damaged_ones_are_named(store, tmp_path):
-    pixels = np.random.default_rng(0).integers(256, size=(64, 96, 3), dtype=np.uint8)
-    Image.fromarray(pixels).save(tmp_path / "core.png")
-    Image.new("RGB", (50, 50), (9, 8, 7)).save(tmp_path / "tile.png")
-    (tmp_path / "broken.png").write_bytes(b"no image")
-
-    assert store.add_slide(source_at(tmp_path / "core.png"), np.array([[0, 0], [64, 32]]), 32).all()
-    assert np.array_equal(store.batch([1, 0]), [pixels[32:, 64:], pixels[:32, :32]])
-    assert store.add_files([tmp_path / "broken.png", tmp_path / "tile.png"]).tolist() == [False, True]
-    assert len(store) == 3
-    assert (store.batch([2]).numpy() == (9, 8, 7)).all()
+def test_tiles_come_back_in_any_order_and_damaged_ones_are_named(store):
+    tiles = np.random.default_rng(0).integers(256, size=(3, 32, 32, 3), dtype=np.uint8)
+    assert store.add(tiles[:2]).all()
+    assert np.array_equal(store.batch([1, 0]), tiles[[1, 0]])
+    assert store.add([None, tiles[2]]).tolist() == [False, True]
+    assert np.array_equal(store.batch(range(len(store))), tiles)
 
 
 def test_a_slide_that_fails_midway_adds_nothing(store):

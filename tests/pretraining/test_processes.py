@@ -7,19 +7,16 @@ import torch
 from torch import distributed, nn
 
 from histograde.models.contrastive import contrastive_loss
-from histograde.pretraining import processes as simclr_processes
+from histograde.pretraining import processes
 from histograde.pretraining.processes import Process
 
 
-def test_two_processes_get_the_gradient_of_one_with_all_the_views(monkeypatch):
-    """Threads stand in for the processes, each with its own end of a real Gloo group."""
+def test_the_mean_of_two_processes_gradients_is_that_of_one_with_all_the_views(monkeypatch):
+    """DistributedDataParallel takes that mean. Threads stand in for the processes, on a real Gloo group."""
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
     store, own = distributed.HashStore(), threading.local()
-    exchange = SimpleNamespace(
-        all_gather=lambda parts, rows: own.group.allgather([parts], [rows]).wait(),
-        all_reduce=lambda flat: own.group.allreduce([flat]).wait(),
-    )
-    monkeypatch.setattr(simclr_processes, "distributed", exchange)
+    exchange = SimpleNamespace(all_gather=lambda parts, rows: own.group.allgather([parts], [rows]).wait())
+    monkeypatch.setattr(processes, "distributed", exchange)
     views, weights = torch.randn(2, 8, 8, generator=torch.Generator().manual_seed(0))
 
     def gradient(process):
@@ -27,9 +24,8 @@ def test_two_processes_get_the_gradient_of_one_with_all_the_views(monkeypatch):
             own.group = distributed.ProcessGroupGloo(store, process.rank, process.count)
         layer = nn.Parameter(weights.clone())
         contrastive_loss(process.gather(views.chunk(process.count)[process.rank] @ layer), 0.2).backward()
-        process.sum_gradients([layer])
         return layer.grad
 
     with ThreadPoolExecutor(2) as pool:
-        for shared in pool.map(gradient, [Process("cpu", 0, 2), Process("cpu", 1, 2)]):
-            torch.testing.assert_close(shared, gradient(Process("cpu")))
+        first, second = pool.map(gradient, [Process("cpu", 0, 2), Process("cpu", 1, 2)])
+    torch.testing.assert_close((first + second) / 2, gradient(Process("cpu")))

@@ -8,7 +8,8 @@ from training.planted import FOLD, three_grades
 
 from histograde.models.catalogue import HEADS
 from histograde.models.losses import one_sided_regression
-from histograde.training.bags.loop import LossCurve, Schedule, logits_of, train_head, upsampled
+from histograde.optimisation.state import LossCurve
+from histograde.training.bags.loop import Schedule, logits_of, train_head, upsampled
 
 
 @pytest.mark.parametrize(
@@ -38,7 +39,7 @@ def test_early_stopping_restores_the_best_epoch():
 
 
 def test_an_epoch_that_diverged_is_not_the_best():
-    assert LossCurve(stopping=[2.0, 1.0, np.nan]).best_epoch == 1
+    assert LossCurve(validation=[2.0, 1.0, np.nan]).best_epoch == 1
 
 
 def test_only_rare_grades_are_shown_half_as_often_again():

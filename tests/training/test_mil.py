@@ -61,7 +61,7 @@ def test_groups_alone_are_enough(gleason_bags):
 )
 def test_a_heads_own_loss_trains_its_tile_layer(name, term, layer, gleason_bags):
     head, slides = HEADS[name](6, 6, patterns=True), [0, 1, 2, 3]
-    targets = head.reading.targets(torch.from_numpy(GROUPS), PAIRS).of(slides)
+    targets = head.layout.targets(torch.from_numpy(GROUPS), PAIRS).of(slides)
     terms = head.losses(gleason_bags.batch(slides), targets, torch.sum)
     assert set(terms) == {"slide", term}
     terms[term].backward()

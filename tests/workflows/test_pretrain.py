@@ -16,7 +16,7 @@ import histograde
 from histograde import HistogradeError, pretrain
 from histograde.cli.main import main
 from histograde.encoders.trainable import random_encoder
-from histograde.pretraining import loop as simclr_loop
+from histograde.pretraining import checkpoint, loop
 from histograde.slides.sources import SlideSource
 
 QUICK = {"encoder": "test_resnet", "init": "random", "input_px": 32, "epochs": 3, "batch_size": 8, "device": "cpu"}
@@ -49,14 +49,14 @@ def flags(cohort, out, **changes):
 
 
 def interrupt(monkeypatch, at_step):
-    def rate(step, steps):
+    def forward(model, tiles, step):
         if step == at_step:
             raise KeyboardInterrupt
-        return usual(step, steps)
+        return usual(model, tiles, step)
 
-    usual = simclr_loop.warm_then_cosine
-    monkeypatch.setattr(simclr_loop, "SECONDS_BETWEEN_CHECKPOINTS", 0)
-    monkeypatch.setattr(simclr_loop, "warm_then_cosine", rate)
+    usual = loop._SimclrModel.forward
+    monkeypatch.setattr(checkpoint, "SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr(loop._SimclrModel, "forward", forward)
 
 
 @pytest.fixture(scope="module")
@@ -91,8 +91,8 @@ def test_a_checkpoint_serves_only_its_own_settings_and_a_damaged_one_is_named(co
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         interrupt(patch, at_step=2)
         run(cohort, tmp_path / "cut")
-    (checkpoint,) = (tmp_path / "cut").glob("checkpoint*")
-    checkpoint.write_bytes(checkpoint.read_bytes()[:999])
+    (saved,) = (tmp_path / "cut").glob("checkpoint*")
+    saved.write_bytes(saved.read_bytes()[:999])
     with pytest.raises(HistogradeError, match="is damaged"):
         run(cohort, tmp_path / "cut")
     assert run(cohort, tmp_path / "cut", seed=1).losses == other.losses

@@ -11,8 +11,8 @@ from histograde.cohort.inputs import Inputs
 from histograde.cohort.labels import SlideRow
 from histograde.execution.errors import Problems
 from histograde.execution.files import cache_folder
+from histograde.optimisation.checkpoint import Checkpoint
 from histograde.scales.builtin import GLEASON
-from histograde.training.tiles.checkpoint import Checkpoint
 from histograde.training.tiles.labels import read_tile_labels
 
 

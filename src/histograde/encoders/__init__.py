@@ -1,1 +1,1 @@
-"""Tiles to vectors: which network, with which weights, and how it is run."""
+"""This package finds, identifies and runs the networks that turn tiles into vectors."""

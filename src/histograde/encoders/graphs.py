@@ -1,9 +1,9 @@
-"""The folders that hold an encoder as an OpenVINO graph. Looking after them needs no OpenVINO."""
+"""Name, delete and identify the cached folders that hold OpenVINO graphs. This needs no OpenVINO import."""
 
-import hashlib
 import shutil
 from pathlib import Path
 
+from histograde.execution.digests import digest
 from histograde.execution.files import cache_folder
 
 GRAPH_FILE = "graph.xml"
@@ -20,8 +20,4 @@ def forget_graphs(fingerprint: str) -> None:
 
 
 def graph_digest(folder: Path) -> str:
-    digest = hashlib.sha256()
-    for path in sorted(folder.glob("graph.*")):
-        with path.open("rb") as file:
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return digest.hexdigest()[:32]
+    return digest(*(bytes.fromhex(digest(path)) for path in sorted(folder.glob("graph.*"))))[:32]

@@ -16,7 +16,7 @@ _WEIGHT_FILES = (WEIGHTS_FILE, _INDEX_FILE, PICKLED_WEIGHTS_FILE)
 
 
 def fetch_model(hub_id: str, revision: str | None) -> Path:
-    """The folder, named after its revision, that holds the model's configuration and weights."""
+    """Return the folder, named after its revision, that holds the model's configuration and weights."""
     config = fetch_file(hub_id, CONFIG_FILE, revision)
     if config is None:
         raise HistogradeError(f"{hub_id} has no {CONFIG_FILE}, so it is not a timm or transformers model.")
@@ -32,7 +32,7 @@ def fetch_model(hub_id: str, revision: str | None) -> Path:
 
 
 def fetch_file(hub_id: str, name: str, revision: str | None) -> Path | None:
-    """None when the model has no such file."""
+    """Return the path of one of the model's files, downloading it if needed, or None if it has no such file."""
     offline = "With no network, copy its folder from another machine and give that as --encoder."
     try:
         cached = huggingface_hub.try_to_load_from_cache(hub_id, name, revision=revision)

@@ -28,7 +28,7 @@ def check_installed() -> None:
 
 
 def quantise(encoder: Encoder, tiles: Sequence[Pixels], folder: Path) -> None:
-    """Write the graph to `folder`, unless it strays too far from the encoder on these very tiles."""
+    """Write the int8 graph to `folder`, and refuse it if its vectors of these tiles are far from the exact ones."""
     import nncf  # type: ignore[import-untyped, unused-ignore]
 
     try:

@@ -15,7 +15,7 @@ from histograde.execution.errors import HistogradeError
 
 
 class TileNetwork(nn.Module):
-    """(tiles, px, px, 3) uint8 to (tiles, width) floats. It normalises too, so that callers move only bytes."""
+    """A TileNetwork maps (tiles, px, px, 3) uint8 to (tiles, width) floats. It normalises the tiles itself."""
 
     scale: Tensor
     shift: Tensor
@@ -64,7 +64,7 @@ class TransformersNetwork(TileNetwork):
 
 
 def load_network(encoder: Encoder) -> TileNetwork:
-    """In evaluation mode, on the CPU. Weights that do not fill the architecture are refused, never left random."""
+    """Build the network in evaluation mode, on the CPU. Weights that do not fill the architecture are refused."""
     config, recipe = json.loads((encoder.folder / CONFIG_FILE).read_bytes()), encoder.pin.recipe
     try:
         with torch.random.fork_rng(devices=[]):
@@ -80,13 +80,17 @@ def load_network(encoder: Encoder) -> TileNetwork:
     return network.requires_grad_(False)
 
 
-def _timm_backbone(encoder: Encoder, config: dict[str, Any]) -> nn.Module:
+def build_timm(config: dict[str, Any], recipe: Recipe) -> Any:
     import timm
 
-    arguments = {**config.get("model_args", {}), **encoder.pin.recipe.arguments, "num_classes": 0}
+    arguments = {**config.get("model_args", {}), **recipe.arguments, "num_classes": 0}
     if isinstance(arguments.get("mlp_layer"), str):
         arguments["mlp_layer"] = getattr(timm.layers, arguments["mlp_layer"])
-    backbone = timm.create_model(config["architecture"], pretrained=False, **arguments)
+    return timm.create_model(config["architecture"], pretrained=False, **arguments)
+
+
+def _timm_backbone(encoder: Encoder, config: dict[str, Any]) -> nn.Module:
+    backbone = build_timm(config, encoder.pin.recipe)
     weights: dict[str, Tensor] = {}
     for path in network_files(encoder.folder):
         if path.suffix == ".safetensors":

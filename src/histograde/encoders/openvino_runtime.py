@@ -10,6 +10,7 @@ import openvino as ov
 from numpy.typing import NDArray
 
 from histograde.encoders.graphs import GRAPH_FILE, graph_folder
+from histograde.encoders.runtime import has_bf16
 from histograde.encoders.spec import Encoder
 from histograde.execution.errors import HistogradeError
 from histograde.execution.files import cache_entry, cache_folder
@@ -19,16 +20,11 @@ from histograde.slides.base import Pixels
 
 
 class ConversionError(Exception):
-    """OpenVINO cannot stand in for this network."""
-
-
-def has_bf16() -> bool:
-    """Whether the processor computes in bf16. On older AVX-512 ones OpenVINO offers it too, emulated and slow."""
-    return bool(ov.Core().get_property("CPU", "INFERENCE_PRECISION_HINT") == ov.Type.bf16)
+    """OpenVINO cannot convert this network, or its copy gives other vectors."""
 
 
 def converted(encoder: Encoder) -> Path:
-    """The cached folder that holds the encoder's graph."""
+    """Return the cached folder that holds the encoder's graph, converting the encoder if there is none."""
     folder = graph_folder(encoder.pin.fingerprint, ov.__version__.partition("-")[0])
     if not folder.is_dir():
         log.info("Preparing %s for this processor, once.", encoder.pin.name)
@@ -38,11 +34,11 @@ def converted(encoder: Encoder) -> Path:
 
 
 class OpenVinoRuntime:
-    """Keeps every core busy with single tiles, which on a CPU beats sharing each batch between the cores."""
+    """This runtime gives each core single tiles, which on a CPU is faster than sharing a batch between the cores."""
 
     def __init__(self, folder: Path, precision: str) -> None:
         # An int8 graph has layers that stay in floats.
-        in_bf16 = precision == "bf16" or (precision == "int8" and has_bf16())
+        in_bf16 = precision == "bf16" or (precision == "int8" and has_bf16("cpu"))
         settings = {
             "PERFORMANCE_HINT": "THROUGHPUT",
             "INFERENCE_PRECISION_HINT": "bf16" if in_bf16 else "f32",

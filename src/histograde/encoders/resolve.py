@@ -1,6 +1,5 @@
-"""From what a user types, or a grader records, to a pinned encoder. The usual cases import no torch."""
+"""Find the encoder that a user names or a grader records. The usual cases import no torch."""
 
-import hashlib
 import json
 import shutil
 import time
@@ -14,16 +13,18 @@ from pydantic import ValidationError
 from histograde.encoders.hub import PICKLED_WEIGHTS_FILE, fetch_file, fetch_model
 from histograde.encoders.presets import PRESETS, find_preset
 from histograde.encoders.spec import CONFIG_FILE, RECIPE_FILE, WEIGHTS_FILE, Encoder, EncoderPin, Recipe, network_files
+from histograde.execution.digests import digest
 from histograde.execution.errors import HistogradeError
 from histograde.execution.files import PathLike, atomic_file, cache_entry, cache_folder, write_text
 
 _PREPROCESSOR_FILE = "preprocessor_config.json"
 _LARGE_BYTES = 10_000_000
 _SETTLED_SECONDS = 5
+_DIGEST_BYTES = 32
 
 
 def resolve_encoder(encoder: PathLike) -> Encoder:
-    """A preset, a local folder, `ARCHITECTURE:FILE`, a hub id or a timm name, tried in that order."""
+    """Find the encoder by trying, in order, a preset, a local folder, `ARCHITECTURE:FILE`, a hub id and a timm name."""
     name = str(encoder)
     if isinstance(encoder, str) and (found := find_preset(name)):
         return _from_hub(found[0], found[1].hub_id, None, found[1].recipe)
@@ -41,7 +42,7 @@ def resolve_encoder(encoder: PathLike) -> Encoder:
 
 
 def restore_encoder(pin: EncoderPin, location: PathLike | None = None) -> Encoder:
-    """The very encoder that `pin` records, from the hub or from `location`."""
+    """Find the encoder that `pin` records, on the hub or at `location`, and refuse any other weights."""
     if location is not None:
         encoder = _pinned(pin.name, resolve_encoder(location).folder, pin.recipe, pin.hub_id, pin.revision)
     elif pin.hub_id is not None:
@@ -100,17 +101,14 @@ def _timm_hub_id(name: str) -> str:
 def _pinned(name: str, folder: Path, recipe: Recipe, hub_id: str | None = None, revision: str | None = None) -> Encoder:
     # Defaults are left out, so that a field added later changes no fingerprint that users have stored.
     stated = json.dumps(recipe.model_dump(mode="json", exclude_defaults=True), sort_keys=True)
-    fingerprint = _digest(stated.encode(), network_files(folder))
+    fingerprint = _fingerprint(stated.encode(), network_files(folder))
     return Encoder(
         EncoderPin(name=name, hub_id=hub_id, revision=revision, recipe=recipe, fingerprint=fingerprint), folder
     )
 
 
-def _digest(text: bytes, files: Iterable[Path]) -> str:
-    digest = hashlib.sha256(text)
-    for path in files:
-        digest.update(_file_digest(path))
-    return digest.hexdigest()[:32]
+def _fingerprint(text: bytes, files: Iterable[Path]) -> str:
+    return digest(text, *map(_file_digest, files))[:32]
 
 
 def _file_digest(path: Path) -> bytes:
@@ -118,12 +116,11 @@ def _file_digest(path: Path) -> bytes:
     status = path.stat()
     # Unlike the date of the content, that of the last change cannot be set back, nor is it kept by a copy.
     state = path.resolve(), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-    note = cache_folder("digests") / hashlib.sha256(repr(state).encode()).hexdigest()[:32]
+    note = cache_folder("digests") / digest(repr(state))[:32]
     with suppress(OSError):
-        if len(known := note.read_bytes()) == hashlib.sha256().digest_size:
+        if len(known := note.read_bytes()) == _DIGEST_BYTES:
             return known
-    with path.open("rb") as file:
-        found = hashlib.file_digest(file, "sha256").digest()
+    found = bytes.fromhex(digest(path))
     # A file that has only just been written could change again within one tick of its disk's clock.
     if status.st_size > _LARGE_BYTES and time.time() - status.st_ctime > _SETTLED_SECONDS:
         with suppress(OSError), atomic_file(note) as temporary:
@@ -140,8 +137,8 @@ def _without_pickle(folder: Path) -> Path:
 
 
 def _repacked(config: bytes, weights: Path) -> Path:
-    """A cached folder with these weights as safetensors, so that a grader which bundles them holds no pickle."""
-    folder = cache_folder("weights") / _digest(config, [weights])
+    """Return a cached folder with these weights as safetensors, so that a grader which bundles them holds no pickle."""
+    folder = cache_folder("weights") / _fingerprint(config, [weights])
     if not folder.is_dir():
         from histograde.encoders.networks import copy_as_safetensors
 
@@ -152,7 +149,7 @@ def _repacked(config: bytes, weights: Path) -> Path:
 
 
 def _stated_recipe(folder: Path) -> Recipe:
-    """Our own file if there is one, else the input size and normalisation that the model's makers give."""
+    """Read the recipe from `encoder.json`, or else from the input size and normalisation that the makers state."""
     try:
         if (folder / RECIPE_FILE).is_file():
             return Recipe.model_validate(_read_json(folder / RECIPE_FILE))

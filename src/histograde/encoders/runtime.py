@@ -24,7 +24,7 @@ _VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 
 class Runtime(Protocol):
     def encode(self, tiles: Iterable[Pixels]) -> Iterator[Vector]:
-        """A vector for each tile, in order. Tiles are drawn ahead of the vectors, to keep the hardware busy."""
+        """Yield a vector for each tile, in order. Tiles are read ahead of the vectors, to keep the hardware busy."""
 
 
 @dataclass(frozen=True)
@@ -37,15 +37,25 @@ def choose_hardware(device: str = "auto", precision: str = "auto") -> Hardware:
     device, precision = device.lower(), precision.lower()
     device = _choose_device("cpu" if (device, precision) == ("auto", "int8") else device)
     if device == "cpu":
-        from histograde.encoders.openvino_runtime import has_bf16
-
-        offered = ["bf16", "fp32", "int8"] if has_bf16() else ["fp32", "int8"]
+        offered = ["bf16", "fp32", "int8"] if has_bf16(device) else ["fp32", "int8"]
     else:
         # fp16 is as fast as bf16 on a GPU, and keeps three more bits.
         offered = ["fp16", "bf16", "fp32"]
     if precision not in ("auto", *offered):
         raise HistogradeError(f"--precision {precision} is not available on this {device}. Use {' or '.join(offered)}.")
     return Hardware(device, offered[0] if precision == "auto" else precision)
+
+
+def has_bf16(device: str) -> bool:
+    """Say whether `device` computes natively in bf16. Training uses no fp16, which would need loss scaling."""
+    if device == "cpu":
+        import openvino
+
+        # Not its list of capabilities, which has bf16 on older AVX-512 processors too, emulated and slow.
+        return bool(openvino.Core().get_property("CPU", "INFERENCE_PRECISION_HINT") == openvino.Type.bf16)
+    import torch
+
+    return device.startswith("cuda") and torch.cuda.get_device_capability(device)[0] >= 8
 
 
 def _choose_device(device: str) -> str:
@@ -65,7 +75,7 @@ def _choose_device(device: str) -> str:
 
 
 def _may_have_gpu() -> bool:
-    """A look for the driver, which spares a machine with none the seconds that importing torch takes."""
+    """Look for a GPU driver, which spares a machine with none the seconds that importing torch takes."""
     if sys.platform == "darwin":
         return platform.machine() == "arm64"
     try:
@@ -76,7 +86,7 @@ def _may_have_gpu() -> bool:
 
 
 def gpu_environments() -> list[dict[str, str]]:
-    """For each CUDA GPU that this process may use, the environment of a worker that sees only that one."""
+    """Return, for each CUDA GPU that this process may use, the environment of a worker that sees only that one."""
     import torch
 
     count, visible = torch.cuda.device_count(), os.environ.get(_VISIBLE_GPUS)
@@ -84,7 +94,7 @@ def gpu_environments() -> list[dict[str, str]]:
 
 
 def start_runtime(encoder: Encoder, hardware: Hardware) -> Runtime:
-    """The encoder itself, in floats. An int8 calibration belongs to a `EmbeddingSetup`."""
+    """Start the encoder in floating point. An int8 encoder is started by `features`, which keeps its calibration."""
     if hardware.precision == "int8":
         hardware = choose_hardware("cpu")
     if hardware.device == "cpu":

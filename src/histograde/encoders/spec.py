@@ -1,4 +1,4 @@
-"""What pins an encoder. One name gives different vectors in different tools, so a name alone does not."""
+"""Describe an encoder exactly. Its name is not enough, since one name gives different vectors in different tools."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +14,7 @@ WEIGHTS_FILE = "model.safetensors"
 
 
 class Recipe(BaseModel):
-    """How a tile goes into the network, and how its vector comes out."""
+    """A Recipe says how a tile is prepared for the network, and how the network's output is pooled to a vector."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -28,7 +28,7 @@ class Recipe(BaseModel):
 
 
 class EncoderPin(BaseModel):
-    """What feature files and graders record, so that they are never mixed with another encoder's."""
+    """An EncoderPin identifies an encoder in feature files and graders, so that two encoders' vectors never mix."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -41,14 +41,14 @@ class EncoderPin(BaseModel):
 
 @dataclass(frozen=True)
 class Encoder:
-    """A pinned encoder whose files are on this machine."""
+    """An Encoder is a pin and the folder on this machine that holds its files."""
 
     pin: EncoderPin
     folder: Path  # a timm or transformers `config.json`, and safetensors weights
 
 
 def network_files(folder: Path) -> list[Path]:
-    """The files that define the network in `folder`, its configuration first."""
+    """Return the files that define the network in `folder`, with its configuration first."""
     whole = folder / WEIGHTS_FILE
     weights = [whole] if whole.is_file() else sorted(folder.glob("model*.safetensors*"))
     return [folder / CONFIG_FILE, *weights]

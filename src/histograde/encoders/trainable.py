@@ -1,6 +1,5 @@
-"""Encoders as networks to train: with gradients, from fresh weights, and written back as a folder."""
+"""Load an encoder for training or give it random weights, and write the trained network back as a folder."""
 
-import hashlib
 import json
 import tempfile
 from dataclasses import replace
@@ -11,15 +10,16 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from histograde.encoders.networks import TileNetwork, TimmNetwork, load_network
+from histograde.encoders.networks import TileNetwork, TimmNetwork, build_timm, load_network
 from histograde.encoders.presets import find_preset
 from histograde.encoders.resolve import resolve_encoder
 from histograde.encoders.spec import CONFIG_FILE, RECIPE_FILE, WEIGHTS_FILE, Encoder, Recipe
+from histograde.execution.digests import digest
 from histograde.execution.files import PathLike, atomic_file, cache_entry, cache_folder, write_text
 
 
 def load_trainable(encoder: Encoder, input_px: int | None = None) -> TileNetwork:
-    """In training mode, on the CPU. `input_px` replaces the recipe's, and `save_trained` keeps it."""
+    """Build the network in training mode, on the CPU. `input_px` replaces the recipe's, and `save_trained` keeps it."""
     if input_px is not None:
         recipe = Recipe.model_validate(encoder.pin.recipe.model_dump() | {"input_px": input_px})
         encoder = replace(encoder, pin=encoder.pin.model_copy(update={"recipe": recipe}))
@@ -27,7 +27,7 @@ def load_trainable(encoder: Encoder, input_px: int | None = None) -> TileNetwork
 
 
 def encode_images(network: TileNetwork, images: Tensor) -> Tensor:
-    """(tiles, 3, px, px) floats in 0..1, as augmentation leaves them, to (tiles, width)."""
+    """Map (tiles, 3, px, px) floats in 0..1, as augmentation leaves them, to (tiles, width) vectors."""
     normalised = torch.addcmul(network.shift, images, 255 * network.scale)
     return network.vectors(normalised.contiguous(memory_format=torch.channels_last))
 
@@ -47,19 +47,19 @@ def save_trained(network: TileNetwork, like: Encoder, folder: Path) -> Encoder:
 
 
 def random_encoder(name: PathLike, seed: int) -> Encoder:
-    """The architecture of `name` with fresh weights. For one of timm's own, nothing is downloaded."""
+    """Return the architecture of `name` with random weights. For one of timm's own, nothing is downloaded."""
     if (known := _timm_architecture(name)) is None:
         like = resolve_encoder(name)
         label, config, recipe = like.pin.name, _config_of(like), like.pin.recipe
     else:
         label, (config, recipe) = str(name), known
     key = json.dumps([config, recipe.model_dump(mode="json"), seed], sort_keys=True)
-    folder = cache_folder("weights") / f"random-{hashlib.sha256(key.encode()).hexdigest()[:32]}"
+    folder = cache_folder("weights") / f"random-{digest(key)[:32]}"
     if not folder.is_dir():
         with cache_entry(folder) as temporary, torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             if "architecture" in config:
-                _write(_fresh_timm(config, recipe), config, recipe, temporary)
+                _write(build_timm(config, recipe), config, recipe, temporary)
             else:
                 _write(_fresh_transformers(like), None, recipe, temporary)
     encoder = resolve_encoder(folder)
@@ -87,15 +87,6 @@ def _timm_architecture(name: PathLike) -> tuple[dict[str, Any], Recipe] | None:
     return config, Recipe(input_px=stated.input_size[-1], mean=stated.mean, std=stated.std) if stated else Recipe()
 
 
-def _fresh_timm(config: dict[str, Any], recipe: Recipe) -> nn.Module:
-    import timm
-
-    arguments = config.get("model_args", {}) | recipe.arguments | {"num_classes": 0}
-    if isinstance(layer := arguments.get("mlp_layer"), str):
-        arguments["mlp_layer"] = getattr(timm.layers, layer)
-    return timm.create_model(config["architecture"], pretrained=False, **arguments)
-
-
 def _fresh_transformers(like: Encoder) -> nn.Module:
     import transformers
 
@@ -103,7 +94,7 @@ def _fresh_transformers(like: Encoder) -> nn.Module:
 
 
 def _write(backbone: Any, timm_config: dict[str, Any] | None, recipe: Recipe, folder: Path) -> None:
-    """The weights go last, so that a first save which was cut short is no encoder."""
+    """Write the encoder's folder. The weights go last, so that a save which was cut short is no encoder."""
     write_text(folder / RECIPE_FILE, recipe.model_dump_json(indent=2))
     weights = {name: tensor.detach().cpu().contiguous() for name, tensor in backbone.state_dict().items()}
     if timm_config is not None:

@@ -1,6 +1,5 @@
-"""The feature files of TRIDENT, CLAM and STAMP, as bags."""
+"""Read the feature files of TRIDENT, CLAM and STAMP as bags."""
 
-import hashlib
 import math
 import pickle
 from contextlib import suppress
@@ -13,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from histograde.encoders.spec import EncoderPin, Recipe
+from histograde.execution.digests import digest
 from histograde.execution.errors import SlideError
 from histograde.features.bag import Bag, FeatureSettings, SeenTile
 from histograde.slides.base import Corners
@@ -24,7 +24,7 @@ _UM_PER_PX_AT_1X = 10.0  # by the convention that 20x is 0.5 um/px
 
 @dataclass(frozen=True)
 class Foreign:
-    """What a file tells. Its vectors and coordinates are not read until they are asked for."""
+    """A Foreign describes another tool's feature file. Its vectors and coordinates are read only when asked for."""
 
     tool: str
     vectors: Any
@@ -36,7 +36,7 @@ class Foreign:
 
     def settings(self, mpp: float | None) -> FeatureSettings:
         name = ", ".join(filter(None, (self.encoder, f"{self.vectors.shape[1]} features", self.tiles)))
-        fingerprint = hashlib.sha256(f"{self.tool} {name}".encode()).hexdigest()[:32]
+        fingerprint = digest(f"{self.tool} {name}")[:32]
         low, high = PLAUSIBLE_TILE_UM
         tiling = Tiling(tile_um=self.tile_um) if self.tile_um and low <= self.tile_um <= high else Tiling()
         pin = EncoderPin(name=name, recipe=Recipe(), fingerprint=fingerprint)
@@ -51,7 +51,7 @@ class Foreign:
             return np.asarray(self.vectors[()], np.float32)
 
     def bag(self, mpp: float | None) -> Bag:
-        """`mpp` is the user's word: none of these tools records it."""
+        """Read the file as a bag. `mpp` comes from the user, since none of these tools records it."""
         corners, side, on_slide = self._geometry(mpp)
         return Bag(
             features=self.features(),
@@ -108,7 +108,7 @@ def from_hdf5(file: h5py.File) -> Foreign:
 
 
 def from_torch(path: Path) -> Foreign:
-    """CLAM's bare tensor. `weights_only` builds tensors and plain containers, and calls nothing that a file names."""
+    """Read CLAM's bare tensor. `weights_only` builds tensors and plain containers, and runs no code from the file."""
     import torch
 
     cure = "Give the tool's .h5 file."
@@ -141,7 +141,7 @@ def _name(attributes: h5py.AttributeManager, name: str) -> str:
 
 
 def _clam_side(features: Path) -> int | None:
-    """From the file of patch coordinates, if it is at hand. It does not say how large another level's pixels are."""
+    """Return the tile's side in level-0 pixels from CLAM's patch file, if that is there and was cut at level 0."""
     with (
         suppress(OSError, KeyError),
         h5py.File(features.parent.parent / "patches" / features.name, locking=False) as file,
@@ -153,7 +153,7 @@ def _clam_side(features: Path) -> int | None:
 
 
 def _lattice_step(corners: Corners) -> int | None:
-    """The step between neighbours, if most tiles show it. CLAM gives each piece of tissue a lattice of its own."""
+    """Return the step between neighbouring tiles, if most show it. CLAM gives each piece of tissue its own grid."""
     steps = []
     for along, across in (corners.T, corners.T[::-1]):
         order = np.lexsort((along, across))

@@ -1,1 +1,1 @@
-"""Networks and losses, one file each, with no input or output of their own."""
+"""This package holds the networks and losses, one to a file. None of them reads or writes files."""

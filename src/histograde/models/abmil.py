@@ -1,4 +1,4 @@
-"""Attention MIL (Ilse et al. 2018), in the four forms that Dominguez-Morales et al. compare."""
+"""These heads are attention MIL (Ilse et al. 2018), in the four forms that Dominguez-Morales et al. compare."""
 
 from torch import Tensor, nn
 
@@ -10,7 +10,7 @@ DROPOUT = 0.2
 
 
 class AttentionScores(nn.Module):
-    """(tiles, width) to (channels, tiles): w' tanh(V h), or when gated, w' (tanh(V h) * sigmoid(U h))."""
+    """Score (tiles, width) as (channels, tiles): w' tanh(V h), or when gated, w' (tanh(V h) * sigmoid(U h))."""
 
     def __init__(self, width: int, channels: int, gated: bool, dropout: float = 0.0) -> None:
         super().__init__()
@@ -25,11 +25,11 @@ class AttentionScores(nn.Module):
 
 
 class _Attention(MilHead):
-    """h = ReLU(W x), and a = softmax over tiles of the scores of h: one channel, or one for each output."""
+    """Both heads embed h = ReLU(W x) and take a = softmax of its scores, in one channel or one for each output."""
 
     def __init__(self, width: int, grade_count: int, patterns: bool, hidden: int, per_class: bool, gated: bool) -> None:
         super().__init__(grade_count, patterns)
-        self.channels = self.reading.count if per_class else 1
+        self.channels = self.layout.count if per_class else 1
         self.embed = nn.Sequential(nn.Linear(width, hidden), nn.ReLU(), Dropout(DROPOUT))
         self.scores = AttentionScores(hidden, self.channels, gated)
 
@@ -38,7 +38,7 @@ class _Attention(MilHead):
 
 
 class EmbeddingAttention(_Attention):
-    """Pool, then classify: each channel's sum of a h, end to end, goes through two layers."""
+    """This head pools, then classifies: each channel's sum of a h is concatenated and goes through two layers."""
 
     def __init__(
         self,
@@ -52,7 +52,7 @@ class EmbeddingAttention(_Attention):
     ) -> None:
         super().__init__(width, grade_count, patterns, hidden, per_class, gated)
         self.classifier = nn.Sequential(
-            nn.Linear(self.channels * hidden, hidden), nn.ReLU(), nn.Linear(hidden, self.reading.count)
+            nn.Linear(self.channels * hidden, hidden), nn.ReLU(), nn.Linear(hidden, self.layout.count)
         )
 
     def outputs(self, bags: Bags) -> Tensor:
@@ -60,12 +60,12 @@ class EmbeddingAttention(_Attention):
         pools = bags.softmax(self.scores(hidden)) @ hidden
         return self.classifier(pools.transpose(0, 1).flatten(1))
 
-    def lone_outputs(self, tiles: Tensor) -> Tensor:
+    def tile_outputs(self, tiles: Tensor) -> Tensor:
         return self.classifier(self.embed(tiles).repeat(1, self.channels))
 
 
 class InstanceAttention(_Attention):
-    """Classify, then pool: output c is the sum over tiles of a_c l_c, where l = W' h is a tile's own logits."""
+    """This head classifies, then pools: output c is the sum of a_c l_c, where l = W' h is a tile's own logits."""
 
     def __init__(
         self,
@@ -78,11 +78,11 @@ class InstanceAttention(_Attention):
         gated: bool = False,
     ) -> None:
         super().__init__(width, grade_count, patterns, hidden, per_class, gated)
-        self.classifier = nn.Linear(hidden, self.reading.count)
+        self.classifier = nn.Linear(hidden, self.layout.count)
 
     def outputs(self, bags: Bags) -> Tensor:
         hidden = self.embed(bags.tiles)
         return bags.weighted_sum(self.scores(hidden), self.classifier(hidden))
 
-    def lone_outputs(self, tiles: Tensor) -> Tensor:
+    def tile_outputs(self, tiles: Tensor) -> Tensor:
         return self.classifier(self.embed(tiles))

@@ -1,4 +1,4 @@
-"""Additive MIL (Javed et al. 2022): a bag's outputs are the plain sum of what each tile contributes."""
+"""In Additive MIL (Javed et al. 2022), a bag's outputs are the plain sum of what each tile contributes."""
 
 from torch import Tensor, nn
 
@@ -10,7 +10,7 @@ DROPOUT = 0.2
 
 
 class Additive(MilHead):
-    """a = softmax over tiles of m(h);  s = psi(a h);  outputs = the sum of s.
+    """This head computes a = softmax over tiles of m(h), and s = psi(a h). Its outputs are the sum of s.
 
     h = ReLU(W x) stands for the end of the paper's encoder, which is trained there and frozen here.
     """
@@ -28,18 +28,18 @@ class Additive(MilHead):
         self.psi = nn.Sequential(
             *(nn.Linear(hidden, hidden, bias=False), nn.ReLU()),
             *(nn.Linear(hidden, hidden, bias=False), nn.ReLU()),
-            nn.Linear(hidden, self.reading.count, bias=False),
+            nn.Linear(hidden, self.layout.count, bias=False),
         )
 
     def contributions(self, bags: Bags) -> Tensor:
-        """(all tiles, outputs)."""
+        """Return what each tile adds to its bag's outputs, as (all tiles, outputs)."""
         hidden = self.embed(bags.tiles)
         return self.psi(bags.softmax(self.score(hidden)).sum(dim=0)[:, None] * hidden)
 
     def outputs(self, bags: Bags) -> Tensor:
-        return bags.holds.to(bags.tiles.dtype) @ self.contributions(bags)
+        return bags.membership.to(bags.tiles.dtype) @ self.contributions(bags)
 
-    def lone_outputs(self, tiles: Tensor) -> Tensor:
+    def tile_outputs(self, tiles: Tensor) -> Tensor:
         return self.psi(self.embed(tiles))
 
     def attention(self, tiles: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Every head, by the name under which a grader stores it. A head's module is imported only when one is built."""
+"""List every head by the name under which a grader stores it. A head's module is imported only when it is built."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""Clustering-constrained attention MIL (Lu et al. 2021), with one attention branch or one for each output."""
+"""CLAM (Lu et al. 2021) is clustering-constrained attention MIL, with one attention branch or one for each output."""
 
 import torch
 from torch import Tensor, nn
@@ -15,28 +15,28 @@ SAMPLED_TILES = 8
 
 
 class Clam(MilHead):
-    """h = ReLU(W x);  a = softmax over tiles of gated scores;  output c = w_c' (sum of a_c h) + b_c."""
+    """This head computes h = ReLU(W x), a = softmax of gated scores, and output c = w_c' (sum of a_c h) + b_c."""
 
     def __init__(
         self, width: int, grade_count: int, *, patterns: bool = False, hidden: int = HIDDEN, per_class: bool = True
     ) -> None:
         super().__init__(grade_count, patterns)
         self.embed = nn.Sequential(nn.Linear(width, hidden), nn.ReLU(), Dropout(DROPOUT))
-        self.scores = AttentionScores(hidden, self.reading.count if per_class else 1, gated=True, dropout=DROPOUT)
-        self.classifier = nn.Linear(hidden, self.reading.count)
+        self.scores = AttentionScores(hidden, self.layout.count if per_class else 1, gated=True, dropout=DROPOUT)
+        self.classifier = nn.Linear(hidden, self.layout.count)
         # The two-class SVM sees only the difference of its two scores, so each lesion needs one.
-        self.clusters = nn.Linear(hidden, len(self.reading.lesions))
+        self.clusters = nn.Linear(hidden, len(self.layout.lesions))
 
     def outputs(self, bags: Bags) -> Tensor:
         hidden = self.embed(bags.tiles)
         return bags.weighted_sum(self.scores(hidden), self.classifier(hidden))
 
     def losses(self, bags: Bags, targets: Targets, slide_loss: SlideLoss) -> dict[str, Tensor]:
-        hidden, lesions = self.embed(bags.tiles), self.reading.lesions
+        hidden, lesions = self.embed(bags.tiles), self.layout.lesions
         scores = self.scores(hidden)
         instance = instance_loss(
             bags,
-            attention=scores.detach().expand(self.reading.count, -1)[lesions],
+            attention=scores.detach().expand(self.layout.count, -1)[lesions],
             margins=self.clusters(hidden).T,
             present=targets.true_outputs[:, lesions].T,
             benign=targets.grades == 0,
@@ -44,7 +44,7 @@ class Clam(MilHead):
         slide = slide_loss(bags.weighted_sum(scores, self.classifier(hidden)))
         return {"slide": SLIDE_WEIGHT * slide, "instance": (1 - SLIDE_WEIGHT) * instance}
 
-    def lone_outputs(self, tiles: Tensor) -> Tensor:
+    def tile_outputs(self, tiles: Tensor) -> Tensor:
         return self.classifier(self.embed(tiles))
 
     def attention(self, tiles: Tensor) -> Tensor:
@@ -52,7 +52,7 @@ class Clam(MilHead):
 
 
 def instance_loss(bags: Bags, attention: Tensor, margins: Tensor, present: Tensor, benign: Tensor) -> Tensor:
-    """The smooth SVM loss, ln(1 + exp(1 - label * margin)), on tiles that attention labels: a mean of bags' means.
+    """Return the smooth SVM loss, ln(1 + exp(1 - label * margin)), of the tiles that attention labels, by bag.
 
     `attention` and `margins` are (lesions, all tiles), `present` is (lesions, bags) and `benign` is (bags,).
     For a lesion that is present, the most attended tiles are in and the least are out. On a benign slide, every
@@ -63,7 +63,7 @@ def instance_loss(bags: Bags, attention: Tensor, margins: Tensor, present: Tenso
     sampled = torch.arange(count, device=margins.device) < (bags.sizes // 2)[:, None]
 
     def margins_of_highest(scores: Tensor) -> Tensor:
-        tiles = bags.own(scores).topk(count, dim=2).indices
+        tiles = bags.masked(scores).topk(count, dim=2).indices
         return margins.gather(1, tiles.flatten(1)).view_as(tiles)
 
     most = torch.where(benign[:, None], -1, 1) * margins_of_highest(attention)

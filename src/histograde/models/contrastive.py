@@ -1,4 +1,4 @@
-"""SimCLR's projector and loss (Chen et al.)."""
+"""Define SimCLR's projection head and loss (Chen et al.)."""
 
 import torch
 from torch import Tensor, nn
@@ -18,7 +18,7 @@ def projector(width: int) -> nn.Module:
 
 
 def contrastive_loss(projections: Tensor, temperature: float) -> Tensor:
-    """Each view must pick its tile's other view from all the rest. Rows 2i and 2i + 1 are the views of tile i."""
+    """Return the NT-Xent loss of picking each view's partner. Rows 2i and 2i + 1 are the two views of tile i."""
     unit = functional.normalize(projections, dim=1)
     views = torch.arange(len(unit), device=unit.device)
     similarity = (unit @ unit.T / temperature).masked_fill(views[:, None] == views, -torch.inf)

@@ -1,4 +1,4 @@
-"""Dropout that is cheap on a CPU, where drawing torch's own mask takes up to a third of a head's training."""
+"""Define a dropout that is cheap on a CPU, where torch's own takes up to a third of a head's training time."""
 
 import torch
 from torch import Tensor, nn
@@ -7,7 +7,7 @@ _LEVELS = 1 << 16
 
 
 class Dropout(nn.Dropout):
-    """Each 64-bit draw decides four elements."""
+    """This dropout draws one 64-bit random number for every four elements."""
 
     def forward(self, input: Tensor) -> Tensor:
         if not self.training or not self.p or input.device.type != "cpu":

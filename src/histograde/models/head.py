@@ -1,4 +1,4 @@
-"""What every multiple-instance head takes and gives."""
+"""Define the batch that every multiple-instance head takes, and the methods that it must have."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -11,10 +11,10 @@ from torch import Tensor, nn
 
 @dataclass(frozen=True)
 class Bags:
-    """Several bags end to end, so that no work is spent on padding."""
+    """A Bags is a batch of bags whose tiles are concatenated, so that no work is spent on padding."""
 
     tiles: Tensor  # (all tiles, width)
-    holds: Tensor  # (bags, all tiles), true where the tile is the bag's
+    membership: Tensor  # (bags, all tiles), true where the tile is the bag's
 
     @classmethod
     def of(cls, bags: Sequence[Tensor]) -> Self:
@@ -25,43 +25,43 @@ class Bags:
 
     @property
     def sizes(self) -> Tensor:
-        return self.holds.sum(dim=1)
+        return self.membership.sum(dim=1)
 
-    def own(self, scores: Tensor) -> Tensor:
-        """(..., all tiles) to (..., bags, all tiles), with minus infinity for the tiles of other bags."""
-        return torch.where(self.holds, scores[..., None, :], -torch.inf)
+    def masked(self, scores: Tensor) -> Tensor:
+        """Expand (..., all tiles) to (..., bags, all tiles), with minus infinity for the tiles of other bags."""
+        return torch.where(self.membership, scores[..., None, :], -torch.inf)
 
     def softmax(self, scores: Tensor) -> Tensor:
-        """(..., all tiles) to (..., bags, all tiles): weights that sum to 1 over each bag's own tiles."""
-        return self.own(scores).softmax(dim=-1)
+        """Turn (..., all tiles) scores into (..., bags, all tiles) weights that sum to 1 over each bag's tiles."""
+        return self.masked(scores).softmax(dim=-1)
 
     def weighted_sum(self, scores: Tensor, values: Tensor) -> Tensor:
-        """(bags, columns) from (all tiles, columns), by the softmax of (1 or columns, all tiles) scores."""
+        """Pool (all tiles, columns) values to (bags, columns), by the softmax of (1 or columns, all tiles) scores."""
         return (self.softmax(scores) * values.T[:, None]).sum(dim=2).T
 
 
 class Head(nn.Module, ABC):
-    """Each is built as `Head(width, grade_count)`. A softmax of its logits gives the grades' probabilities."""
+    """A Head maps bags to the logits of the grades' probabilities. Build it as `Head(width, grade_count)`."""
 
     @abstractmethod
     def forward(self, bags: Bags) -> Tensor:
-        """(bags, grades) logits."""
+        """Return the logits, as (bags, grades)."""
 
     @abstractmethod
     def tile_logits(self, tiles: Tensor) -> Tensor:
-        """(tiles, grades): the logits that each tile would get as a bag of its own."""
+        """Return the (tiles, grades) logits that each tile would get as a bag of its own."""
 
     def attention(self, tiles: Tensor) -> Tensor | None:
-        """(tiles,): each tile's weight in this one bag, where the head has such weights."""
+        """Return each tile's attention weight in this one bag, or None if the head has no attention."""
         return None
 
     def score_probabilities(self, bags: Bags) -> Tensor | None:
-        """(bags, primary, secondary) over benign, 3, 4 and 5, where the head predicts Gleason patterns.
+        """Return (bags, primary, secondary) probabilities over benign, 3, 4 and 5, if the head predicts patterns.
 
         A pair with one benign in it has no probability: that goes to the pair in which the cancer pattern fills both.
         """
         return None
 
     def tile_class_logits(self, tiles: Tensor) -> Tensor | None:
-        """(tiles, tile classes), where the head classifies tiles on its way to a grade."""
+        """Return (tiles, tile classes) logits, or None if the head does not classify tiles."""
         return None

@@ -1,4 +1,4 @@
-"""Logistic regression on the mean of a bag."""
+"""The linear head is a logistic regression on the mean of a bag."""
 
 from torch import Tensor, nn
 
@@ -6,14 +6,14 @@ from histograde.models.head import Bags, Head
 
 
 class MeanLinear(Head):
-    """Strong where a lesion fills the slide, and blind to a small one, which the mean dilutes."""
+    """Mean pooling is strong where a lesion fills the slide, and misses a small lesion, which the mean dilutes."""
 
     def __init__(self, width: int, grade_count: int) -> None:
         super().__init__()
         self.classifier = nn.Linear(width, grade_count)
 
     def forward(self, bags: Bags) -> Tensor:
-        shares = bags.holds / bags.holds.sum(dim=1, keepdim=True)
+        shares = bags.membership / bags.membership.sum(dim=1, keepdim=True)
         return shares @ self.tile_logits(bags.tiles)
 
     def tile_logits(self, tiles: Tensor) -> Tensor:

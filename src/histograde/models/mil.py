@@ -1,4 +1,4 @@
-"""What the published MIL heads share: each gives raw outputs, and is read as grades in one way."""
+"""Define the base class of the published MIL heads, whose raw outputs are all turned into grades in one way."""
 
 from abc import abstractmethod
 from collections.abc import Callable
@@ -16,38 +16,38 @@ _CHUNK_TILES = 4096
 
 
 class MilHead(Head):
-    """Each is built as `Head(width, grade_count, patterns=..., hidden=...)`."""
+    """A MilHead predicts grades or Gleason patterns. Build it as `MilHead(width, grade_count, patterns=, hidden=)`."""
 
     instance_based = False
 
     def __init__(self, grade_count: int, patterns: bool) -> None:
         super().__init__()
-        self.reading = PatternOutputs(grade_count) if patterns else GradeOutputs(grade_count)
+        self.layout = PatternOutputs(grade_count) if patterns else GradeOutputs(grade_count)
 
     @abstractmethod
     def outputs(self, bags: Bags) -> Tensor:
-        """(bags, outputs), as `self.reading` lays them out."""
+        """Return the raw (bags, outputs), in the order that `self.layout` defines."""
 
     @abstractmethod
-    def lone_outputs(self, tiles: Tensor) -> Tensor:
-        """(tiles, outputs): what each tile would get as a bag of its own."""
+    def tile_outputs(self, tiles: Tensor) -> Tensor:
+        """Return the (tiles, outputs) that each tile would get as a bag of its own."""
 
     def losses(self, bags: Bags, targets: Targets, slide_loss: SlideLoss) -> dict[str, Tensor]:
-        """The terms of the training loss by name, already weighted."""
+        """Return the terms of the training loss by name, already weighted."""
         return {"slide": slide_loss(self.outputs(bags))}
 
     def forward(self, bags: Bags) -> Tensor:
-        return self.reading.grade_logits(self.outputs(bags))
+        return self.layout.grade_logits(self.outputs(bags))
 
     def score_probabilities(self, bags: Bags) -> Tensor | None:
-        return self.reading.score_probabilities(self.outputs(bags))
+        return self.layout.score_probabilities(self.outputs(bags))
 
     def tile_logits(self, tiles: Tensor) -> Tensor:
-        return torch.cat([self.reading.grade_logits(self.lone_outputs(part)) for part in tiles.split(_CHUNK_TILES)])
+        return torch.cat([self.layout.grade_logits(self.tile_outputs(part)) for part in tiles.split(_CHUNK_TILES)])
 
     def tile_class_logits(self, tiles: Tensor) -> Tensor | None:
-        return self.reading.tile_class_logits(self.lone_outputs(tiles)) if self.instance_based else None
+        return self.layout.tile_class_logits(self.tile_outputs(tiles)) if self.instance_based else None
 
     def _lesion_attention(self, scores: Tensor) -> Tensor:
-        """One weight for each tile from (1 or outputs, tiles) scores. Where benign tissue is found is left out."""
-        return (scores if len(scores) == 1 else scores[self.reading.lesions]).softmax(dim=1).mean(dim=0)
+        """Return one weight for each tile from (1 or outputs, tiles) scores, leaving out the benign channel."""
+        return (scores if len(scores) == 1 else scores[self.layout.lesions]).softmax(dim=1).mean(dim=0)

@@ -1,4 +1,4 @@
-"""Nystrom attention (Xiong et al. 2021): self-attention in time and memory that grow linearly with the tokens."""
+"""Nystrom attention (Xiong et al. 2021) is self-attention whose time and memory grow linearly with the tokens."""
 
 import torch
 from torch import Tensor, nn
@@ -8,7 +8,7 @@ _INVERSE_STEPS = 6
 
 
 def nystrom_attention(queries: Tensor, keys: Tensor, values: Tensor, landmarks: int) -> Tensor:
-    """softmax(Q K~') pinv(softmax(Q~ K~')) softmax(Q~ K') V, on (bags, heads, tokens, width)."""
+    """Return softmax(Q K~') pinv(softmax(Q~ K~')) softmax(Q~ K') V, for inputs of (bags, heads, tokens, width)."""
     query_marks, key_marks = _segment_means(queries, landmarks), _segment_means(keys, landmarks)
     between = (query_marks @ key_marks.mT / queries.shape[-1] ** 0.5).softmax(dim=-1)
     gathered = pseudo_inverse(between) @ scaled_dot_product_attention(query_marks, keys, values)
@@ -16,7 +16,7 @@ def nystrom_attention(queries: Tensor, keys: Tensor, values: Tensor, landmarks: 
 
 
 def pseudo_inverse(matrices: Tensor) -> Tensor:
-    """By iteration. Each matrix is scaled by its own norms, so none depends on the others in its stack."""
+    """Approximate the pseudo-inverses by iteration. Each matrix is scaled by its own norms, not by its batch's."""
     one, infinity = (matrices.abs().sum(dim=dim, keepdim=True).amax(dim=(-2, -1), keepdim=True) for dim in (-2, -1))
     inverse = matrices.mT / (one * infinity)
     identity = torch.eye(matrices.shape[-1], dtype=matrices.dtype, device=matrices.device)
@@ -27,6 +27,6 @@ def pseudo_inverse(matrices: Tensor) -> Tensor:
 
 
 def _segment_means(tokens: Tensor, count: int) -> Tensor:
-    """Runs of nearly equal length. Padding to equal ones would make landmarks of zeros, and shift the tokens."""
+    """Average `count` runs of nearly equal length. Padding to equal lengths would make landmarks of zeros."""
     pooled = tokens.cpu() if tokens.is_mps else tokens  # MPS pools only lengths that divide evenly
     return nn.functional.adaptive_avg_pool2d(pooled, (count, tokens.shape[-1])).to(tokens.device)

@@ -1,4 +1,4 @@
-"""The attention network of Lubrano et al. 2023, which predicts each grade's risk."""
+"""The ordinal head is the attention network of Lubrano et al. 2023, which predicts each grade's risk."""
 
 from torch import Tensor, nn
 
@@ -9,7 +9,7 @@ DROPOUT = 0.4
 
 
 class OrdinalAttention(Head):
-    """h = f(x);  a = softmax over tiles of w' tanh(V h);  risk = g(sum of a h).  The logits are minus the risks.
+    """This head computes h = f(x), a = softmax of w' tanh(V h), and risk = g(sum of a h). Its logits are -risk.
 
     The risks are left unbounded: squashed into [0, 1], they could never give a confidence above 0.3.
     """

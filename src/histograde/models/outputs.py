@@ -1,4 +1,4 @@
-"""What a MIL head's last layer stands for: the grades themselves, or a primary and a secondary Gleason pattern."""
+"""Define what a MIL head's last layer stands for: the grades, or a primary and a secondary Gleason pattern."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ _SCORES = [(primary or secondary, secondary or primary) for primary, secondary i
 
 @dataclass(frozen=True)
 class Targets:
-    """What is known of some slides."""
+    """Targets hold the labels of some slides."""
 
     grades: Tensor  # (slides,)
     true_outputs: Tensor  # (slides, outputs); none is true where the label leaves the patterns open
@@ -27,7 +27,7 @@ class Targets:
 
 
 class GradeOutputs(nn.Module):
-    """One output for each grade."""
+    """This layout has one output for each grade."""
 
     lesions: Tensor  # the outputs that do not stand for the mildest grade
 
@@ -53,7 +53,7 @@ class GradeOutputs(nn.Module):
 
 
 class PatternOutputs(GradeOutputs):
-    """Four outputs for the primary pattern, then four for the secondary: benign, 3, 4, 5."""
+    """This layout has four outputs for the primary pattern, then four for the secondary: benign, 3, 4, 5."""
 
     group_holds: Tensor  # (grade groups, pairs)
     score_of_pair: Tensor  # (pairs, pairs)
@@ -69,11 +69,11 @@ class PatternOutputs(GradeOutputs):
         self.register_buffer("score_of_pair", scores.float(), persistent=False)
 
     def grade_logits(self, outputs: Tensor) -> Tensor:
-        """Left unnormalised: the cost-sensitive loss needs risks of either sign, and a softmax is the same anyway."""
+        """Return the grade groups' logits, unnormalised, since the cost-sensitive loss needs risks of either sign."""
         return torch.where(self.group_holds, _pair_logits(outputs)[:, None], -torch.inf).logsumexp(dim=2)
 
     def tile_class_logits(self, outputs: Tensor) -> Tensor:
-        """A tile holds one pattern, which is both its primary and its secondary."""
+        """Add the primary and secondary outputs, since a tile holds one pattern, which is both."""
         return outputs.unflatten(1, (2, -1)).sum(dim=1)
 
     def score_probabilities(self, outputs: Tensor) -> Tensor:
@@ -89,7 +89,7 @@ class PatternOutputs(GradeOutputs):
         return Targets(grades, torch.tensor(rows, device=grades.device))
 
     def loss(self, outputs: Tensor, targets: Targets, grade_loss: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
-        """The grade's loss, and -ln P(pair | grade) where the pair is known.
+        """Return the grade's loss, plus -ln P(pair | grade) where the pair of patterns is known.
 
         With cross-entropy as the grade's loss, that is the sum of the two patterns' cross-entropies. With any other,
         the second term still teaches the head 4+4 from 3+5.

@@ -1,4 +1,4 @@
-"""Each grade scored by its few strongest tiles."""
+"""The top-k head scores each grade by its few highest-scoring tiles."""
 
 import torch
 from torch import Tensor, nn
@@ -9,7 +9,7 @@ STRONGEST = 3
 
 
 class TopK(Head):
-    """The mildest grade scores a constant 0: it is the lack of any lesion, and no amount of it outweighs one."""
+    """This head gives the mildest grade a constant score of 0, so no amount of benign tissue outweighs a lesion."""
 
     def __init__(self, width: int, grade_count: int) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""TransMIL (Shao et al. 2021): two layers of self-attention among the tiles, with a position code between them."""
+"""TransMIL (Shao et al. 2021) has two layers of self-attention among the tiles, with a position code between them."""
 
 import math
 from collections import defaultdict
@@ -19,7 +19,7 @@ _REACH = 16  # of the convolution along the values, to either side
 
 
 class SelfAttention(nn.Module):
-    """x + Attention(LayerNorm(x)), on (bags, tokens, width)."""
+    """This layer computes x + Attention(LayerNorm(x)), on (bags, tokens, width)."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -40,7 +40,7 @@ class SelfAttention(nn.Module):
         return tokens + self.out((attended + self._convolved(values)).transpose(1, 2).flatten(2))
 
     def first_token(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        """What becomes of the first token, and its (bags, heads, tokens) attention. One row is cheap to have exact."""
+        """Return the first token's output, and its (bags, heads, tokens) attention. One row is cheap to get exactly."""
         normed = self.norm(tokens)
         query, keys, values = _by_head(self.query(normed[:, :1])), _by_head(self.key(normed)), self.value(normed)
         weights = (query @ keys.mT / keys.shape[-1] ** 0.5).softmax(dim=-1)
@@ -48,7 +48,7 @@ class SelfAttention(nn.Module):
         return tokens[:, 0] + self.out(((weights + taps) @ _by_head(values)).flatten(1)), weights[:, :, 0]
 
     def _convolved(self, values: Tensor) -> Tensor:
-        """Each head's values, filtered along the tokens."""
+        """Convolve each attention head's values along the tokens."""
         count, width = values.shape[-2:]
         if count <= 8 * _REACH:  # On a CPU, a banded matrix is several times faster than a convolution this short.
             steps = torch.arange(count, device=values.device)
@@ -59,7 +59,7 @@ class SelfAttention(nn.Module):
 
 
 class PositionCode(nn.Module):
-    """PPEG: the tiles, laid row by row on a square, plus their depthwise convolutions of sizes 7, 5 and 3."""
+    """PPEG lays the tiles row by row on a square, and adds their depthwise convolutions of sizes 7, 5 and 3."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -75,7 +75,7 @@ class PositionCode(nn.Module):
 
 
 class TransMil(MilHead):
-    """Alone among the heads, it depends on the order of the tiles, which it takes for their places on a square."""
+    """This head, unlike the others, depends on the order of the tiles, which it takes for their places on a square."""
 
     def __init__(
         self, width: int, grade_count: int, *, patterns: bool = False, hidden: int = HIDDEN, landmarks: int = LANDMARKS
@@ -85,7 +85,7 @@ class TransMil(MilHead):
         self.embed = nn.Sequential(nn.Linear(width, hidden), nn.ReLU())
         self.class_token = nn.Parameter(torch.randn(1, 1, hidden))
         self.first, self.position, self.second = SelfAttention(hidden), PositionCode(hidden), SelfAttention(hidden)
-        self.classifier = nn.Sequential(nn.LayerNorm(hidden), nn.Linear(hidden, self.reading.count))
+        self.classifier = nn.Sequential(nn.LayerNorm(hidden), nn.Linear(hidden, self.layout.count))
 
     def outputs(self, bags: Bags) -> Tensor:
         squares = [bag[_square(len(bag), bag.device)] for bag in self.embed(bags.tiles).split(bags.sizes.tolist())]
@@ -96,11 +96,11 @@ class TransMil(MilHead):
         order = torch.tensor([number for group in alike.values() for number in group], device=bags.tiles.device)
         return torch.cat(outputs)[order.argsort()]
 
-    def lone_outputs(self, tiles: Tensor) -> Tensor:
+    def tile_outputs(self, tiles: Tensor) -> Tensor:
         return self._transform(self.embed(tiles)[:, None])[0]
 
     def attention(self, tiles: Tensor) -> Tensor:
-        """The class token's in the last layer, averaged over the heads. A repeated tile has the mean of its copies'."""
+        """Return the class token's attention in the last layer, averaged over heads and over copies of a tile."""
         places = _square(len(tiles), tiles.device)
         by_place = self._transform(self.embed(tiles)[None, places])[1][0, :, 1:].mean(dim=0)
         weights = by_place.new_zeros(len(tiles)).index_add(0, places, by_place) / places.bincount()
@@ -113,7 +113,7 @@ class TransMil(MilHead):
 
 
 def _square(count: int, device: torch.device) -> Tensor:
-    """The tile at each place of the least square that holds them all. The first tiles come again to fill it."""
+    """Return the tile at each place of the smallest square that holds them all. The first tiles repeat to fill it."""
     return torch.arange((math.isqrt(count - 1) + 1) ** 2, device=device) % count
 
 

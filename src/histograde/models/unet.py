@@ -1,4 +1,4 @@
-"""A small U-Net (Ronneberger et al.), for telling one kind of tissue from the rest."""
+"""Define a small U-Net (Ronneberger et al.), which tells one kind of tissue from the rest."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -18,7 +18,7 @@ def enlarged(maps: Tensor, like: Tensor) -> Tensor:
 
 
 class UNet(nn.Module):
-    """(images, 3, H, W) in 0..1, of any size, to (images, 1, H, W) logits.
+    """This network maps (images, 3, H, W) in 0..1, of any size, to (images, 1, H, W) logits.
 
     Every level halves the picture, the first included: outlines of tissue are smooth, and a level at full size would
     cost as much as all the others.

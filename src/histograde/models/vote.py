@@ -1,4 +1,4 @@
-"""A classifier of tiles, whose classes a scoring rule turns into the slide's grade."""
+"""The voting head classifies tiles, and a scoring rule turns their classes into the slide's grade."""
 
 import numpy as np
 import torch
@@ -28,7 +28,7 @@ class TileVote(Head):
 
     def forward(self, bags: Bags) -> Tensor:
         logits = self.classifier(bags.tiles)
-        shares = np.stack([self.grade_shares(logits[own]) for own in bags.holds])
+        shares = np.stack([self.grade_shares(logits[own]) for own in bags.membership])
         return torch.from_numpy(np.log(shares)).to(logits)
 
     def tile_logits(self, tiles: Tensor) -> Tensor:
@@ -40,14 +40,14 @@ class TileVote(Head):
     def score_probabilities(self, bags: Bags) -> Tensor | None:
         if self.rule == "worst":
             return None
-        logits, shares = self.classifier(bags.tiles), np.zeros((len(bags.holds), len(PATTERNS), len(PATTERNS)))
-        for bag, own in enumerate(bags.holds):
+        logits, shares = self.classifier(bags.tiles), np.zeros((len(bags.membership), len(PATTERNS), len(PATTERNS)))
+        for bag, own in enumerate(bags.membership):
             primary, secondary = np.searchsorted(PATTERNS, self._voted(logits[own])[1]).T
             np.add.at(shares[bag], (primary, secondary), 1 / DRAWS)
         return torch.from_numpy(shares)
 
     def grade_shares(self, tile_logits: Tensor) -> NDArray[np.float64]:
-        """(grades,) for one slide."""
+        """Return each grade's probability for one slide: its smoothed share of the random draws."""
         grades = np.arange(self.grade_count)
         shares = np.bincount(self._voted(tile_logits)[0], minlength=len(grades)) @ _SPILL ** abs(
             grades - grades[:, None]
@@ -55,7 +55,7 @@ class TileVote(Head):
         return shares / shares.sum()
 
     def _voted(self, tile_logits: Tensor) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """Each draw's grade and, on the Gleason scale, its patterns."""
+        """Return each random draw's grade and, on the Gleason scale, its patterns."""
         mean = (self.sharpness * tile_logits.detach().cpu().double()).softmax(dim=1).mean(dim=0).nan_to_num(1).numpy()
         counts = np.random.default_rng(0).multinomial(len(tile_logits), mean / mean.sum(), DRAWS)
         if self.rule == "worst":

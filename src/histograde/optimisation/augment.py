@@ -1,4 +1,4 @@
-"""Random changes to a batch of tiles, each tile its own, on the device where the batch lies.
+"""Augment a batch of tiles, each in its own random way, on the device that holds the batch.
 
 Images are (tiles, 3, height, width) floats in 0..1. The generator may be on any device: one on the CPU draws the same
 changes wherever the images are.
@@ -25,66 +25,66 @@ _ACROSS_GREY = torch.tensor([[0.0, -1, 1], [1, 0, -1], [-1, 1, 0]]) / math.sqrt(
 
 
 def as_images(tiles: Tensor, device: torch.device | str) -> Tensor:
-    """(tiles, px, px, channels) bytes to images on `device`. They travel as bytes, and stay channels-last."""
+    """Convert (tiles, px, px, channels) bytes to channels-last images on `device`. They are moved there as bytes."""
     return tiles.to(device).permute(0, 3, 1, 2).float().div_(255)
 
 
 def paper_augment(images: Tensor, generator: torch.Generator) -> Tensor:
-    """Dominguez-Morales et al.: right-angle rotations, flips, and shifts of hue, saturation and value."""
+    """Augment as Dominguez-Morales et al. do: by right-angle rotations, flips, and shifts in HSV colour."""
     return shift_hsv(turn_and_flip(images, generator), generator)
 
 
 def simclr_augment(images: Tensor, out_px: int, generator: torch.Generator) -> Tensor:
-    """Lubrano et al.: a crop of a larger tile resized, flips, rotation, HED jitter and colour jitter."""
-    views = shift_hsv(jitter_stains(_turned_crop(images, out_px, generator), generator), generator, strength=2)
-    contrast = (1 + CONTRAST * _spread(generator, len(views), 1, 1, 1)).to(views.device)
+    """Augment as Lubrano et al. do: by a resized crop of a larger tile, flips, rotation, and HED and colour jitter."""
+    views = shift_hsv(jitter_stains(_rotated_crop(images, out_px, generator), generator), generator, strength=2)
+    contrast = (1 + CONTRAST * _uniform(generator, len(views), 1, 1, 1)).to(views.device)
     return views.mul(contrast).add_((1 - contrast) * views.mean(dim=(1, 2, 3), keepdim=True)).clamp_(0, 1)
 
 
 def turn_and_flip(images: Tensor, generator: torch.Generator) -> Tensor:
-    """One of a square's eight symmetries. Any number of channels will do, so a mask can ride along."""
-    across, down, diagonal = (_spread(generator, 3, len(images), 1, 1, 1) > 0).to(images.device)
+    """Apply one of a square's eight symmetries. Any number of channels will do, so one of them can be a mask."""
+    across, down, diagonal = (_uniform(generator, 3, len(images), 1, 1, 1) > 0).to(images.device)
     images = torch.where(across, images.flip(3), images)
     images = torch.where(down, images.flip(2), images)
     return torch.where(diagonal, images.transpose(2, 3), images).contiguous(memory_format=torch.channels_last)
 
 
 def shift_hsv(images: Tensor, generator: torch.Generator, strength: float = 1) -> Tensor:
-    """Hue is a turn about the grey axis, and saturation the distance from it, so one matrix a tile does all three."""
-    hue, saturation, value = strength * _spread(generator, 3, len(images), 1, 1)
+    """Shift hue, saturation and value by one matrix a tile. Hue is the angle round the grey axis."""
+    hue, saturation, value = strength * _uniform(generator, 3, len(images), 1, 1)
     angle = 2 * math.pi * HUE_TURNS * hue
     turn = angle.cos() * (torch.eye(3) - _ONTO_GREY) + angle.sin() * _ACROSS_GREY
-    return _mixed(images, (1 + VALUE * value) * (_ONTO_GREY + (1 + SATURATION * saturation) * turn)).clamp_(0, 1)
+    return _mix_channels(images, (1 + VALUE * value) * (_ONTO_GREY + (1 + SATURATION * saturation) * turn)).clamp_(0, 1)
 
 
 def jitter_stains(images: Tensor, generator: torch.Generator) -> Tensor:
-    """Tellez et al.: scale and shift the amount of each stain, in which optical density is linear."""
-    factor, offset = _spread(generator, 2, len(images), 1, 3)
+    """Scale and shift the amount of each stain in optical density, as Tellez et al. do."""
+    factor, offset = _uniform(generator, 2, len(images), 1, 3)
     with torch.autocast("cpu", enabled=False):
         matrices = (_STAINS * (1 + STAIN_FACTOR * factor)) @ _STAINS.inverse()
     added = (_STAINS * STAIN_OFFSET * offset).sum(dim=2)[:, :, None, None].to(images.device)
-    return _mixed(images.clamp_min(1 / 255).log_(), matrices).sub_(added).exp_().clamp_(0, 1)
+    return _mix_channels(images.clamp_min(1 / 255).log_(), matrices).sub_(added).exp_().clamp_(0, 1)
 
 
-def _turned_crop(images: Tensor, out_px: int, generator: torch.Generator) -> Tensor:
-    """Crop, flip, rotation and resizing in one sampling. A corner that the rotation pushes outside is mirrored."""
-    size, angle, flip, x, y = _spread(generator, 5, len(images))
+def _rotated_crop(images: Tensor, out_px: int, generator: torch.Generator) -> Tensor:
+    """Crop, flip, rotate and resize in one sampling. A corner that the rotation pushes outside is mirrored."""
+    size, angle, flip, x, y = _uniform(generator, 5, len(images))
     low, high = CROP_SIDES
     side = low + (high - low) * (size + 1) / 2
-    cos, sin, hand = side * (math.pi * angle).cos(), side * (math.pi * angle).sin(), torch.where(flip > 0, 1.0, -1.0)
-    rows = torch.stack([hand * cos, -sin, (1 - side) * x, hand * sin, cos, (1 - side) * y], dim=1)
+    cos, sin, mirror = side * (math.pi * angle).cos(), side * (math.pi * angle).sin(), torch.where(flip > 0, 1.0, -1.0)
+    rows = torch.stack([mirror * cos, -sin, (1 - side) * x, mirror * sin, cos, (1 - side) * y], dim=1)
     with torch.autocast(images.device.type, enabled=False):
         shape = [len(images), 3, out_px, out_px]
         grid = functional.affine_grid(rows.view(-1, 2, 3).to(images.device), shape, align_corners=False)
         return functional.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
 
 
-def _mixed(images: Tensor, matrices: Tensor) -> Tensor:
-    """Each tile's colours times its own 3 by 3 matrix."""
+def _mix_channels(images: Tensor, matrices: Tensor) -> Tensor:
+    """Multiply each tile's colours by its own 3 by 3 matrix."""
     with torch.autocast(images.device.type, enabled=False):
         return torch.bmm(matrices.to(images.device), images.flatten(2)).view(images.shape)
 
 
-def _spread(generator: torch.Generator, *shape: int) -> Tensor:
-    """Uniform between -1 and 1, on the CPU."""
+def _uniform(generator: torch.Generator, *shape: int) -> Tensor:
+    """Draw numbers uniformly between -1 and 1, and return them on the CPU."""
     return 2 * torch.rand(shape, generator=generator, device=generator.device).cpu() - 1

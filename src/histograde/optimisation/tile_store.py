@@ -1,28 +1,21 @@
-"""Tiles on disk, read back in any order, so that training on millions of them needs no memory."""
+"""Keep tiles on disk and read them back in any order, so that training on millions of them needs no memory."""
 
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, closing, contextmanager, suppress
-from pathlib import Path
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
-from histograde.execution.errors import HistogradeError, SlideError
+from histograde.execution.errors import HistogradeError
 from histograde.execution.files import cache_folder
-from histograde.execution.parallel import ordered_map, usable_cores
-from histograde.slides.base import Corners, Pixels, resized
-from histograde.slides.formats.images import read_image
-from histograde.slides.sources import SlideSource
-
-Kept = NDArray[np.bool_]
+from histograde.slides.base import Pixels
 
 
 class TileStore(AbstractContextManager["TileStore"]):
-    """Tiles of one size, numbered in the order in which they were kept.
+    """A TileStore holds tiles of one size, indexed in the order in which they were added.
 
     The file has no name, so no patient's pixels stay behind even when the run is killed.
     """
@@ -38,25 +31,8 @@ class TileStore(AbstractContextManager["TileStore"]):
     def __len__(self) -> int:
         return self._count
 
-    def add_slide(self, source: SlideSource, corners: Corners, side_level0: int) -> Kept:
-        """For each corner, whether its tile could be read. A slide that raises SlideError adds nothing."""
-        with source.open() as slide, closing(slide.read_tiles(corners, side_level0, self.side_px)) as tiles:
-            return self.add(tiles)
-
-    def add_files(self, paths: Sequence[Path]) -> Kept:
-        """For each image, whether it could be read."""
-
-        def read(path: Path) -> Pixels | None:
-            try:
-                return resized(read_image(path), self.side_px)
-            except SlideError:
-                return None
-
-        with ThreadPoolExecutor(usable_cores(), thread_name_prefix="histograde-read") as pool:
-            return self.add(ordered_map(pool, read, paths, ahead=4 * usable_cores()))
-
-    def add(self, tiles: Iterable[Pixels | None]) -> Kept:
-        """Keep all but the None among `tiles`. If they raise, none is kept, so the caller's labels stay in step."""
+    def add(self, tiles: Iterable[Pixels | None]) -> NDArray[np.bool_]:
+        """Add the tiles that are not None, and return which those are. If `tiles` raises, none is added."""
         self._mapped, kept = None, []
         self._file.seek(self._count * int(np.prod(self._shape)))
         for tile in tiles:
@@ -72,7 +48,7 @@ class TileStore(AbstractContextManager["TileStore"]):
         return np.array(kept, dtype=bool)
 
     def batch(self, indices: ArrayLike) -> Tensor:
-        """(tiles, px, px, channels) uint8, as a copy on the CPU."""
+        """Return a copy of these tiles on the CPU, as (tiles, px, px, channels) uint8."""
         if self._mapped is None:
             shape = self._count, *self._shape
             self._mapped = np.memmap(self._file, np.uint8, "r", shape=shape) if self else np.empty(shape, np.uint8)

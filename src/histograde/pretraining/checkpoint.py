@@ -1,37 +1,45 @@
-"""A pre-training run's state as one safetensors file, from which it goes on as if it had never stopped."""
+"""Checkpoint SimCLR by the clock, since one of its epochs may take hours."""
 
+import time
 from pathlib import Path
 
-import torch
-from safetensors import SafetensorError
-from safetensors.torch import load, save_file
-from torch import Tensor, nn
+from torch import nn
 
 from histograde.execution.errors import HistogradeError
-from histograde.execution.files import atomic_file
+from histograde.execution.progress import log
+from histograde.optimisation.checkpoint import Checkpoint
+from histograde.optimisation.state import TrainingState
+from histograde.pretraining.processes import Process
+
+SECONDS_BETWEEN_CHECKPOINTS = 60.0
 
 
-def save_checkpoint(path: Path, model: nn.Module, optimiser: torch.optim.Optimizer, losses: Tensor) -> None:
-    """`losses` has one for each step taken, and so says where to go on."""
-    tensors = {"losses": losses} | {f"model/{name}": tensor for name, tensor in model.state_dict().items()}
-    for name, parameter in model.named_parameters():
-        tensors |= {f"optimiser/{name}/{key}": value for key, value in optimiser.state.get(parameter, {}).items()}
-    with atomic_file(path) as temporary:
-        save_file({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}, temporary)
+class TimedCheckpoint(Checkpoint):
+    """The main process saves this checkpoint every minute, and every process must restore the same step."""
+
+    def __init__(self, path: Path, process: Process, total_steps: int) -> None:
+        self.path, self._process, self._total_steps, self._saved_at = path, process, total_steps, time.monotonic()
+
+    def is_due(self, end_of_epoch: bool) -> bool:
+        return self._process.is_main and time.monotonic() - self._saved_at >= SECONDS_BETWEEN_CHECKPOINTS
+
+    def save(self, state: TrainingState) -> None:
+        check_finite(state.model)
+        super().save(state)
+        self._saved_at = time.monotonic()
+
+    def restore(self, state: TrainingState) -> None:
+        super().restore(state)
+        if self.path.is_file() and not state.steps:
+            raise HistogradeError(f"The checkpoint {self.path} is damaged. Delete it to start again.")
+        if len(set(self._process.gather_numbers(state.steps))) > 1:
+            raise HistogradeError(
+                "Not every process finds the checkpoint. Give an --out on a disk that all machines share."
+            )
+        if state.steps and self._process.is_main:
+            log.info("Going on from step %d of %d.", state.steps, self._total_steps)
 
 
-def load_checkpoint(path: Path, model: nn.Module, optimiser: torch.optim.Optimizer) -> Tensor:
-    """Restore `model` and `optimiser`, and give the losses so far."""
-    try:
-        tensors = load(path.read_bytes())
-        model.load_state_dict({name: tensors[f"model/{name}"] for name in model.state_dict()})
-        parameters = dict(model.named_parameters())
-        for label, value in tensors.items():
-            if label.startswith("optimiser/"):
-                _, name, key = label.split("/")
-                # The moments take their parameter's device and memory layout. The step count stays on the CPU.
-                like = value if key == "step" else parameters[name]
-                optimiser.state[parameters[name]][key] = torch.empty_like(like).copy_(value)
-        return tensors["losses"]
-    except (SafetensorError, KeyError, RuntimeError) as error:
-        raise HistogradeError(f"The checkpoint {path} is damaged. Delete it to start again.") from error
+def check_finite(model: nn.Module) -> None:
+    if not all(tensor.isfinite().all() for tensor in model.state_dict().values()):
+        raise HistogradeError("Pre-training diverged: the weights are no longer finite. Give a lower --learning-rate.")

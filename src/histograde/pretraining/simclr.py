@@ -1,6 +1,5 @@
 """Pre-train an encoder on slides with no labels, by SimCLR."""
 
-import hashlib
 import json
 import math
 from collections.abc import Sequence
@@ -15,11 +14,12 @@ from pydantic import BaseModel, ConfigDict
 from histograde.encoders.resolve import resolve_encoder
 from histograde.encoders.spec import Encoder
 from histograde.encoders.trainable import load_trainable, random_encoder, save_trained
+from histograde.execution.digests import digest
 from histograde.execution.errors import HistogradeError, Problems
 from histograde.execution.files import PARTIAL, PathLike, write_text
 from histograde.execution.progress import log
 from histograde.optimisation.tile_store import TileStore
-from histograde.pretraining.loop import Plan, train_contrastively
+from histograde.pretraining.loop import SimclrPlan, train_contrastively
 from histograde.pretraining.processes import Process
 from histograde.pretraining.tiles import CONTEXT, draw_tiles
 from histograde.slides.sources import SlideSource
@@ -28,7 +28,6 @@ from histograde.slides.tiling import Tiling
 FORMAT_VERSION = 1
 RECORD_FILE = "pretraining.json"
 MIN_TILES = 4  # in each process
-# Weights that already know something are moved gently.
 LEARNING_RATES = {"pretrained": 1e-4, "random": 1e-3}
 RANDOM_INPUT_PX = 112  # fresh weights are tied to no size, and need the many steps that a small one allows
 
@@ -92,18 +91,18 @@ def pretrain_encoder(
     with TileStore(round(CONTEXT * network.recipe.input_px)) as store:
         failed = draw_tiles(sources, store, settings.tiling, settings.tiles_per_slide, settings.seed, process)
         counts = process.gather_numbers(len(store))
-        if process.leads:
+        if process.is_main:
             for slide_id, reason in failed.items():
                 log.warning("%s was left out. %s", slide_id, reason)
             log.info("Pre-training %s on %s tiles, on %s.", start.pin.name, f"{sum(counts):,}", process.device)
         plan = _plan(settings, counts)
         # Named after the run, so that a slip in the settings neither resumes nor overwrites another run's.
-        checkpoint = folder / f"checkpoint-{key[:16]}-{sum(counts)}.safetensors"
+        checkpoint = folder / f"checkpoint-{key[:20]}-{sum(counts)}.safetensors"
         try:
             losses = train_contrastively(network, store, plan, process, checkpoint)
         except torch.OutOfMemoryError as error:
             raise HistogradeError("The GPU has too little free memory. Give a smaller --batch-size.") from error
-    if process.leads:
+    if process.is_main:
         record = {
             "format_version": FORMAT_VERSION,
             "run": key,
@@ -118,11 +117,11 @@ def pretrain_encoder(
         write_text(folder / RECORD_FILE, json.dumps(record, indent=2) + "\n")
         for path in (*folder.glob("checkpoint-*.safetensors"), *folder.glob(f".*{PARTIAL}")):
             path.unlink()
-    process.gather_numbers(0)  # the others wait until the leader has written
+    process.gather_numbers(0)  # the others wait until the main process has written
     return Pretrained(resolve_encoder(folder), sum(counts), losses, failed)
 
 
-def _plan(settings: SimclrSettings, counts: list[int]) -> Plan:
+def _plan(settings: SimclrSettings, counts: list[int]) -> SimclrPlan:
     fewest = min(counts)
     if fewest < MIN_TILES:
         raise HistogradeError(
@@ -131,20 +130,19 @@ def _plan(settings: SimclrSettings, counts: list[int]) -> Plan:
         )
     batch_tiles = min(settings.batch_size // len(counts), fewest)
     rate = settings.learning_rate or LEARNING_RATES[settings.init]
-    return Plan(settings.epochs, fewest // batch_tiles, batch_tiles, rate, settings.temperature, settings.seed)
+    return SimclrPlan(settings.epochs, fewest // batch_tiles, batch_tiles, rate, settings.temperature, settings.seed)
 
 
 def _run_key(sources: Sequence[SlideSource], start: Encoder, settings: SimclrSettings, process: Process) -> str:
-    digest = hashlib.sha256(f"{FORMAT_VERSION} {start.pin.fingerprint} {process.count}".encode())
-    digest.update(settings.model_dump_json().encode())
+    parts = [f"{FORMAT_VERSION} {start.pin.fingerprint} {process.count}", settings.model_dump_json()]
     for source in sources:
         with suppress(OSError):  # it is reported when its tiles are read
-            digest.update(f"{source.signature()} {source.mpp}".encode())
-    return digest.hexdigest()
+            parts.append(f"{source.signature()} {source.mpp}")
+    return digest(*parts)
 
 
 def _finished(folder: Path, key: str) -> Pretrained | None:
-    """A run that left slides out is made again: they may now be readable, and the record cannot name them."""
+    """Return the encoder of an earlier run with this key, unless that left slides out, which may now be readable."""
     with suppress(OSError, ValueError, KeyError, TypeError, HistogradeError):
         record = json.loads((folder / RECORD_FILE).read_bytes())
         if record["run"] == key and not record["slides_failed"]:

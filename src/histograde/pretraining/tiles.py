@@ -20,7 +20,7 @@ CONTEXT = 1.5  # Lubrano et al. crop 224 px views from 336 px tiles
 def draw_tiles(
     sources: Sequence[SlideSource], store: TileStore, tiling: Tiling, tiles_per_slide: int, seed: int, process: Process
 ) -> dict[str, str]:
-    """Fill `store` with this process's share of every slide's tiles. Gives each unusable slide's reason, by id."""
+    """Fill `store` with this process's share of every slide's tiles. Return each unusable slide's reason, by id."""
     failed, dealt, damaged = {}, 0, 0
     with process.progress("Reading tiles", len(sources)) as advance:
         for number, source in enumerate(sources):
@@ -41,9 +41,9 @@ def draw_tiles(
             except OSError as error:
                 failed[source.slide_id] = f"It could not be read ({error.strerror})."
             advance(1)
-    if (damaged := sum(process.gather_numbers(damaged))) and process.leads:
+    if (damaged := sum(process.gather_numbers(damaged))) and process.is_main:
         log.warning("Damaged tiles left out: %d.", damaged)
-    # A fault may lie in one process's share of a slide alone, and only the leader reports.
+    # A fault may lie in one process's share of a slide alone, and only the main process reports.
     flags = torch.tensor([[int(source.slide_id in failed) for source in sources]], device=process.device)
     anywhere = process.gather(flags).any(dim=0).tolist()
     return {

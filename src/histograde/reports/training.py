@@ -10,10 +10,10 @@ from histograde.evaluation.bootstrap import Bootstrap
 from histograde.evaluation.reliability import reliability
 from histograde.evaluation.summary import Predictions, Summary
 from histograde.grader.settings import GraderSettings
+from histograde.optimisation.state import LossCurve
 from histograde.reports import plots
 from histograde.reports.evaluation import BAND_DRAWS, performance_section
 from histograde.reports.page import figure_uri, write_page
-from histograde.training.bags.loop import LossCurve
 from histograde.training.selection import Candidate
 
 

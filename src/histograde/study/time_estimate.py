@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from histograde.encoders.resolve import resolve_encoder
+from histograde.encoders.runtime import has_bf16
 from histograde.encoders.spec import Encoder
 from histograde.encoders.trainable import encode_images, load_trainable
 from histograde.study.runs import Arm, Run, Study
@@ -18,7 +19,7 @@ from histograde.training.folds import VALIDATION_SHARE, Fold
 from histograde.training.initialisation import simclr_settings
 from histograde.training.settings import TrainingSettings
 from histograde.training.tiles.classifiers import tile_pool
-from histograde.training.tiles.learners import FROZEN, TUNED, half_precision
+from histograde.training.tiles.learners import FROZEN, TUNED
 
 _PROBE_BAGS, _PROBE_TRIES, _PROBE_TILES = 16, 3, 8
 _FORWARD_SHARE = 1 / 4  # of a training step's time, for the same tile through the tuned runtime
@@ -121,10 +122,10 @@ def _frozen_seconds_a_tile(arm: Arm, settings: TrainingSettings) -> float:
 def _seconds_a_tile(encoder: Encoder, device: str) -> float:
     network, side = load_trainable(encoder).to(device), encoder.pin.recipe.input_px
     images = torch.zeros(_PROBE_TILES * (1 if device == "cpu" else 4), 3, side, side, device=device)
-    half = half_precision(images.device)
+    in_bf16 = has_bf16(device)
 
     def step() -> None:
-        with torch.autocast(images.device.type, half, enabled=half is not None):
+        with torch.autocast(images.device.type, torch.bfloat16, enabled=in_bf16):
             loss = encode_images(network, images).sum()
         loss.backward()
         next(network.parameters()).sum().item()  # waits for a GPU

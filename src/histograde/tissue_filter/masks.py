@@ -21,7 +21,7 @@ _JPEG_NOISE = 25
 
 
 class MaskFolder:
-    """A mask has its image's path below the folder, with any image extension, and may end in `_mask`."""
+    """A MaskFolder finds masks. Each has its image's relative path, any image extension, and may end in `_mask`."""
 
     def __init__(self, images: Path, masks: Path) -> None:
         self._images = images
@@ -42,14 +42,14 @@ def _key(path: Path, root: Path) -> str:
 
 
 class MaskCoding:
-    """Which pixel values mark the tissue of interest: those given, or else all but 0."""
+    """A MaskCoding says which pixel values mark the tissue of interest: those given, or else all but 0."""
 
     def __init__(self, values: Collection[int] | None) -> None:
         self._values = values
         self.seen: set[int] = set()  # other than 0, when no values were given
 
     def marked(self, image: Image.Image, is_jpeg: bool) -> NDArray[np.bool_]:
-        """A palette image is read by its indices. In a colour image, given values are those of the red channel."""
+        """Return the marked pixels. Given values are a palette image's indices, or a colour image's red channel."""
         if image.mode in ("RGBA", "LA"):
             layer = image.convert("RGBA")
             image = Image.alpha_composite(Image.new("RGBA", layer.size, "black"), layer).convert("RGB")
@@ -72,7 +72,7 @@ def _has_grey_palette(image: Image.Image) -> bool:
 
 
 class Mask:
-    """It covers its image, and may have fewer pixels."""
+    """A Mask covers the whole of its image, and may have fewer pixels than it."""
 
     def __init__(
         self, pyramid: openslide.OpenSlide | Image.Image, coding: MaskCoding, size_level0: tuple[int, int]
@@ -87,7 +87,7 @@ class Mask:
             )
 
     def under(self, box_level0: tuple[int, int, int, int], side_px: int) -> NDArray[np.uint8]:
-        """How much of each pixel is marked, from 0 to 255, for a box's left, top, width and height."""
+        """Return how much of each pixel is marked, from 0 to 255, in a box given as left, top, width and height."""
         x, y, width, height = (round(n * scale) for n, scale in zip(box_level0, self._scale * 2, strict=True))
         if isinstance(self._pyramid, Image.Image):
             region = self._pyramid.crop((x, y, x + max(width, 1), y + max(height, 1)))

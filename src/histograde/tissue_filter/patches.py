@@ -17,14 +17,14 @@ from histograde.tissue_filter.masks import MaskCoding, open_mask
 
 
 @dataclass(frozen=True)
-class Cutter:
+class PatchCutter:
     coding: MaskCoding
     um_per_px: float
     patches_per_slide: int
     rng: np.random.Generator
 
     def patches(self, source: SlideSource, image: Path, mask: Path) -> Iterator[Pixels | None]:
-        """Red, green, blue and mask; None where the slide is damaged. `image` is the source, or one of its tiles."""
+        """Yield red, green, blue and mask patches of `image` (the source, or one of its tiles), or None if damaged."""
         if source.kind == "tiles":
             yield self._whole(image, mask)
             return
@@ -41,7 +41,7 @@ class Cutter:
             return np.dstack([resized(pixels, PATCH_PX), opened.under((0, 0, *size), PATCH_PX)])
 
     def _cut(self, slide: Slide, mpp: float | None, mask: Path) -> Iterator[Pixels | None]:
-        """Patches of tissue only, since the filter is never asked about bare glass."""
+        """Yield patches of tissue only, since the filter is never asked about bare glass."""
         layout = lay_tiles(slide, Tiling(tile_um=PATCH_PX * self.um_per_px), mpp)
         side = layout.side_level0
         corners = layout.corners[np.sort(self.rng.permutation(len(layout.corners))[: self.patches_per_slide])]

@@ -14,12 +14,12 @@ from histograde.features.embedder import Embedder, Failed
 from histograde.grader.ensemble import Ensemble
 from histograde.grader.grader import Grader
 from histograde.grader.settings import GraderSettings, Member
+from histograde.optimisation.state import LossCurve
 from histograde.scales.gleason import USUAL_SCORES
 from histograde.scales.scale import Scale
 from histograde.slides.blue_ratio import bluest
 from histograde.training.bags.cross_validation import BagTask, FittedHeads, cross_validate
 from histograde.training.bags.data import BagSet
-from histograde.training.bags.loop import LossCurve
 from histograde.training.dataset import Example, TrainingSet
 from histograde.training.folds import Fold, Indices, make_folds
 from histograde.training.names import AUTO_METHODS

@@ -71,7 +71,7 @@ def pretrain(
     )
     check_output(folder, "pretrain")
     with joined_processes(device) as process:
-        if process.leads:
+        if process.is_main:
             claim_output(folder, "pretrain")
             for warning in inputs.warnings:
                 log.warning("%s", warning)

@@ -17,10 +17,12 @@ from histograde.models.head import Head
 from histograde.models.linear import MeanLinear
 from histograde.models.losses import one_sided_regression
 from histograde.models.ordinal import OrdinalAttention
+from histograde.optimisation.loop import seeded
+from histograde.optimisation.state import LossCurve
 from histograde.scales.gleason import Patterns
 from histograde.scales.scale import Scale
 from histograde.training.bags.data import BagSet
-from histograde.training.bags.loop import LossCurve, Schedule, logits_of, seeded, train_head
+from histograde.training.bags.loop import Schedule, logits_of, train_head
 from histograde.training.bags.mil import fit_mil, head_options, mil_schedule
 from histograde.training.bags.topk import fit_topk
 from histograde.training.folds import Fold, Indices

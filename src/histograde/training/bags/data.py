@@ -1,4 +1,4 @@
-"""The bags that a grader learns from."""
+"""Hold the bags that a head is trained on."""
 
 import copy
 from collections.abc import Callable, Sequence
@@ -15,7 +15,7 @@ MEMORY_BYTES = 2 << 30
 
 
 class BagSet:
-    """Standardised bags. The first `memory_bytes` stay in memory, and the rest are read again when needed."""
+    """A BagSet serves standardised bags. The first `memory_bytes` stay in memory, and the rest are read on demand."""
 
     def __init__(
         self,
@@ -54,7 +54,7 @@ class BagSet:
         return len(self.sizes)
 
     def narrowed(self, positions: Sequence[NDArray[np.intp]]) -> "BagSet":
-        """Only these tiles of each bag, standardised as the whole bags are."""
+        """Return a BagSet of only these tiles of each bag, standardised as the whole bags are."""
         return BagSet(len(self), lambda index: self._read(index)[positions[index]], str(self.device), like=self)
 
     def batch(self, indices: Sequence[int]) -> Bags:

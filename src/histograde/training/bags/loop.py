@@ -1,15 +1,16 @@
-"""The one training loop for heads on frozen features."""
+"""Train a head on batches of bags of frozen features, and score bags with it."""
 
-import copy
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from histograde.models.head import Bags, Head
+from histograde.optimisation.loop import train_epochs
+from histograde.optimisation.state import LossCurve
 from histograde.training.bags.data import BagSet
 from histograde.training.folds import Fold, Indices
 from histograde.training.settings import TrainingSettings
@@ -34,7 +35,7 @@ class Schedule:
     patience: int
 
     def under(self, settings: TrainingSettings, slides: int) -> "Schedule":
-        """Where `settings` are silent, a large cohort takes larger batches, and fewer of its longer epochs."""
+        """Apply `settings`. Where they give no value, a large cohort takes larger batches and fewer epochs."""
         shorter = min(_SLIDES_FOR_ALL_EPOCHS / slides, 1)
         return Schedule(
             learning_rate=settings.learning_rate or self.learning_rate,
@@ -45,73 +46,42 @@ class Schedule:
         )
 
 
-@dataclass
-class LossCurve:
-    """Mean loss by epoch."""
-
-    train: list[float] = field(default_factory=list)
-    validation: list[float] = field(default_factory=list)
-
-    @property
-    def best_epoch(self) -> int:
-        # To argmin, the NaN of an epoch that diverged would be the least loss of all.
-        return int(np.argmin(np.nan_to_num(self.validation, nan=np.inf)))
-
-
-@contextmanager
-def seeded(device: torch.device, *numbers: int) -> Iterator[int]:
-    """Seed torch from `numbers`, and leave the caller's random state as it was. Gives that seed."""
-    seed = int(np.random.SeedSequence(numbers).generate_state(1)[0])
-    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-        torch.manual_seed(seed)
-        yield seed
-
-
 def train_head(
     head: Head, loss: Loss, bags: BagSet, truth: Indices, fold: Fold, schedule: Schedule, seed: int
 ) -> LossCurve:
-    """`run_epochs`, for a head whose loss needs only its logits and the true grades."""
+    """Call `train_on_bags` for a head whose loss needs only its logits and the true grades."""
     labels = torch.as_tensor(truth, device=bags.device)
 
     def batch_loss(batch: Bags, slides: list[int]) -> Tensor:
         return loss(head(batch), labels[slides])
 
-    return run_epochs(head, batch_loss, batch_loss, bags, truth, fold, schedule, seed)
+    return train_on_bags(head, batch_loss, batch_loss, bags, truth, fold, schedule, seed)
 
 
-def run_epochs(
+def train_on_bags(
     head: Head,
-    learning_loss: BatchLoss,
-    stopping_loss: BatchLoss,
+    train_loss: BatchLoss,
+    validation_loss: BatchLoss,
     bags: BagSet,
     truth: Indices,
     fold: Fold,
     schedule: Schedule,
     seed: int,
 ) -> LossCurve:
-    """Leave `head` at the epoch with the least loss on the fold's stopping slides."""
+    """Train `head`, and leave it at the epoch with the least loss on the fold's validation slides."""
     rng = np.random.default_rng(seed)
     optimiser = torch.optim.Adam(
         head.parameters(), lr=schedule.learning_rate, weight_decay=schedule.weight_decay, fused=True
     )
-    curve, best = LossCurve(), head.state_dict()
-    for epoch in range(schedule.max_epochs):
-        head.train()
-        order, total = rng.permutation(upsampled(fold.train, truth, rng)), torch.zeros((), device=bags.device)
-        for batch in batches(order, bags, schedule.batch_bags):
-            optimiser.zero_grad()
-            value = learning_loss(bags.batch(batch), batch)
-            value.backward()
-            optimiser.step()
-            total += value.detach() * len(batch)
-        curve.train.append(float(total) / len(order))
-        curve.validation.append(_mean_loss(head, stopping_loss, bags, fold.validation))
-        if curve.best_epoch == epoch:
-            best = copy.deepcopy(head.state_dict())
-        elif epoch - curve.best_epoch >= schedule.patience:
-            break
-    head.load_state_dict(best)
-    return curve
+
+    def batch_losses(epoch: int, first_batch: int) -> Iterator[Tensor]:
+        for batch in batches(rng.permutation(upsampled(fold.train, truth, rng)), bags, schedule.batch_bags):
+            yield train_loss(bags.batch(batch), batch)
+
+    validate = partial(_mean_loss, head, validation_loss, bags, fold.validation)
+    return train_epochs(
+        head, optimiser, batch_losses, schedule.max_epochs, validation_loss=validate, patience=schedule.patience
+    )
 
 
 @torch.no_grad()
@@ -128,7 +98,7 @@ def _mean_loss(head: Head, loss: BatchLoss, bags: BagSet, slides: Indices) -> fl
 
 
 def upsampled(slides: Indices, truth: Indices, rng: np.random.Generator) -> Indices:
-    """`slides`, with those of a rare grade (under half an even share) shown 1.5 times, as in Lubrano et al."""
+    """Return `slides`, with those of a rare grade (under half an even share) taken 1.5 times, as in Lubrano et al."""
     grades, counts = np.unique(truth[slides], return_counts=True)
     repeats = [
         rng.choice(slides[truth[slides] == grade], round((UPSAMPLING - 1) * count), replace=False)

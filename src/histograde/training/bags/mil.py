@@ -1,4 +1,4 @@
-"""Training the published MIL heads on one fold."""
+"""Train one of the published MIL heads on one fold."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,10 +10,11 @@ from torch import Tensor
 from histograde.models.catalogue import MIL_HEADS
 from histograde.models.head import Bags, Head
 from histograde.models.losses import one_sided_regression
+from histograde.optimisation.state import LossCurve
 from histograde.scales.gleason import Patterns
 from histograde.scales.scale import Scale
 from histograde.training.bags.data import BagSet
-from histograde.training.bags.loop import Loss, LossCurve, Schedule, run_epochs
+from histograde.training.bags.loop import Loss, Schedule, train_on_bags
 from histograde.training.folds import Fold, Indices
 from histograde.training.settings import TrainingSettings
 
@@ -26,7 +27,7 @@ def mil_schedule(name: str, settings: TrainingSettings, slides: int) -> Schedule
 
 
 def head_options(name: str, scale: Scale) -> dict[str, str | int | float | bool]:
-    """What a grader must store to build this head again. Empty for a head that is not one of `MIL_METHODS`."""
+    """Return what a grader must store to build this head again, which is nothing unless it is a MIL head."""
     return {"patterns": scale.scoring == "gleason"} if name in MIL_HEADS else {}
 
 
@@ -40,23 +41,23 @@ def fit_mil(
     seed: int,
     settings: TrainingSettings,
 ) -> tuple[Head, LossCurve]:
-    """The checkpoint is picked by the slide loss alone: a head's other terms are means to that end."""
+    """Train the head. Its best epoch is chosen by the slide loss alone, without the head's auxiliary losses."""
     grade_loss: Loss = torch.nn.functional.cross_entropy
     if settings.loss == "cost":
         grade_loss = partial(one_sided_regression, costs=torch.tensor(scale.costs, device=bags.device))
     with torch.random.fork_rng(devices=[bags.device] if bags.device.type == "cuda" else []):
         torch.manual_seed(seed)
         head = MIL_HEADS[name](bags.width, len(scale.grades), **head_options(name, scale)).to(bags.device)
-        targets = head.reading.targets(torch.as_tensor(truth, dtype=torch.long, device=bags.device), patterns)
+        targets = head.layout.targets(torch.as_tensor(truth, dtype=torch.long, device=bags.device), patterns)
 
-        def learning_loss(batch: Bags, slides: list[int]) -> Tensor:
+        def train_loss(batch: Bags, slides: list[int]) -> Tensor:
             known = targets.of(slides)
-            terms = head.losses(batch, known, partial(head.reading.loss, targets=known, grade_loss=grade_loss))
+            terms = head.losses(batch, known, partial(head.layout.loss, targets=known, grade_loss=grade_loss))
             return torch.stack(list(terms.values())).sum()
 
-        def stopping_loss(batch: Bags, slides: list[int]) -> Tensor:
-            return head.reading.loss(head.outputs(batch), targets.of(slides), grade_loss)
+        def validation_loss(batch: Bags, slides: list[int]) -> Tensor:
+            return head.layout.loss(head.outputs(batch), targets.of(slides), grade_loss)
 
-        return head, run_epochs(
-            head, learning_loss, stopping_loss, bags, truth, fold, mil_schedule(name, settings, len(bags)), seed
+        return head, train_on_bags(
+            head, train_loss, validation_loss, bags, truth, fold, mil_schedule(name, settings, len(bags)), seed
         )

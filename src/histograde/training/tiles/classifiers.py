@@ -16,13 +16,14 @@ from histograde.execution.errors import HistogradeError
 from histograde.execution.files import cache_folder
 from histograde.execution.progress import log, progress
 from histograde.features.embedder import Embedder
+from histograde.optimisation.checkpoint import Checkpoint
+from histograde.optimisation.loop import seeded
+from histograde.optimisation.state import LossCurve
 from histograde.scales.scale import Scale
-from histograde.training.bags.loop import LossCurve, seeded
 from histograde.training.dataset import TrainingSet
 from histograde.training.folds import Fold
 from histograde.training.names import NEED_TILE_LABELS, NEED_WEAK_LABELS, TILE_METHODS
 from histograde.training.settings import TrainingSettings
-from histograde.training.tiles.checkpoint import Checkpoint
 from histograde.training.tiles.learners import FrozenLearner, Learner, TileSchedule, TunedLearner
 from histograde.training.tiles.loop import LabelledTiles, train_classifier
 from histograde.training.tiles.pool import FoldSplit, TilePool

@@ -1,4 +1,4 @@
-"""The two kinds of tile classifier: a layer on frozen vectors, and a whole network on pixels."""
+"""Define the two kinds of tile classifier: a linear layer on frozen vectors, and a whole network on pixels."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from histograde.encoders.networks import TileNetwork
+from histograde.encoders.runtime import has_bf16
 from histograde.encoders.trainable import encode_images, load_trainable, vector_width
 from histograde.evaluation.metrics import Flags
 from histograde.execution.progress import progress
@@ -49,7 +50,7 @@ FROZEN = TileSchedule(
     learning_rate=2e-3, weight_decay=0.05, batch_size=128, epochs=30, patience=10, epoch_tiles=200_000
 )
 TUNED = TileSchedule(learning_rate=1e-3, weight_decay=0.0, batch_size=32, epochs=10, patience=10, epoch_tiles=20_000)
-# Pretrained weights are moved gently, and a transformer's, which no batch norm steadies, much more so.
+# By (is pretrained, has batch norm). Pretrained weights need a low rate, and a transformer's a much lower one.
 _RATES = {(True, True): 5e-4, (True, False): 2e-5, (False, True): 1e-3, (False, False): 1e-4}
 
 
@@ -65,8 +66,8 @@ class TileClassifier(nn.Module):
         with torch.autocast(inputs.device.type, enabled=False):
             return self.layer(vectors.float())
 
-    def rates(self, schedule: TileSchedule) -> list[dict[str, Any]]:
-        """The new layer has all to learn, however gently the network below it is moved."""
+    def parameter_groups(self, schedule: TileSchedule) -> list[dict[str, Any]]:
+        """Return the optimiser's groups. The new layer starts from zero, so its rate has a floor."""
         if self.network is None:
             return [{"params": self.parameters(), "lr": schedule.learning_rate}]
         layer = {"params": self.layer.parameters(), "lr": max(schedule.learning_rate, _NEW_LAYER_RATE)}
@@ -74,12 +75,12 @@ class TileClassifier(nn.Module):
 
 
 class Learner(AbstractContextManager["Learner"], ABC):
-    """Holds the inputs of some groups of tiles, numbered end to end."""
+    """A Learner holds the inputs of some groups of tiles, indexed in order, and builds classifiers for them."""
 
     readable: Flags
     schedule: TileSchedule
     device: torch.device
-    half: torch.dtype | None = None
+    in_bf16 = False
 
     @abstractmethod
     def new_classifier(self, class_count: int) -> TileClassifier: ...
@@ -92,7 +93,7 @@ class Learner(AbstractContextManager["Learner"], ABC):
 
 
 class FrozenLearner(Learner):
-    """Its vectors are made once, so they cannot be augmented."""
+    """A FrozenLearner holds vectors that are computed once, so they cannot be augmented."""
 
     def __init__(
         self, groups: Sequence[TileGroup], embedder: Embedder, bags: Mapping[str, Path], settings: TrainingSettings
@@ -117,7 +118,7 @@ class TunedLearner(Learner):
     def __init__(self, groups: Sequence[TileGroup], embedder: Embedder, settings: TrainingSettings) -> None:
         self.encoder = embedder.setup.encoder_here()
         self.device = torch.device(embedder.hardware.device)
-        self.half = None if embedder.hardware.precision == "fp32" else half_precision(self.device)
+        self.in_bf16 = embedder.hardware.precision != "fp32" and has_bf16(embedder.hardware.device)
         has_batch_norm = any(isinstance(part, nn.BatchNorm2d) for part in load_trainable(self.encoder).modules())
         rate = _RATES[settings.start != "random", has_batch_norm]
         self.schedule = replace(TUNED, learning_rate=rate).under(settings)
@@ -142,10 +143,3 @@ class TunedLearner(Learner):
 
     def __exit__(self, *error: object) -> None:
         self._store.close()
-
-
-def half_precision(device: torch.device) -> torch.dtype | None:
-    """bf16 where the hardware has it. fp16 would need its gradients scaled."""
-    if device.type == "cuda":
-        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else None
-    return torch.bfloat16 if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else None

@@ -1,7 +1,6 @@
-"""The one training loop for tile classifiers."""
+"""Train a tile classifier on labelled tiles, and classify tiles with it."""
 
-import copy
-import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -10,17 +9,17 @@ import torch
 from torch import Tensor, nn
 
 from histograde.execution.progress import Advance
-from histograde.training.bags.loop import LossCurve, seeded
+from histograde.optimisation.checkpoint import Checkpoint
+from histograde.optimisation.loop import seeded, train_epochs
+from histograde.optimisation.schedules import warm_up_then_cosine
+from histograde.optimisation.state import LossCurve
 from histograde.training.folds import Indices
-from histograde.training.tiles.checkpoint import Checkpoint
 from histograde.training.tiles.learners import Learner, TileClassifier, TileSchedule
-
-_WARM_UP_SHARE = 0.1
 
 
 @dataclass(frozen=True)
 class LabelledTiles:
-    tiles: Indices  # a learner's numbers
+    tiles: Indices  # their indices in a Learner
     classes: Indices
 
     def __len__(self) -> int:
@@ -33,7 +32,7 @@ class LabelledTiles:
         return type(self)(self.tiles[which], self.classes[which])
 
     def class_weights(self, class_count: int) -> Tensor:
-        """n / (K n_c), so that each class that is present weighs the same in all."""
+        """Return n / (K n_c) for each class, so that all classes that are present weigh the same in total."""
         counts = np.bincount(self.classes, minlength=class_count)
         return torch.tensor(len(self) / (np.count_nonzero(counts) * counts.clip(1)), dtype=torch.float32)
 
@@ -41,60 +40,53 @@ class LabelledTiles:
 def train_classifier(
     classifier: TileClassifier,
     learner: Learner,
-    learn: LabelledTiles,
-    stop: LabelledTiles,
+    train: LabelledTiles,
+    validation: LabelledTiles,
     schedule: TileSchedule,
     seed: int,
     advance: Advance,
     checkpoint: Checkpoint | None = None,
 ) -> LossCurve:
-    """Leave `classifier` at the epoch with the least loss on the stopping tiles. `advance` is given 1 in all."""
-    class_count, epoch_tiles = classifier.layer.out_features, min(len(learn), schedule.epoch_tiles or len(learn))
-    most_stopping = schedule.epoch_tiles and schedule.epoch_tiles // 4
-    stop = stop[np.sort(np.random.default_rng(seed).permutation(len(stop))[:most_stopping])]
-    weights = learn.class_weights(class_count).to(learner.device)
+    """Train `classifier`, and leave it at the epoch with the least validation loss. `advance` is given 1 in all."""
+    class_count, epoch_tiles = classifier.layer.out_features, min(len(train), schedule.epoch_tiles or len(train))
+    most = schedule.epoch_tiles and schedule.epoch_tiles // 4
+    validation = validation[np.sort(np.random.default_rng(seed).permutation(len(validation))[:most])]
+    weights = train.class_weights(class_count).to(learner.device)
     # Even batches, since batch norm cannot learn from a last one of a single tile.
     batches = max(round(epoch_tiles / schedule.batch_size), 1)
     steps = batches * schedule.epochs
-    optimiser = torch.optim.Adam(classifier.rates(schedule), weight_decay=schedule.weight_decay, fused=True)
-    rates = [group["lr"] for group in optimiser.param_groups]
-    best, curve = (checkpoint and checkpoint.restore(classifier, optimiser)) or (classifier.state_dict(), LossCurve())
-    advance(len(curve.validation) / schedule.epochs)
-    for epoch in range(len(curve.validation), schedule.epochs):
-        if epoch and epoch - 1 - curve.best_epoch >= schedule.patience:
-            advance(1 - epoch / schedule.epochs)
-            break
-        classifier.train()
-        total = torch.zeros((), device=learner.device)
-        with seeded(learner.device, seed, epoch) as own_seed:
-            order, generator = (
-                np.random.default_rng(own_seed).permutation(len(learn)),
-                torch.Generator().manual_seed(own_seed),
-            )
-            for step, batch in enumerate(np.array_split(order[:epoch_tiles], batches), epoch * batches):
-                for group, rate in zip(optimiser.param_groups, rates, strict=True):
-                    group["lr"] = rate * _rate(step, steps) if schedule.anneals else rate
-                logits = _logits(classifier, learner, learner.inputs(learn.tiles[batch], generator))
-                loss = _weighted_loss(logits, learn.classes[batch], weights)
-                optimiser.zero_grad()
-                loss.backward()
-                optimiser.step()
-                total += loss.detach()
-                advance(1 / steps)
-        curve.train.append(float(total) / batches)
-        logits = classify(classifier, learner, stop.tiles)
-        curve.validation.append(float(_weighted_loss(logits, stop.classes, stop.class_weights(class_count))))
-        if curve.best_epoch == epoch:
-            best = copy.deepcopy(classifier.state_dict())
-        if checkpoint:
-            checkpoint.save(classifier, optimiser, best, curve)
-    classifier.load_state_dict(best)
+
+    def batch_losses(epoch: int, first_batch: int) -> Iterator[Tensor]:
+        with seeded(learner.device, seed, epoch) as epoch_seed:
+            generator = torch.Generator().manual_seed(epoch_seed)
+            order = np.random.default_rng(epoch_seed).permutation(len(train))
+            for batch in np.array_split(order[:epoch_tiles], batches):
+                logits = _logits(classifier, learner, learner.inputs(train.tiles[batch], generator))
+                yield _weighted_loss(logits, train.classes[batch], weights)
+
+    def validation_loss() -> float:
+        logits = classify(classifier, learner, validation.tiles)
+        return float(_weighted_loss(logits, validation.classes, validation.class_weights(class_count)))
+
+    optimiser = torch.optim.Adam(classifier.parameter_groups(schedule), weight_decay=schedule.weight_decay, fused=True)
+    curve = train_epochs(
+        classifier,
+        optimiser,
+        batch_losses,
+        schedule.epochs,
+        scheduler=warm_up_then_cosine(optimiser, steps) if schedule.anneals else None,
+        validation_loss=validation_loss,
+        patience=schedule.patience,
+        checkpoint=checkpoint,
+        advance=lambda taken: advance(taken / steps),
+    )
+    advance(1 - len(curve.train) / schedule.epochs)
     return curve
 
 
 @torch.no_grad()
 def classify(classifier: TileClassifier, learner: Learner, tiles: Indices) -> Tensor:
-    """(tiles, classes) logits, on the CPU."""
+    """Return the (tiles, classes) logits, on the CPU."""
     classifier.eval()
     size = 4096 if classifier.network is None else learner.schedule.batch_size
     parts = [tiles[start : start + size] for start in range(0, len(tiles), size)]
@@ -102,15 +94,10 @@ def classify(classifier: TileClassifier, learner: Learner, tiles: Indices) -> Te
 
 
 def _logits(classifier: TileClassifier, learner: Learner, inputs: Tensor) -> Tensor:
-    with torch.autocast(learner.device.type, learner.half, enabled=learner.half is not None):
+    with torch.autocast(learner.device.type, torch.bfloat16, enabled=learner.in_bf16):
         return classifier(inputs)
 
 
 def _weighted_loss(logits: Tensor, classes: Indices, weights: Tensor) -> Tensor:
     truth = torch.as_tensor(classes, device=logits.device)
     return (nn.functional.cross_entropy(logits, truth, reduction="none") * weights[truth]).mean()
-
-
-def _rate(step: int, steps: int) -> float:
-    """Up in a line, and down along a cosine."""
-    return min((step + 1) / max(_WARM_UP_SHARE * steps, 1), 0.5 + 0.5 * math.cos(math.pi * step / steps))

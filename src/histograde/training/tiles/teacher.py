@@ -13,10 +13,10 @@ from histograde.evaluation.metrics import Floats
 from histograde.execution.files import atomic_file, cache_folder
 from histograde.execution.progress import progress
 from histograde.features.embedder import Embedder
-from histograde.training.bags.loop import seeded
+from histograde.optimisation.checkpoint import Checkpoint
+from histograde.optimisation.loop import seeded
 from histograde.training.folds import Indices
 from histograde.training.settings import TrainingSettings
-from histograde.training.tiles.checkpoint import Checkpoint
 from histograde.training.tiles.learners import FrozenLearner, Learner, TunedLearner
 from histograde.training.tiles.loop import LabelledTiles, classify, train_classifier
 from histograde.training.tiles.pool import FoldSplit, TilePool

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from histograde.confidence.temperature import fit_temperature, log_loss, tempered
 from histograde.models.head import Head
 from histograde.models.vote import TileVote
+from histograde.optimisation.state import LossCurve
 from histograde.training.bags.cross_validation import BagTask, FittedHeads
-from histograde.training.bags.loop import LossCurve
 
 _SHARPNESS = (2.0, 1.0, 4.0, 16.0)
 _MIN_TILES = (1, 2, 3, 4, 5, 6, 8, 11, 16, 22, 32)

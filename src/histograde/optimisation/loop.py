@@ -1,0 +1,79 @@
+"""Train a network for some epochs. Every network that is trained by gradient descent goes through this loop."""
+
+import copy
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LRScheduler
+
+from histograde.execution.progress import Advance
+from histograde.optimisation.checkpoint import Checkpoint
+from histograde.optimisation.state import LossCurve, TrainingState
+
+
+def train_epochs(
+    model: nn.Module,
+    optimiser: Optimizer,
+    batch_losses: Callable[[int, int], Iterable[Tensor]],
+    epochs: int,
+    *,
+    scheduler: LRScheduler | None = None,
+    validation_loss: Callable[[], float] | None = None,
+    patience: int | None = None,
+    checkpoint: Checkpoint | None = None,
+    advance: Advance = lambda steps: None,
+) -> LossCurve:
+    """Take an optimiser step, and a scheduler step, for each loss that `batch_losses(epoch, first_batch)` yields.
+
+    `first_batch` is 0 unless `checkpoint` was saved within that epoch. With `validation_loss`, `model` is left at its
+    best epoch, and training stops once `patience` epochs have not improved on that. `advance` counts the steps.
+    """
+    state = TrainingState(model, optimiser)
+    if checkpoint:
+        checkpoint.restore(state)
+        advance(state.steps)
+    if scheduler and state.steps:
+        with warnings.catch_warnings(action="ignore"):  # of scheduler steps that no optimiser step came before
+            for _ in range(state.steps):
+                scheduler.step()
+    curve = state.curve
+    for epoch in range(len(curve.train), epochs):
+        if patience and curve.validation and epoch - 1 - curve.best_epoch >= patience:
+            break
+        model.train()
+        for loss in batch_losses(epoch, len(state.epoch_losses)):
+            optimiser.zero_grad()
+            loss.backward()
+            optimiser.step()
+            if scheduler:
+                scheduler.step()
+            state.steps += 1
+            state.epoch_losses.append(loss.detach())
+            if checkpoint and checkpoint.is_due(end_of_epoch=False):
+                checkpoint.save(state)
+            advance(1)
+        curve.train.append(float(torch.stack(state.epoch_losses).mean()))
+        state.epoch_losses.clear()
+        if validation_loss:
+            curve.validation.append(validation_loss())
+            if curve.best_epoch == epoch:
+                state.best_weights = copy.deepcopy(model.state_dict())
+        if checkpoint and checkpoint.is_due(end_of_epoch=True):
+            checkpoint.save(state)
+    if state.best_weights:
+        model.load_state_dict(state.best_weights)
+    return curve
+
+
+@contextmanager
+def seeded(device: torch.device, *numbers: int) -> Iterator[int]:
+    """Seed torch from `numbers` and yield that seed. The caller's random state is restored afterwards."""
+    seed = int(np.random.SeedSequence(numbers).generate_state(1)[0])
+    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+        torch.manual_seed(seed)
+        yield seed
