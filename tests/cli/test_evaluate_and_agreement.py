@@ -1,11 +1,11 @@
 import logging
 
 import pytest
+from histograde.cli.agreement import agreement
+from histograde.cli.evaluate import evaluate
 from typer import Typer
 from typer.testing import CliRunner
 
-from histograde.cli.agreement import agreement
-from histograde.cli.evaluate import evaluate
 from histograde.execution.progress import log
 
 

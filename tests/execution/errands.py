@@ -33,6 +33,15 @@ def die_once(marker: Path, item):
     return item
 
 
+class _FatalToPickle:
+    def __reduce__(self):
+        os.kill(os.getpid(), signal.SIGKILL)
+
+
+def die_while_answering():
+    return bytes(10_000_000), _FatalToPickle()
+
+
 def refuse(item):
     raise HistogradeError(f"No {item}.")
 

@@ -11,7 +11,7 @@ from execution import errands
 
 from histograde.execution.errors import HistogradeError
 from histograde.execution.executor import run_all
-from histograde.execution.parallel import drawn_ahead, usable_cores
+from histograde.execution.parallel import prefetched, usable_cores
 from histograde.execution.processes import Worker, WorkerLost
 
 
@@ -55,7 +55,7 @@ def test_a_refusal_in_a_worker_is_raised_here():
 def test_a_call_that_hangs_is_cut_off_and_the_next_one_works():
     with closing(Worker({})) as worker:
         with pytest.raises(WorkerLost) as lost:
-            worker.call(time.sleep, 60, patience=0.3)
+            worker.call(time.sleep, 60, timeout=0.3)
         assert lost.value.hung
         assert worker.call(abs, -2) == 2
 
@@ -72,6 +72,34 @@ def test_a_busy_worker_ends_with_its_killed_parent():
     while child.is_running() and child.status() != psutil.STATUS_ZOMBIE:
         assert time.monotonic() < deadline
         time.sleep(0.02)
+
+
+def test_a_worker_that_dies_while_it_answers_is_replaced():
+    with closing(Worker({})) as worker:
+        with pytest.raises(WorkerLost) as lost:
+            worker.call(errands.die_while_answering, timeout=60)
+        assert not lost.value.hung
+        assert worker.call(abs, -2) == 2
+
+
+UNGUARDED_SCRIPT = """
+import multiprocessing, os, sys
+from execution import errands
+from histograde.execution.processes import Worker
+
+print("ran")
+multiprocessing.set_start_method("spawn")
+multiprocessing.current_process().daemon = True  # as under Dask's nanny
+worker = Worker({})
+print(worker.call(errands.surroundings, None)[0], sys.stdin.read())
+"""
+
+
+def test_a_worker_neither_runs_the_script_again_nor_uses_its_standard_streams(tmp_path):
+    (script := tmp_path / "script.py").write_text(UNGUARDED_SCRIPT)
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path), "COLOUR": "red"}
+    output = subprocess.check_output([sys.executable, script], input="unread", text=True, env=environment)
+    assert output.split() == ["ran", "red", "unread"]
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
@@ -94,8 +122,8 @@ def test_drawing_ahead_is_bounded_and_closes_its_source():
         finally:
             drawn.append("closed")
 
-    with drawn_ahead(source(), 2) as numbers:
+    with prefetched(source(), 2) as numbers:
         assert [next(numbers), next(numbers)] == [0, 1]
     assert drawn[-1] == "closed" and len(drawn) <= 5
-    with drawn_ahead(source(), 3) as numbers:
+    with prefetched(source(), 3) as numbers:
         assert list(numbers) == list(range(100))

@@ -91,25 +91,29 @@ def test_every_setting_has_its_own_place_in_the_cache(embedder_of, tiny_encoder,
     assert copy._cache_path(sources[0]) == embedders[0]._cache_path(sources[0])
 
 
+def workers_alive():
+    return {child for child in psutil.Process().children() if "resource_tracker" not in " ".join(child.cmdline())}
+
+
 def test_a_slide_that_crashes_or_hangs_its_reader_fails_alone(embedder_of, sources, tmp_path, monkeypatch):
     monkeypatch.setenv("HISTOGRADE_READ_TIMEOUT", "1")
     faults = ("crash", "hang", "crash once")
     faulty = [Faulty(fault, write_slide(tmp_path / f"{fault}.tiff"), "file", fault=fault) for fault in faults]
     os.mkfifo(tmp_path / "pipe.svs")
-    others = set(psutil.Process().children())
+    others = workers_alive()
     outcomes = by_id(embedder_of().embed([sources[0], *faulty, source_of(tmp_path / "pipe.svs"), sources[1]]))
     assert "crashed the slide reader" in outcomes["crash"].reason
     assert "hung" in outcomes["hang"].reason and "pipe" in outcomes["pipe"].reason
     assert [len(outcomes[name].bag.features) for name in ("s0", "crash once", "s1")] == [24, 24, 24]
-    assert set(psutil.Process().children()) <= others
+    assert workers_alive() <= others
 
 
 def test_a_run_that_is_dropped_leaves_no_reader_behind(embedder_of, sources):
-    others, embedder = set(psutil.Process().children()), embedder_of()
+    others, embedder = workers_alive(), embedder_of()
     outcomes = embedder.embed(sources)
     next(outcomes)
     outcomes.close()
-    assert set(psutil.Process().children()) <= others
+    assert workers_alive() <= others
     assert all(isinstance(outcome, Embedded) for outcome in embedder.embed(sources))
 
 
@@ -161,10 +165,10 @@ def test_local_workers_give_the_same_bags(embedder_of, sources):
     expected = by_id(here.embed(sources))
     for outcome in expected.values():
         outcome.path.unlink()
-    spread = pickle.loads(pickle.dumps(here))
-    spread.spread = WorkerOptions("cpu", "fp32", workers=[{}, {}])
-    found = by_id(spread.embed(sources))
-    assert found.keys() == expected.keys() and spread.tiles_embedded == 2 * 72
+    on_workers = pickle.loads(pickle.dumps(here))
+    on_workers.workers = WorkerOptions("cpu", "fp32", environments=[{}, {}])
+    found = by_id(on_workers.embed(sources))
+    assert found.keys() == expected.keys() and on_workers.tiles_embedded == 2 * 72
     for name, outcome in found.items():
         np.testing.assert_allclose(outcome.bag.features, expected[name].bag.features, atol=1e-5)
 

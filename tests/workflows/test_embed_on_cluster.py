@@ -17,7 +17,7 @@ import histograde
 from histograde import HistogradeError
 from histograde.execution.executor import run_all
 from histograde.execution.processes import WorkerLost
-from histograde.features import workers as spread
+from histograde.features import workers as embedding_workers
 from histograde.features.store import read_bag
 
 distributed = pytest.importorskip("distributed")
@@ -65,8 +65,8 @@ def test_results_equal_the_local_ones_though_a_worker_is_killed(cluster, tiny_en
     graded = histograde.grade("grader", "slides", out="graded here", device="cpu")
 
     # When the first bag arrives, both workers have more to do.
-    wait_for, victim = spread._wait_for, next(iter(workers.values()))
-    monkeypatch.setattr(spread, "_wait_for", lambda path: (victim.kill(), wait_for(path)))
+    wait_for, victim = embedding_workers._wait_for, next(iter(workers.values()))
+    monkeypatch.setattr(embedding_workers, "_wait_for", lambda path: (victim.kill(), wait_for(path)))
     shutil.copytree("slides", "copies")
     remote = embed("copies", out="remote", cluster=address)
     assert victim.wait(10) != 0
@@ -85,7 +85,7 @@ def test_results_equal_the_local_ones_though_a_worker_is_killed(cluster, tiny_en
 
 def test_workers_that_cannot_see_the_cache_are_refused(tmp_path):
     with pytest.raises(HistogradeError, match="HISTOGRADE_CACHE"):
-        spread._settle("cpu", "auto", tmp_path / "not on this machine")
+        embedding_workers._choose_precision("cpu", "auto", tmp_path / "not on this machine")
 
 
 @pytest.mark.parametrize("address", ["", "slurm", "tcp://127.0.0.1:port", "http://127.0.0.1:8787/status"])

@@ -3,11 +3,11 @@ import csv
 import cv2
 import numpy as np
 import pytest
+from histograde.cli.inspect import inspect as inspect_command
 from slides import made
 from typer import Typer
 from typer.testing import CliRunner
 
-from histograde.cli.inspect import inspect as inspect_command
 from histograde.execution.errors import HistogradeError
 from histograde.workflows.embed import embed
 from histograde.workflows.inspect import inspect

@@ -1,1 +1,1 @@
-"""What every package needs to run: errors, atomic writes, progress, caches and parallel work."""
+"""This package holds what all others need to run: errors, atomic writes, digests, progress and parallel work."""

@@ -1,4 +1,4 @@
-"""The executor's Dask side. Call it through `executor.run_all`."""
+"""Run tasks on a Dask cluster. Callers go through `executor.run_all`."""
 
 import pickle
 import re
@@ -25,8 +25,8 @@ _CONNECT_SECONDS = 15
 _MAX_PENDING = 10_000  # enough for any cluster to stay busy, and few enough for its scheduler
 
 
-class _Function(distributed.WorkerPlugin):
-    """The scheduler hands a plugin to every worker, those that join later too, and it outlives any one of them."""
+class _FunctionPlugin(distributed.WorkerPlugin):
+    """A plugin holds the function to run. Dask gives it to every worker, even those that join later."""
 
     def __init__(self, function: Callable[[Any], Any]) -> None:
         self._payload = pickle.dumps(function)
@@ -45,7 +45,7 @@ class _Function(distributed.WorkerPlugin):
 
 def _apply(plugin: str, item: bytes) -> Any:
     function = distributed.get_worker().plugins[plugin]
-    assert isinstance(function, _Function)
+    assert isinstance(function, _FunctionPlugin)
     return function.apply(pickle.loads(item))
 
 
@@ -56,7 +56,7 @@ def run_on_cluster(
     with _connect(address) as client:
         if not client.nthreads():
             log.info("Waiting for workers to join %s.", address)
-        client.register_plugin(_Function(function), name)
+        client.register_plugin(_FunctionPlugin(function), name)
         try:
             for item, result in _run(client, name, items):
                 if isinstance(result, WorkerLost):

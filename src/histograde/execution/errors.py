@@ -1,4 +1,4 @@
-"""The errors and warnings that are meant for users."""
+"""Define the errors that are meant for users."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,7 +7,7 @@ MAX_LISTED = 25
 
 
 class HistogradeError(Exception):
-    """A refusal. The message names the cause and the cure."""
+    """A HistogradeError refuses a request, with a message that names the cause and the cure."""
 
 
 class SlideError(HistogradeError):
@@ -15,7 +15,7 @@ class SlideError(HistogradeError):
 
 
 class Problems:
-    """Collects what is wrong with the input, so that one message can report all of it."""
+    """Problems collects what is wrong with the input, so that one message can report all of it."""
 
     def __init__(self) -> None:
         self._by_kind: dict[str, list[str]] = {}

@@ -1,4 +1,4 @@
-"""The one way that work fans out: in this process, over local processes, or over a Dask cluster."""
+"""Run a function on many items: in this process, in local processes, or on a Dask cluster."""
 
 import pickle
 from collections.abc import Callable, Generator, Iterable, Sequence
@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from histograde.execution.errors import HistogradeError
 from histograde.execution.parallel import CORES_VARIABLE, usable_cores
-from histograde.execution.processes import Environment, WorkerLost, Workers
+from histograde.execution.processes import Environment, WorkerLost, WorkerPool
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -26,7 +26,7 @@ def run_all(
     cluster: str | None = None,
     if_lost: Callable[[Item], Result] | None = None,
 ) -> Generator[tuple[Item, Result], None, None]:
-    """Each item with its result, as it finishes. An error that `function` raises is raised here.
+    """Yield each item with its result, as it finishes. An error that `function` raises is raised here.
 
     `function` goes to each worker once and stays for the run, so bind large arguments to it with `functools.partial`.
     It must be picklable, and safe to repeat: the item of a worker that dies goes to another. An item that kills one
@@ -60,7 +60,7 @@ def _run_on_processes(
     function: Callable[[Item], Result], items: Iterable[Item], environments: Sequence[Environment]
 ) -> Generator[tuple[Item, Result | WorkerLost], None, None]:
     cores = str(max(usable_cores() // len(environments), 1))
-    pool = Workers([{CORES_VARIABLE: cores, "OMP_NUM_THREADS": cores, **each} for each in environments])
+    pool = WorkerPool([{CORES_VARIABLE: cores, "OMP_NUM_THREADS": cores, **each} for each in environments])
     payload, stream = pickle.dumps(function), iter(items)
 
     def attempt(item: Item) -> Result | WorkerLost:

@@ -1,4 +1,4 @@
-"""Writes that are never seen half done, and the user's cache folder."""
+"""Write files atomically, and find the user's cache folder."""
 
 import os
 import shutil
@@ -17,7 +17,7 @@ PARTIAL = ".partial"
 
 
 def cache_folder(name: str) -> Path:
-    """A folder in the user's cache, which `HISTOGRADE_CACHE` moves."""
+    """Return a folder in the user's cache, which `HISTOGRADE_CACHE` moves."""
     return Path(os.environ.get("HISTOGRADE_CACHE") or user_cache_path("histograde")) / name
 
 

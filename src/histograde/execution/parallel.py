@@ -1,4 +1,4 @@
-"""Work spread over this machine's cores."""
+"""Count this machine's cores, and run work ahead of its consumer on threads."""
 
 import os
 from collections import deque
@@ -18,12 +18,12 @@ CORES_VARIABLE = "HISTOGRADE_CORES"
 
 @cache
 def usable_cores() -> int:
-    """The cores that this process may use, given its affinity and its container's quota, unless it is told."""
-    if told := os.environ.get(CORES_VARIABLE):
-        if not told.isdecimal() or not int(told):
-            raise HistogradeError(f"{CORES_VARIABLE} is {told!r}. Give a whole number of cores, or unset it.")
-        return int(told)
-    from joblib import cpu_count
+    """Return the cores that this process may use: `HISTOGRADE_CORES`, or what its affinity and quota allow."""
+    if setting := os.environ.get(CORES_VARIABLE):
+        if not setting.isdecimal() or not int(setting):
+            raise HistogradeError(f"{CORES_VARIABLE} is {setting!r}. Give a whole number of cores, or unset it.")
+        return int(setting)
+    from loky import cpu_count
 
     return cpu_count()
 
@@ -31,7 +31,7 @@ def usable_cores() -> int:
 def ordered_map(
     executor: Executor, function: Callable[[Item], Result], items: Iterable[Item], ahead: int
 ) -> Generator[Result, None, None]:
-    """Like `Executor.map`, but never more than `ahead` items in front of the consumer, so memory is bounded."""
+    """Map in order like `Executor.map`, but at most `ahead` items before the consumer, so memory is bounded."""
     pending: deque[Future[Result]] = deque()
     try:
         for item in items:
@@ -47,7 +47,7 @@ def ordered_map(
 
 
 @contextmanager
-def drawn_ahead(items: Generator[Item, None, None], ahead: int) -> Iterator[Iterator[Item]]:
+def prefetched(items: Generator[Item, None, None], ahead: int) -> Iterator[Iterator[Item]]:
     """Run a generator on a thread of its own, from now on, and at most `ahead` items in front of the consumer."""
     with ThreadPoolExecutor(1, thread_name_prefix="histograde-ahead") as thread:
 

@@ -1,4 +1,4 @@
-"""Progress and messages, on standard error."""
+"""Show progress and messages on standard error."""
 
 import logging
 import sys

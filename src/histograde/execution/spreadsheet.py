@@ -1,4 +1,4 @@
-"""CSV files that a spreadsheet opens safely."""
+"""Write CSV files that a spreadsheet opens safely."""
 
 import csv
 import re

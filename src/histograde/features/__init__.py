@@ -1,1 +1,1 @@
-"""A slide to its bag of vectors, and the files and cache that hold bags."""
+"""This package turns slides into bags of tile features, and stores and caches them."""

@@ -1,4 +1,4 @@
-"""One slide's vectors and where they came from."""
+"""A bag holds one slide's tile vectors, their coordinates and the settings that made them."""
 
 import math
 from dataclasses import dataclass
@@ -12,15 +12,15 @@ from histograde.slides.base import Corners
 from histograde.slides.tiling import Tiling
 
 
-class SeenTile(BaseModel):
-    """A tile's size as worked out from another tool's files, where they do not state it."""
+class InferredTileSize(BaseModel):
+    """An InferredTileSize is worked out from the coordinates in another tool's files, which do not state it."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     side_level0: int
     um: float | None = None  # where the user gave the slide's resolution
 
-    def agrees_with(self, other: "SeenTile") -> bool:
+    def agrees_with(self, other: "InferredTileSize") -> bool:
         if self.um and other.um:  # scanners differ in what they call 20x
             return math.isclose(self.um, other.um, rel_tol=0.2)
         return self.side_level0 == other.side_level0
@@ -30,7 +30,7 @@ class SeenTile(BaseModel):
 
 
 class FeatureSettings(BaseModel):
-    """What must be equal for two bags to be comparable."""
+    """FeatureSettings hold all that must be equal for two bags to be comparable."""
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -40,10 +40,10 @@ class FeatureSettings(BaseModel):
     filter: str | None = None  # the fingerprint of the tissue filter
     int8: str | None = None  # the digest of the calibrated encoder
     made_by: str | None = None  # another tool; the encoder and tiling are then only what its files tell
-    seen_tile: SeenTile | None = None  # None where the size is stated, or a file has too few tiles to show it
+    seen_tile: InferredTileSize | None = None  # None where the size is stated, or a file has too few tiles to show it
 
     def identity(self) -> str:
-        """An encoder is the same whatever it is called and wherever it was loaded from."""
+        """Return the settings as text to compare. The encoder counts by its fingerprint, not its name or folder."""
         rest = self.model_dump_json(
             include=FeatureSettings.model_fields.keys() - {"encoder", "seen_tile"}, exclude_none=True
         )
@@ -87,11 +87,11 @@ class Bag:
 
     @property
     def on_slide(self) -> bool:
-        """Whether the corners are true places on the slide, and not just good for drawing the tiles."""
+        """Say whether the corners are true places on the slide, and not just good for drawing the tiles."""
         return self.has_places and not self.tile_names
 
     def facts(self) -> dict[str, object]:
-        """What a slide's row in a table says of its bag."""
+        """Return the bag's cells in its slide's row of a table."""
         return {
             "tiles": len(self.features),
             "tissue_share": round(self.tissue_share, 3),

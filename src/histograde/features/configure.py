@@ -1,4 +1,4 @@
-"""Settle how slides are to be embedded, from the options, the feature files among them, or a grader."""
+"""Make an embedder from the options, from the feature files among the slides, or from a grader."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -16,7 +16,7 @@ from histograde.features.embedder import Embedder
 from histograde.features.int8_calibration import calibrated
 from histograde.features.setup import EmbeddingSetup
 from histograde.features.store import read_settings
-from histograde.features.workers import WorkerOptions, spread_over_cluster
+from histograde.features.workers import WorkerOptions, cluster_options
 from histograde.slides.discovery import source_at
 from histograde.slides.sources import SlideSource
 from histograde.slides.tiling import Tiling
@@ -40,7 +40,7 @@ def new_embedder(
     out: Path | None = None,
     calibrate_on: Sequence[SlideSource] | None = None,
 ) -> Embedder:
-    """Feature files, or the folder `like`, bring their own settings, which the options may not contradict.
+    """Return an embedder. Feature files, or the folder `like`, bring settings that the options may not contradict.
 
     int8 is calibrated on `calibrate_on`, or all the sources, unless an earlier run left its calibration in `out`.
     """
@@ -67,19 +67,19 @@ def new_embedder(
             f"--context-um is {context_um:g}. Give more than the tile's {tiling.tile_um:g} um, and at most "
             f"{_MAX_CONTEXT_TILES} times that; DSMIL takes 4 times."
         )
-    hardware, spread = _place(device, precision, cluster)
+    hardware, workers = _choose_devices(device, precision, cluster)
     resolved = resolve_encoder(encoder or DEFAULT_ENCODER)
     settings = FeatureSettings(encoder=resolved.pin, tiling=tiling, context_um=context_um, filter=fingerprint)
     setup = EmbeddingSetup(settings, resolved, filter_folder)
     if hardware.precision == "int8":
         setup = calibrated(setup, sources if calibrate_on is None else calibrate_on, out)
-    return Embedder(setup, hardware, spread)
+    return Embedder(setup, hardware, workers)
 
 
 def embedder_for(
     setup: EmbeddingSetup, *, encoder: PathLike | None, device: str, precision: str, cluster: str | None = None
 ) -> Embedder:
-    """For a grader's setup. `encoder` says where its encoder is, on a machine that cannot download it."""
+    """Return an embedder for a grader's setup. `encoder` is a local copy of its encoder, for a machine offline."""
     if setup.settings.made_by:
         if encoder is not None:
             raise HistogradeError(
@@ -98,18 +98,18 @@ def embedder_for(
             "--precision int8 too."
         )
     located = setup if encoder is None else replace(setup, encoder=restore_encoder(setup.settings.encoder, encoder))
-    return Embedder(located, *_place(device, precision, cluster))
+    return Embedder(located, *_choose_devices(device, precision, cluster))
 
 
-def _place(device: str, precision: str, cluster: str | None) -> tuple[Hardware, WorkerOptions | None]:
+def _choose_devices(device: str, precision: str, cluster: str | None) -> tuple[Hardware, WorkerOptions | None]:
     if cluster is not None:
-        spread = spread_over_cluster(cluster, device, precision)
+        workers = cluster_options(cluster, device, precision)
         # The machine that gives the command need not be like its workers.
-        own = "cpu" if spread.device.lower() == "cpu" else "auto"
-        return choose_hardware(own, spread.precision if spread.precision in ("int8", "fp32") else "auto"), spread
+        own = "cpu" if workers.device.lower() == "cpu" else "auto"
+        return choose_hardware(own, workers.precision if workers.precision in ("int8", "fp32") else "auto"), workers
     hardware = choose_hardware(device, precision)
-    if hardware.device.startswith("cuda") and ":" not in device and len(workers := gpu_environments()) > 1:
-        return hardware, WorkerOptions("cuda", hardware.precision, workers)
+    if hardware.device.startswith("cuda") and ":" not in device and len(gpus := gpu_environments()) > 1:
+        return hardware, WorkerOptions("cuda", hardware.precision, gpus)
     return hardware, None
 
 
@@ -136,10 +136,10 @@ def _stored_setup(sources: Iterable[SlideSource]) -> EmbeddingSetup | None:
         with suppress(SlideError):  # it gets its failed row later
             settings = read_settings(source.path, source.mpp)
             if first and not settings.matches(first[1]):
-                scanners = " If the scanners differ, give each slide's um/px in the table." * bool(settings.seen_tile)
+                hint = " If the scanners differ, give each slide's um/px in the table." if settings.seen_tile else ""
                 raise HistogradeError(
                     f"The feature files are mixed: {first[0].name} is of {first[1]}, and {source.path.name} of "
-                    f"{settings}. Embed them all with the same settings.{scanners}"
+                    f"{settings}. Embed them all with the same settings.{hint}"
                 )
             if first is None or (settings.seen_tile and not first[1].seen_tile):
                 first = source.path, settings

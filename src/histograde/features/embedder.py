@@ -1,6 +1,5 @@
-"""Slides to bags, each made once: from a feature file, from the cache, or afresh, here or on workers."""
+"""Get the bag of each slide: from a feature file, from the cache, or by embedding it here or on workers."""
 
-import hashlib
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
@@ -10,6 +9,7 @@ from typing import Any
 
 from histograde.encoders.runtime import Hardware, Vector, choose_hardware
 from histograde.encoders.spec import Encoder
+from histograde.execution.digests import digest
 from histograde.execution.errors import SlideError
 from histograde.execution.files import cache_folder
 from histograde.execution.progress import Advance, log, progress
@@ -19,7 +19,7 @@ from histograde.features.readers import Readers
 from histograde.features.reading import reason_for
 from histograde.features.setup import EmbeddingSetup
 from histograde.features.store import read_bag, write_bag
-from histograde.features.workers import EmbedTask, WorkerOptions, fill_on_workers
+from histograde.features.workers import EmbedTask, WorkerOptions, embed_on_workers
 from histograde.slides.base import Pixels
 from histograde.slides.sources import SlideSource
 from histograde.slides.tiling import PIPELINE_VERSION
@@ -39,13 +39,13 @@ class Failed:
 
 
 class Embedder:
-    """`hardware` is this machine's. With a `spread`, bags are made by workers, on theirs."""
+    """An Embedder makes bags on this machine's `hardware`, or on `workers` if those are given."""
 
-    def __init__(self, setup: EmbeddingSetup, hardware: Hardware, spread: WorkerOptions | None = None) -> None:
-        self.setup, self.settings, self.hardware, self.spread = setup.located(), setup.settings, hardware, spread
-        self.timing = Timing()
+    def __init__(self, setup: EmbeddingSetup, hardware: Hardware, workers: WorkerOptions | None = None) -> None:
+        self.setup, self.settings = setup.with_absolute_paths(), setup.settings
+        self.hardware, self.workers, self.timing = hardware, workers, Timing()
         self._cache = cache_folder("features").absolute()
-        self._read_now: set[Path] = set()  # the cached bags that this run has ordered
+        self._read_now: set[Path] = set()  # the cached bags that this run has made
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_pipeline"}
@@ -55,25 +55,25 @@ class Embedder:
         return self.timing.tiles
 
     def with_encoder(self, encoder: Encoder) -> "Embedder":
-        """The same tiles through another network. An int8 calibration does not carry over: that one runs in floats."""
-        hardware, spread = self.hardware, self.spread
+        """Return an embedder of the same tiles with another encoder, which runs in floats even if this one is int8."""
+        hardware, workers = self.hardware, self.workers
         if self.settings.int8:
             log.warning("int8 applies only to the encoder as given. %s runs in floats.", encoder.pin.name)
-            hardware, spread = choose_hardware("cpu"), spread and replace(spread, precision="fp32")
-        return self._like(self.setup.with_encoder(encoder), hardware, spread)
+            hardware, workers = choose_hardware("cpu"), workers and replace(workers, precision="fp32")
+        return self._like(self.setup.with_encoder(encoder), hardware, workers)
 
     def on_worker(self) -> "Embedder":
-        """For use inside a task of the executor: the same bags, made in that process, on its own device."""
-        if self.spread is None:
+        """Return an embedder for use inside an executor's task: it makes the same bags, on that worker's device."""
+        if self.workers is None:
             return self
-        return self._like(self.setup, choose_hardware(self.spread.device, self.spread.precision), None)
+        return self._like(self.setup, choose_hardware(self.workers.device, self.workers.precision), None)
 
     def encode(self, tiles: Iterable[Pixels]) -> Iterator[Vector]:
-        """Vectors for loose tiles of the encoder's input size, made on this machine as those of bags are."""
+        """Yield the vectors of loose tiles of the encoder's input size, computed on this machine."""
         return self._pipeline.runtime.encode(tiles)
 
     def embed(self, sources: Sequence[SlideSource]) -> Generator[Embedded | Failed, None, None]:
-        """An outcome for every source, as each is ready. One slide's failure does not stop the rest."""
+        """Yield an outcome for every source, as each is ready. One slide's failure does not stop the rest."""
         missing, ready = [], 0
         for source in sources:
             if isinstance(found := self._look_up(source), EmbedTask):
@@ -86,11 +86,11 @@ class Embedder:
         if not missing:
             return
         timing = Timing()
-        self._read_now.update(order.path for order in missing)
+        self._read_now.update(task.path for task in missing)
         with progress("Embedding", len(missing)) as advance:
-            if self.spread and (self.spread.cluster or len(missing) > 1):
+            if self.workers and (self.workers.cluster or len(missing) > 1):
                 place = "workers, their times summed"
-                yield from self._embed_on_workers(missing, self.spread, timing, advance)
+                yield from self._embed_on_workers(missing, self.workers, timing, advance)
             else:
                 place = self.hardware.device
                 yield from self._embed_here(missing, timing, advance)
@@ -116,10 +116,10 @@ class Embedder:
 
     @property
     def _precision(self) -> str:
-        return (self.spread or self.hardware).precision
+        return (self.workers or self.hardware).precision
 
-    def _like(self, setup: EmbeddingSetup, hardware: Hardware, spread: WorkerOptions | None) -> "Embedder":
-        other = Embedder(setup, hardware, spread)
+    def _like(self, setup: EmbeddingSetup, hardware: Hardware, workers: WorkerOptions | None) -> "Embedder":
+        other = Embedder(setup, hardware, workers)
         other._cache = self._cache  # a worker's own environment may name another
         other._read_now = self._read_now
         return other
@@ -134,38 +134,38 @@ class Embedder:
             if self.settings.made_by:
                 raise SlideError(f"Features of {self.settings} are needed. Make them with that tool, and give those.")
             # Before reading, so that a slide which changes meanwhile is not cached as its new self.
-            order = EmbedTask(source, self._cache_path(source))
+            task = EmbedTask(source, self._cache_path(source))
         except (SlideError, OSError) as error:
             return Failed(source, reason_for(error))
         try:
-            bag = read_bag(order.path)
+            bag = read_bag(task.path)
         except SlideError:  # a cached bag that is absent or damaged is made again
-            return order
+            return task
         # A disk that failed for a moment looks like a damaged tile, so each run gives such a slide another chance.
-        return order if bag.damaged_tiles and order.path not in self._read_now else Embedded(source, order.path, bag)
+        return task if bag.damaged_tiles and task.path not in self._read_now else Embedded(source, task.path, bag)
 
     def _cache_path(self, source: SlideSource) -> Path:
         if source.path.is_fifo():
             raise SlideError("It is a pipe, not a file. Copy the slide itself.")
         facts = PIPELINE_VERSION, source.signature(), source.mpp, self.settings.identity(), self._precision
-        key = hashlib.sha256(repr(facts).encode()).hexdigest()
+        key = digest(repr(facts))
         return self._cache / key[:2] / f"{key[2:40]}.h5"
 
-    def _embed_here(self, orders: Sequence[EmbedTask], timing: Timing, advance: Advance) -> Iterator[Embedded | Failed]:
+    def _embed_here(self, tasks: Sequence[EmbedTask], timing: Timing, advance: Advance) -> Iterator[Embedded | Failed]:
         with (
             closing(Readers(feeding_gpu=self.hardware.device != "cpu")) as readers,
-            closing(self._pipeline.run([order.source for order in orders], readers, timing, advance)) as made,
+            closing(self._pipeline.run([task.source for task in tasks], readers, timing, advance)) as made,
         ):
-            for order, bag in zip(orders, made, strict=True):
+            for task, bag in zip(tasks, made, strict=True):
                 if isinstance(bag, str):
-                    yield Failed(order.source, bag)
+                    yield Failed(task.source, bag)
                 else:
-                    write_bag(order.path, bag)
-                    yield Embedded(order.source, order.path, bag)
+                    write_bag(task.path, bag)
+                    yield Embedded(task.source, task.path, bag)
 
     def _embed_on_workers(
-        self, orders: Sequence[EmbedTask], spread: WorkerOptions, timing: Timing, advance: Advance
+        self, tasks: Sequence[EmbedTask], workers: WorkerOptions, timing: Timing, advance: Advance
     ) -> Iterator[Embedded | Failed]:
-        for order, reason in fill_on_workers(orders, self.setup, spread, timing):
+        for task, reason in embed_on_workers(tasks, self.setup, workers, timing):
             advance(1)
-            yield Failed(order.source, reason) if reason else Embedded(order.source, order.path, read_bag(order.path))
+            yield Failed(task.source, reason) if reason else Embedded(task.source, task.path, read_bag(task.path))

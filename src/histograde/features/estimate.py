@@ -1,4 +1,4 @@
-"""About how long embedding will take."""
+"""Estimate how long embedding will take."""
 
 import time
 
@@ -16,9 +16,9 @@ _TIMED_SECONDS = 1.0
 
 
 def embedding_seconds(tiles: int, reading_seconds: float, rate: float | None, hardware: Hardware) -> tuple[float, str]:
-    """The time, and in words what it rests on. `rate` is the encoder's tiles a second, if that was measured."""
+    """Return the seconds, and in words their basis. `rate` is the encoder's measured tiles a second, if any."""
     cores, on_cpu = usable_cores(), hardware.device == "cpu"
-    place = f"{cores} core{'s' * (cores > 1)}" if on_cpu else hardware.device
+    place = f"{cores} {'cores' if cores > 1 else 'core'}" if on_cpu else hardware.device
     if rate is not None:
         model_seconds, basis = tiles / rate, f"at the {rate:,.0f} tiles a second that the encoder reached on {place}"
     elif on_cpu:

@@ -1,4 +1,4 @@
-"""Examine one slide for `inspect`, in a reader process. This imports little, since every reader waits for that."""
+"""Examine a slide for `inspect`, in a reader process. This module imports little, since every reader loads it."""
 
 import time
 from dataclasses import dataclass, replace
@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from histograde.features.bag import Bag
-from histograde.features.reading import Visit, reason_for
+from histograde.features.reading import SlideHandle, reason_for
 from histograde.slides.base import WHITE, Slide
 from histograde.slides.quality.morphology import Mask
 from histograde.slides.tiling import TileCandidates, TileLayout, Tiling, find_candidates
@@ -22,8 +22,8 @@ _TIMED_PX = 224
 
 
 @dataclass(frozen=True)
-class Findings:
-    """Findings are what was learnt of a slide, up to the point where it failed, if it did."""
+class SlideFindings:
+    """SlideFindings are what was learnt of a slide, up to the point where it failed, if it did."""
 
     failure: str = ""
     format: str = ""
@@ -40,7 +40,7 @@ class Findings:
     mask: bytes = b""  # a PNG, as --masks takes it
 
     @classmethod
-    def of_bag(cls, bag: Bag) -> "Findings":
+    def of_bag(cls, bag: Bag) -> "SlideFindings":
         return cls(
             format=f"features of {bag.settings.encoder.name}",
             mpp=bag.mpp,
@@ -52,11 +52,11 @@ class Findings:
         )
 
 
-def examine(visit: Visit, tiling: Tiling, with_pictures: bool) -> Findings:
-    source, found, started = visit.source, Findings(), time.process_time()
+def examine(handle: SlideHandle, tiling: Tiling, with_pictures: bool) -> SlideFindings:
+    source, found, started = handle.source, SlideFindings(), time.process_time()
     try:
         with source.open() as slide:
-            found = Findings(format=slide.format_name)
+            found = SlideFindings(format=slide.format_name)
             if source.kind != "tiles":
                 mpp, told = (source.mpp, "given") if source.mpp else (slide.stated_mpp(), slide.mpp_source)
                 found = replace(found, size_level0=slide.size_level0, mpp=mpp, mpp_source=told)

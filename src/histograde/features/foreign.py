@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from histograde.encoders.spec import EncoderPin, Recipe
 from histograde.execution.digests import digest
 from histograde.execution.errors import SlideError
-from histograde.features.bag import Bag, FeatureSettings, SeenTile
+from histograde.features.bag import Bag, FeatureSettings, InferredTileSize
 from histograde.slides.base import Corners
 from histograde.slides.tiling import PLAUSIBLE_TILE_UM, Tiling
 
@@ -43,7 +43,7 @@ class Foreign:
         seen = None
         if self.tool == "CLAM" and self.coords is not None:
             side = self.side_level0 or _lattice_step(self._coords().astype(np.int64))
-            seen = SeenTile(side_level0=side, um=mpp and side * mpp) if side else None
+            seen = InferredTileSize(side_level0=side, um=mpp and side * mpp) if side else None
         return FeatureSettings(encoder=pin, tiling=tiling, made_by=self.tool, seen_tile=seen)
 
     def features(self) -> NDArray[np.float32]:

@@ -1,4 +1,4 @@
-"""Slides to bags on one machine: one unbroken stream of tiles through the encoder, so small slides leave it no gaps."""
+"""Embed slides on one machine, as one unbroken stream of tiles, so that small slides do not idle the encoder."""
 
 import time
 from collections import deque
@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 
 from histograde.encoders.runtime import Hardware, Runtime
 from histograde.execution.errors import SlideError
-from histograde.execution.parallel import drawn_ahead, ordered_map
+from histograde.execution.parallel import ordered_map, prefetched
 from histograde.execution.progress import Advance
 from histograde.features.bag import Bag
 from histograde.features.readers import Readers, blocks_of
-from histograde.features.reading import Block, Visit, reason_for
+from histograde.features.reading import SlideHandle, TileBlock, reason_for
 from histograde.features.setup import EmbeddingSetup
 from histograde.slides.base import Pixels
 from histograde.slides.sources import SlideSource
@@ -30,7 +30,7 @@ if TYPE_CHECKING:
 
 @dataclass
 class Timing:
-    """Reading and the model run side by side. Whichever the run waited for longer is what to speed up."""
+    """Timing says how long a run waited for the model and for reading, which run side by side."""
 
     tiles: int = 0
     seconds: float = 0.0  # from when the encoder was ready; with several workers, the sum of theirs
@@ -45,10 +45,10 @@ class Timing:
 
 
 @dataclass
-class _Job:
-    """A slide on its way. Positions are in its layout."""
+class _SlideJob:
+    """A _SlideJob tracks one slide through the pipeline. Positions are indices into its layout's corners."""
 
-    visit: Visit
+    handle: SlideHandle
     layout: TileLayout | None = None
     tile_names: tuple[str, ...] = ()
     wanted: NDArray[np.bool_] = field(default_factory=lambda: np.zeros(0, bool))  # by the filter
@@ -61,13 +61,13 @@ class _Job:
 
 
 @dataclass(frozen=True)
-class _Piece:
-    job: _Job
+class _Chunk:
+    job: _SlideJob
     positions: NDArray[np.intp]
     is_last: bool
 
 
-_Read = tuple[_Piece, list[Block]]  # a block for each view: the tiles, then their surroundings
+_Read = tuple[_Chunk, list[TileBlock]]  # a block for each view: the tiles, then their surroundings
 
 
 class Pipeline:
@@ -82,11 +82,11 @@ class Pipeline:
     def run(
         self, sources: Sequence[SlideSource], readers: Readers, timing: Timing, advance: Advance
     ) -> Generator[Bag | str, None, None]:
-        """Each source's bag, or the reason that it has none, in order. A run that is cut short closes `readers`."""
-        jobs: deque[_Job] = deque()
+        """Yield each source's bag, or the reason that it has none, in order. Stopping early closes `readers`."""
+        jobs: deque[_SlideJob] = deque()
         with ExitStack() as stack:
             # Reading starts now, while the encoder is still loading.
-            reads = stack.enter_context(drawn_ahead(self._reads(sources, readers, self._filter), 1))
+            reads = stack.enter_context(prefetched(self._reads(sources, readers, self._filter), 1))
             stack.push(lambda kind, *_: readers.close() if kind else None)
             vectors = self.runtime.encode(self._tiles(reads, jobs, timing, advance))
             began = time.perf_counter() - timing.seconds
@@ -107,10 +107,10 @@ class Pipeline:
     def _filter(self) -> "TissueFilter | None":
         return self._setup.load_filter()
 
-    def _is_waiting(self, job: _Job) -> bool:
+    def _is_waiting(self, job: _SlideJob) -> bool:
         return job.received < self._views * len(job.sent)
 
-    def _receive(self, job: _Job, vector: NDArray[np.float32]) -> None:
+    def _receive(self, job: _SlideJob, vector: NDArray[np.float32]) -> None:
         if job.vectors is None:
             job.vectors = np.empty((len(job.wanted), self._views, len(vector)), np.float32)
         tile, view = divmod(job.received, self._views)
@@ -118,26 +118,29 @@ class Pipeline:
         job.received += 1
 
     def _reads(
-        self, sources: Sequence[SlideSource], readers: Readers, keeper: "TissueFilter | None"
+        self, sources: Sequence[SlideSource], readers: Readers, tissue_filter: "TissueFilter | None"
     ) -> Generator[_Read, None, None]:
+        lay_tiles = partial(self._lay, readers, tissue_filter)
         with (
-            ThreadPoolExecutor(readers.laying, thread_name_prefix="histograde-lay") as laying,
-            ThreadPoolExecutor(readers.reading, thread_name_prefix="histograde-read") as reading,
-            closing(ordered_map(laying, partial(self._lay, readers, keeper), sources, readers.laying)) as jobs,
+            ThreadPoolExecutor(readers.tiling_processes, thread_name_prefix="histograde-lay") as tiling,
+            ThreadPoolExecutor(readers.reading_processes, thread_name_prefix="histograde-read") as reading,
+            closing(ordered_map(tiling, lay_tiles, sources, readers.tiling_processes)) as jobs,
         ):
-            pieces = (piece for job in jobs for piece in _pieces_of(job))
-            yield from ordered_map(reading, partial(self._read, readers), pieces, 2 * readers.reading - 1)
+            chunks = (chunk for job in jobs for chunk in _chunks_of(job))
+            yield from ordered_map(reading, partial(self._read, readers), chunks, 2 * readers.reading_processes - 1)
 
-    def _lay(self, readers: Readers, keeper: "TissueFilter | None", source: SlideSource) -> _Job:
-        slide = readers.visit(source)
-        job = _Job(slide.visit)
+    def _lay(self, readers: Readers, tissue_filter: "TissueFilter | None", source: SlideSource) -> _SlideJob:
+        slide = readers.open(source)
+        job = _SlideJob(slide.handle)
         try:
-            layout, job.tile_names = readers.lay(job.visit, self._settings.tiling)
+            layout, job.tile_names = readers.lay_tiles(job.handle, self._settings.tiling)
             if self._views > 1 and layout.mpp is None:
                 raise SlideError("Ready-cut tiles have no surroundings for --context-um. Give whole slides.")
             job.wanted = np.ones(len(layout.corners), bool)
-            if keeper is not None:
-                job.wanted = keeper.keeps(slide, layout.corners, layout.side_level0, layout.mpp, self._hardware.device)
+            if tissue_filter is not None:
+                job.wanted = tissue_filter.keeps(
+                    slide, layout.corners, layout.side_level0, layout.mpp, self._hardware.device
+                )
             if not job.wanted.any():
                 raise SlideError("The filter found none of its tissue of interest.")
             job.layout = layout
@@ -145,38 +148,40 @@ class Pipeline:
             job.error = reason_for(error)
         return job
 
-    def _read(self, readers: Readers, piece: _Piece) -> _Read:
-        job, layout, side_px = piece.job, piece.job.layout, self._settings.encoder.recipe.input_px
+    def _read(self, readers: Readers, chunk: _Chunk) -> _Read:
+        job, layout, side_px = chunk.job, chunk.job.layout, self._settings.encoder.recipe.input_px
         if layout is None or job.error:
-            return piece, []
-        corners, side = layout.corners[piece.positions], layout.side_level0
+            return chunk, []
+        corners, side = layout.corners[chunk.positions], layout.side_level0
         try:
-            blocks = [readers.read(job.visit, corners, side, side_px, rated=True)]
+            blocks = [readers.read(job.handle, corners, side, side_px, ratios=True)]
             if self._settings.context_um is not None:
                 margin = round(side * (self._settings.context_um / self._settings.tiling.tile_um - 1) / 2)
-                blocks.append(readers.read(job.visit, corners - margin, side + 2 * margin, side_px))
+                blocks.append(readers.read(job.handle, corners - margin, side + 2 * margin, side_px))
         except Exception as error:  # as in `_lay`
             job.error = reason_for(error)
-            return piece, []
-        return piece, blocks
+            return chunk, []
+        return chunk, blocks
 
-    def _tiles(self, reads: Iterator[_Read], jobs: deque[_Job], timing: Timing, advance: Advance) -> Iterator[Pixels]:
+    def _tiles(
+        self, reads: Iterator[_Read], jobs: deque[_SlideJob], timing: Timing, advance: Advance
+    ) -> Iterator[Pixels]:
         started = time.perf_counter()
-        for piece, blocks in reads:
+        for chunk, blocks in reads:
             timing.reading_seconds += time.perf_counter() - started
-            job = piece.job
+            job = chunk.job
             if not jobs or jobs[-1] is not job:
                 jobs.append(job)
             if blocks:
                 readable = np.flatnonzero(np.logical_and.reduce([block.readable for block in blocks]))
-                job.sent += piece.positions[readable].tolist()
+                job.sent += chunk.positions[readable].tolist()
                 job.blue_ratios += blocks[0].blue_ratios[readable].tolist()
                 yield from (block.tiles[index] for index in readable for block in blocks)
-            job.all_sent = piece.is_last
-            advance(len(piece.positions) / job.wanted.sum() if job.layout else 1)
+            job.all_sent = chunk.is_last
+            advance(len(chunk.positions) / job.wanted.sum() if job.layout else 1)
             started = time.perf_counter()
 
-    def _finish(self, job: _Job) -> Bag | str:
+    def _finish(self, job: _SlideJob) -> Bag | str:
         if job.error or job.layout is None or job.vectors is None:
             return job.error or "None of its tiles could be read. Copy or scan it again."
         layout, order = job.layout, np.argsort(job.sent)
@@ -203,10 +208,10 @@ class Pipeline:
         )
 
 
-def _pieces_of(job: _Job) -> list[_Piece]:
-    """A slide that has failed has one piece too, which carries it to its turn."""
+def _chunks_of(job: _SlideJob) -> list[_Chunk]:
+    """Split a slide's tiles into chunks to read. A failed slide gets one empty chunk, to keep its place in order."""
     wanted = np.flatnonzero(job.wanted)
     if job.layout is None:
-        return [_Piece(job, wanted, is_last=True)]
+        return [_Chunk(job, wanted, is_last=True)]
     blocks = blocks_of(job.layout.corners[wanted], job.layout.side_level0)
-    return [_Piece(job, wanted[block], is_last=block is blocks[-1]) for block in blocks]
+    return [_Chunk(job, wanted[block], is_last=block is blocks[-1]) for block in blocks]

@@ -1,4 +1,4 @@
-"""What a reader process does with a slide. It imports little, since every reader waits for that."""
+"""These functions run in a reader process. The module imports little, since every reader loads it."""
 
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -19,46 +19,50 @@ _open: dict[str, tuple[Slide, ExitStack]] = {}  # the slide that this process re
 
 
 @dataclass(frozen=True)
-class Visit:
-    """One opening of a slide. The token keeps a reader from serving a later visit with a handle that is out of date."""
+class SlideHandle:
+    """A SlideHandle names one opening of a slide. Its token keeps a reader from reusing an earlier opening's file."""
 
     source: SlideSource
     token: str
 
 
 @dataclass(frozen=True)
-class Block:
+class TileBlock:
     tiles: Pixels  # (tiles, px, px, 3); those that are not readable hold anything
     readable: NDArray[np.bool_]
     blue_ratios: NDArray[np.float32]
 
 
 def load() -> None:
-    """To be called, it must be imported, and with it the slide libraries."""
+    """Do nothing: calling this makes a new reader import the slide libraries."""
 
 
-def extent_of(visit: Visit) -> tuple[tuple[int, int], tuple[int, int, int, int]]:
-    slide = _opened(visit)
+def read_extent(handle: SlideHandle) -> tuple[tuple[int, int], tuple[int, int, int, int]]:
+    slide = _opened(handle)
     return slide.size_level0, slide.scanned_level0
 
 
-def lay(visit: Visit, tiling: Tiling) -> tuple[TileLayout, tuple[str, ...]]:
-    """The tiles, and where they are ready-cut, their files' names."""
-    slide = _opened(visit)
-    layout = visit.source.lay_tiles(slide, tiling)
+def lay_tiles(handle: SlideHandle, tiling: Tiling) -> tuple[TileLayout, tuple[str, ...]]:
+    """Return the slide's tile layout, and the file names of ready-cut tiles."""
+    slide = _opened(handle)
+    layout = handle.source.lay_tiles(slide, tiling)
     if not isinstance(slide, TileFolder):
         return layout, ()
     return layout, tuple(slide.file_at(corner).name for corner in layout.corners.tolist())
 
 
-def read_block(visit: Visit, corners: Corners, side_level0: int, side_px: int, threads: int, rated: bool) -> Block:
-    count, read = len(corners), _opened(visit).tile_reader(corners, side_level0, side_px)
-    block = Block(np.empty((count, side_px, side_px, 3), np.uint8), np.zeros(count, bool), np.zeros(count, np.float32))
+def read_block(
+    handle: SlideHandle, corners: Corners, side_level0: int, side_px: int, threads: int, ratios: bool
+) -> TileBlock:
+    count, read = len(corners), _opened(handle).tile_reader(corners, side_level0, side_px)
+    block = TileBlock(
+        np.empty((count, side_px, side_px, 3), np.uint8), np.zeros(count, bool), np.zeros(count, np.float32)
+    )
 
     def fill(position: int) -> None:
         if (tile := read(position)) is not None:
             block.tiles[position], block.readable[position] = tile, True
-            if rated:
+            if ratios:
                 block.blue_ratios[position] = blue_ratio(tile)
 
     with ThreadPoolExecutor(threads) as pool:
@@ -66,17 +70,17 @@ def read_block(visit: Visit, corners: Corners, side_level0: int, side_px: int, t
     return block
 
 
-def _opened(visit: Visit) -> Slide:
-    if visit.token not in _open:
+def _opened(handle: SlideHandle) -> Slide:
+    if handle.token not in _open:
         while _open:
             _open.popitem()[1][1].close()
         stack = ExitStack()
-        _open[visit.token] = stack.enter_context(visit.source.open()), stack
-    return _open[visit.token][0]
+        _open[handle.token] = stack.enter_context(handle.source.open()), stack
+    return _open[handle.token][0]
 
 
 def reason_for(error: Exception) -> str:
-    """Free of the file's name, which may identify a patient and would end up in a grader."""
+    """Return why a slide failed, without its file's name, which may identify a patient and end up in a grader."""
     if isinstance(error, SlideError):
         return str(error)
     log.debug("A slide failed.", exc_info=error)

@@ -1,4 +1,4 @@
-"""What it takes, beside the slides, to make bags of given settings; and how that travels with a grader."""
+"""An embedding setup holds the settings, encoder, filter and int8 calibration that make bags, and saves them."""
 
 import shutil
 from dataclasses import dataclass, replace
@@ -29,18 +29,18 @@ class EmbeddingSetup:
     int8_folder: Path | None = None  # the encoder as calibrated
 
     def with_encoder(self, encoder: Encoder) -> Self:
-        """The same tiles through another network, to which an int8 calibration does not apply."""
+        """Return the setup with another encoder, and without the int8 calibration, which does not apply to it."""
         settings = self.settings.model_copy(update={"encoder": encoder.pin, "int8": None, "made_by": None})
         return replace(self, settings=settings, encoder=encoder, int8_folder=None)
 
     def for_travel(self, bundle_encoder: bool) -> Self:
-        """Some hub models may not be passed on. Nobody could fetch a local one by its name, so it always goes."""
+        """Return the setup as it is to be saved: with a local encoder always, and with a hub encoder only if asked."""
         if bundle_encoder and not self.settings.made_by:
             return replace(self, encoder=self.encoder or restore_encoder(self.settings.encoder))
         return self if self.settings.encoder.hub_id is None else replace(self, encoder=None)
 
-    def located(self) -> Self:
-        """For a worker, which has a working folder of its own."""
+    def with_absolute_paths(self) -> Self:
+        """Return the setup with absolute paths, for a worker that has another working folder."""
         return replace(
             self,
             encoder=self.encoder and replace(self.encoder, folder=self.encoder.folder.absolute()),
@@ -58,7 +58,7 @@ class EmbeddingSetup:
         return start_runtime(self.encoder_here(), hardware)
 
     def encoder_here(self) -> Encoder:
-        """A worker may have a hub cache of its own."""
+        """Return the encoder as this machine has it, since a worker may have a hub cache of its own."""
         is_here = self.encoder is not None and self.encoder.folder.is_dir()
         return (is_here and self.encoder) or restore_encoder(self.settings.encoder)
 
@@ -101,11 +101,11 @@ class EmbeddingSetup:
 
     @classmethod
     def load(cls, settings: FeatureSettings, folder: Path) -> Self:
-        bundled, keeper, int8 = (folder / name for name in (ENCODER_FOLDER, FILTER_FOLDER, INT8_FOLDER))
+        bundled, tissue_filter, int8 = (folder / name for name in (ENCODER_FOLDER, FILTER_FOLDER, INT8_FOLDER))
         return cls(
             settings,
             restore_encoder(settings.encoder, bundled) if bundled.is_dir() else None,
-            keeper if settings.filter and keeper.is_dir() else None,
+            tissue_filter if settings.filter and tissue_filter.is_dir() else None,
             int8 if settings.int8 and int8.is_dir() else None,
         )
 

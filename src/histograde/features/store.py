@@ -1,4 +1,4 @@
-"""Bags as HDF5 files, in the layout that TRIDENT writes, with our own facts added as attributes."""
+"""Write and read bags as HDF5 files, in TRIDENT's layout, with our own facts added as attributes."""
 
 import io
 from collections.abc import Iterator
@@ -49,7 +49,7 @@ def write_bag(path: Path, bag: Bag) -> None:
 
 
 def read_bag(path: Path, mpp: float | None = None) -> Bag:
-    """Ours or another tool's. `mpp` is for the latter, which state none."""
+    """Read our feature file or another tool's. `mpp` is for the latter, which state no resolution."""
     with _opened(path) as file:
         bag = file.bag(mpp) if isinstance(file, Foreign) else _own_bag(file)
     if bag.features.ndim != 2 or not len(bag.features) or bag.corners.shape != (len(bag.features), 2):
@@ -60,7 +60,7 @@ def read_bag(path: Path, mpp: float | None = None) -> Bag:
 
 
 def read_features(path: Path) -> NDArray[np.float32]:
-    """The vectors alone, of a file that `read_bag` has passed."""
+    """Read the vectors alone, from a file that `read_bag` has already checked."""
     with _opened(path) as file:
         return file.features() if isinstance(file, Foreign) else file["features"][()].astype(np.float32, copy=False)
 

@@ -1,7 +1,6 @@
 """Keep only the tiles that hold the tissue of interest, by a U-Net that `train-filter` has trained."""
 
 import copy
-import hashlib
 import json
 import threading
 from contextlib import closing
@@ -15,6 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 from safetensors import SafetensorError
 from safetensors.torch import load, save
 
+from histograde.execution.digests import digest
 from histograde.execution.errors import HistogradeError
 from histograde.execution.files import PathLike, atomic_file, write_text
 from histograde.models.unet import UNet
@@ -46,7 +46,7 @@ class TissueFilter:
         self.settings, self.folder, self._weights = settings, folder, weights
         # Of the folder's content, so that a copy of a filter is the same filter.
         stated = settings.model_dump_json(include={"um_per_px", "threshold", "min_share", "weights_sha256"})
-        self.fingerprint = hashlib.sha256(stated.encode()).hexdigest()[:32]
+        self.fingerprint = digest(stated)[:32]
         with torch.device("meta"):  # which draws no random numbers
             network = UNet(settings.widths)
         network.load_state_dict(load(weights), assign=True)
@@ -57,7 +57,7 @@ class TissueFilter:
     def create(cls, network: UNet, settings: FilterSettings, folder: Path) -> "TissueFilter":
         """Write a network that has just been trained."""
         weights = save({name: tensor.cpu().contiguous() for name, tensor in network.state_dict().items()})
-        made = cls(settings.model_copy(update={"weights_sha256": hashlib.sha256(weights).hexdigest()}), weights, folder)
+        made = cls(settings.model_copy(update={"weights_sha256": digest(weights)}), weights, folder)
         made.save(folder)
         return made
 
@@ -73,14 +73,14 @@ class TissueFilter:
             if stored["format_version"] > FORMAT_VERSION:
                 raise HistogradeError(f"The filter {folder} was made by a newer histograde. Upgrade this one.")
             settings, weights = FilterSettings.model_validate(stored), (folder / WEIGHTS_FILE).read_bytes()
-            if hashlib.sha256(weights).hexdigest() != settings.weights_sha256:
+            if digest(weights) != settings.weights_sha256:
                 raise HistogradeError(f"The filter's weights are not those that {folder / SETTINGS_FILE} names. {cure}")
             return cls(settings, weights, folder)
         except (ValueError, KeyError, TypeError, OSError, RuntimeError, SafetensorError) as error:
             raise HistogradeError(f"The filter {folder} is damaged or incomplete. {cure}") from error
 
     def save(self, folder: PathLike) -> None:
-        """The settings name the weights' digest, so `load` notices a save that stopped between the two files."""
+        """Write the filter. Its settings name the weights' digest, so `load` notices weights that do not belong."""
         with atomic_file(Path(folder, WEIGHTS_FILE)) as temporary:
             temporary.write_bytes(self._weights)
         write_text(Path(folder, SETTINGS_FILE), self.settings.model_dump_json(indent=2) + "\n")
@@ -88,7 +88,7 @@ class TissueFilter:
     def shares(
         self, slide: Slide, corners: Corners, side_level0: int, mpp: float | None, device: str = "cpu"
     ) -> NDArray[np.float64]:
-        """How much of each tile is tissue of interest; NaN if it is damaged. Ready-cut tiles have no `mpp`."""
+        """Return each tile's share of tissue of interest, or NaN if it is damaged. Ready-cut tiles have no `mpp`."""
         full_px = PATCH_PX if mpp is None else side_level0 * mpp / self.settings.um_per_px
         side_px, network = max(round(full_px / REDUCTION), 1), self._network_on(device)
         shares = np.full(len(corners), np.nan)
@@ -103,7 +103,7 @@ class TissueFilter:
     def keeps(
         self, slide: Slide, corners: Corners, side_level0: int, mpp: float | None, device: str = "cpu"
     ) -> NDArray[np.bool_]:
-        """A damaged tile is kept, so that whoever reads it next counts it as damaged, not as of no interest."""
+        """Return which tiles to keep. A damaged tile is kept, so that the next step counts it as damaged."""
         try:
             # Several threads come here beside the encoder, which MPS does not allow.
             shares = self.shares(slide, corners, side_level0, mpp, "cpu" if device == "mps" else device)

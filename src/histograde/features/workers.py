@@ -1,4 +1,4 @@
-"""Bags made by workers, one for each GPU or those of a cluster, which write them to the cache that all share."""
+"""Embed slides on workers, one for each GPU or those of a cluster, which write the bags to a shared cache."""
 
 import math
 import os
@@ -20,10 +20,10 @@ from histograde.features.setup import EmbeddingSetup
 from histograde.features.store import read_bag, write_bag
 from histograde.slides.sources import SlideSource
 
-LOST = "It killed each worker that tried it. Give the workers more memory."
+KILLED_WORKERS = "It killed each worker that tried it. Give the workers more memory."
 
-_MAX_SLIDES_A_TASK = 8
-_MIN_TASKS = 64
+_MAX_BATCH_SLIDES = 8
+_MIN_BATCHES = 64
 _SHARED_DISK_SECONDS = 60  # how long a network disk may take to show one machine's file to another
 
 
@@ -31,7 +31,7 @@ _SHARED_DISK_SECONDS = 60  # how long a network disk may take to show one machin
 class WorkerOptions:
     device: str  # as each worker is to understand it
     precision: str
-    workers: Sequence[Environment] = ()
+    environments: Sequence[Environment] = ()  # of local workers, one for each GPU
     cluster: str | None = None
 
 
@@ -41,17 +41,17 @@ class EmbedTask:
     path: Path  # where its bag belongs
 
 
-def spread_over_cluster(address: str, device: str, precision: str) -> WorkerOptions:
-    """A worker settles what `auto` means, since the machine that gives the command may have no GPU."""
+def cluster_options(address: str, device: str, precision: str) -> WorkerOptions:
+    """Return the options for a cluster. A worker decides what `auto` means, since this machine may have no GPU."""
     cache = cache_folder("features").absolute()
     cache.mkdir(parents=True, exist_ok=True)
     with atomic_file(cache / ".probe") as probe:
         probe.touch()
-        ((_, settled),) = run_all(partial(_settle, device, precision), [probe], cluster=address)
-    return WorkerOptions("cpu" if settled == "int8" else device, settled, cluster=address)
+        ((_, chosen),) = run_all(partial(_choose_precision, device, precision), [probe], cluster=address)
+    return WorkerOptions("cpu" if chosen == "int8" else device, chosen, cluster=address)
 
 
-def _settle(device: str, precision: str, probe: Path) -> str:
+def _choose_precision(device: str, precision: str, probe: Path) -> str:
     # Opened, not looked up: a network disk remembers for a while which names it did not have.
     try:
         probe.read_bytes()
@@ -62,33 +62,35 @@ def _settle(device: str, precision: str, probe: Path) -> str:
     return choose_hardware(device, precision).precision
 
 
-def fill_on_workers(
-    orders: Sequence[EmbedTask], setup: EmbeddingSetup, spread: WorkerOptions, timing: Timing
+def embed_on_workers(
+    tasks: Sequence[EmbedTask], setup: EmbeddingSetup, options: WorkerOptions, timing: Timing
 ) -> Iterator[tuple[EmbedTask, str | None]]:
-    """Each order once its bag is written, or with the reason that it has none."""
-    # Within a task, one slide is searched for tissue while the last is in the encoder.
-    size = min(math.ceil(len(orders) / _MIN_TASKS), _MAX_SLIDES_A_TASK)
-    sent = [EmbedTask(located(order.source), order.path) for order in orders]
-    own = {id(away): order for away, order in zip(sent, orders, strict=True)}
-    tasks, filler = [sent[start : start + size] for start in range(0, len(sent), size)], _Filler(setup, spread)
-    while tasks:
+    """Yield each task once its bag is written, or with the reason that it has none."""
+    # Within a batch, one slide is searched for tissue while the last is in the encoder.
+    size = min(math.ceil(len(tasks) / _MIN_BATCHES), _MAX_BATCH_SLIDES)
+    sent = [EmbedTask(with_absolute_paths(task.source), task.path) for task in tasks]
+    own = {id(away): task for away, task in zip(sent, tasks, strict=True)}
+    batches, writer = [sent[start : start + size] for start in range(0, len(sent), size)], _BagWriter(setup, options)
+    while batches:
         again = []
-        finished = run_all(filler, tasks, workers=spread.workers, cluster=spread.cluster, if_lost=lambda task: None)
-        for task, result in finished:
-            if result is None and len(task) > 1:
-                again += [[order] for order in task]
+        finished = run_all(
+            writer, batches, workers=options.environments, cluster=options.cluster, if_lost=lambda batch: None
+        )
+        for batch, result in finished:
+            if result is None and len(batch) > 1:
+                again += [[task] for task in batch]
                 continue
-            reasons, spent = result or ([LOST], Timing())
+            reasons, spent = result or ([KILLED_WORKERS], Timing())
             timing.add(spent)
-            for order, reason in zip(task, reasons, strict=True):
+            for task, reason in zip(batch, reasons, strict=True):
                 if reason is None:
-                    _wait_for(order.path)
-                yield own[id(order)], reason
-        tasks = again
+                    _wait_for(task.path)
+                yield own[id(task)], reason
+        batches = again
 
 
-def located(source: SlideSource) -> SlideSource:
-    """For a worker, which has a working folder of its own."""
+def with_absolute_paths(source: SlideSource) -> SlideSource:
+    """Return the source with absolute paths, for a worker that has another working folder."""
     values = {field.name: getattr(source, field.name) for field in fields(source)}
     paths = {name: value.absolute() for name, value in values.items() if isinstance(value, Path)}
     return replace(source, **paths)  # type: ignore[arg-type]
@@ -107,38 +109,38 @@ def _wait_for(path: Path) -> None:
             os.listdir(path.parent)  # noqa: PTH208  which makes a network disk look again
 
 
-class _Filler:
-    """Stays on a worker for the run, so that the encoder is loaded and the readers are started once."""
+class _BagWriter:
+    """A _BagWriter stays on a worker for the run, so that the encoder is loaded and the readers start once."""
 
-    def __init__(self, setup: EmbeddingSetup, spread: WorkerOptions) -> None:
-        self._setup, self._device, self._precision = setup, spread.device, spread.precision
+    def __init__(self, setup: EmbeddingSetup, options: WorkerOptions) -> None:
+        self._setup, self._device, self._precision = setup, options.device, options.precision
 
     @cached_property
     def _started(self) -> tuple[Pipeline, Readers]:
         hardware = choose_hardware(self._device, self._precision)
         return Pipeline(self._setup, hardware), Readers(feeding_gpu=hardware.device != "cpu")
 
-    def __call__(self, orders: Sequence[EmbedTask]) -> tuple[list[str | None], Timing] | None:
+    def __call__(self, tasks: Sequence[EmbedTask]) -> tuple[list[str | None], Timing] | None:
         (pipeline, readers), timing = self._started, Timing()
         reasons: dict[Path, str] = {}
         # A worker that died may have finished some of them.
-        missing = [order for order in orders if not _is_filled(order)]
+        missing = [task for task in tasks if not _is_cached(task)]
         try:
-            made = pipeline.run([order.source for order in missing], readers, timing, lambda amount: None)
-            for order, bag in zip(missing, made, strict=True):
+            made = pipeline.run([task.source for task in missing], readers, timing, lambda amount: None)
+            for task, bag in zip(missing, made, strict=True):
                 if isinstance(bag, str):
-                    reasons[order.path] = bag
+                    reasons[task.path] = bag
                 else:
-                    write_bag(order.path, bag)
+                    write_bag(task.path, bag)
         except BaseException:
-            # Its readers are closed, and the next task would take that for its own slides' fault.
+            # Its readers are closed, and the next batch would take that for its own slides' fault.
             del self._started
             raise
-        return [reasons.get(order.path) for order in orders], timing
+        return [reasons.get(task.path) for task in tasks], timing
 
 
-def _is_filled(order: EmbedTask) -> bool:
+def _is_cached(task: EmbedTask) -> bool:
     try:
-        return not read_bag(order.path).damaged_tiles
+        return not read_bag(task.path).damaged_tiles
     except SlideError:
         return False

@@ -11,7 +11,7 @@ from histograde.cohort.labels import SlideRow
 from histograde.execution.files import atomic_file
 from histograde.execution.spreadsheet import write_csv
 from histograde.features import examination
-from histograde.features.examination import Findings
+from histograde.features.examination import SlideFindings
 from histograde.grader.flaws import scan_flaws
 from histograde.reports.page import data_uri, write_page
 from histograde.scales.scale import Scale
@@ -39,7 +39,7 @@ class InspectedSlide:
     slide_id: str
     status: Status
     reason: str
-    findings: Findings
+    findings: SlideFindings
     path: Path | None = None
     mask: Path | None = None  # the user's own
     patient_id: str | None = None
@@ -150,7 +150,7 @@ class Inspection:
         return "\n\n".join(parts)
 
 
-def status_of(found: Findings) -> tuple[Status, str]:
+def status_of(found: SlideFindings) -> tuple[Status, str]:
     share = 1.0 if found.tissue_share is None else found.tissue_share
     flaws = scan_flaws(found.tiles, found.damaged_tiles, found.blurred_tiles, share)
     return ("failed", found.failure) if found.failure else ("check" if flaws else "ready", " ".join(flaws))

@@ -1,6 +1,5 @@
-"""What a grading run leaves for the programs that come after it: where its slides are, and each tile's evidence."""
+"""Write and read what a grading run keeps for `review`: where its slides are, and each tile's evidence."""
 
-import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from histograde.evaluation.metrics import Floats, Integers
+from histograde.execution.digests import digest
 from histograde.execution.errors import HistogradeError
 from histograde.execution.files import atomic_file, write_text
 from histograde.scales.scale import Scale
@@ -34,7 +34,7 @@ class Place(BaseModel):
     fingerprint: str | None = None
 
 
-class Run(BaseModel):
+class RunRecord(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     format_version: int = FORMAT_VERSION
@@ -58,7 +58,7 @@ class TileRecord:
 
     @property
     def calls(self) -> Integers:
-        """Each tile's class, as every map shows it."""
+        """Return each tile's class, as every map shows it."""
         if self.votes:
             return self.probabilities.argmax(axis=1)
         # Lesion against none comes first: a tile spread over several cancer grades must not be shown as benign.
@@ -66,20 +66,20 @@ class TileRecord:
 
 
 def fingerprint(source: SlideSource) -> str | None:
-    """Tells two scans of one name apart, and survives a move or a copy. None where the scan is not to hand."""
+    """Return a digest that tells two scans apart and survives a move or a copy, or None if there is no scan."""
     if source.kind == "features" or (source.kind == "file" and not source.path.is_file()):
         return None
     try:
         files = tile_files(source.path) if source.kind == "tiles" else [source.path]
-        digest = hashlib.sha256(repr([file.stat().st_size for file in files]).encode())
+        sizes, sample = [file.stat().st_size for file in files], b""
         for path in files[:1]:
             with path.open("rb") as file:
                 # The middle holds pixels, where the start may be the same header in every file.
-                file.seek(path.stat().st_size // 2)
-                digest.update(file.read(_SAMPLE_BYTES))
+                file.seek(sizes[0] // 2)
+                sample = file.read(_SAMPLE_BYTES)
     except OSError:
         return None
-    return digest.hexdigest()[:16]
+    return digest(repr(sizes), sample)[:16]
 
 
 def write_run(
@@ -89,16 +89,16 @@ def write_run(
         each.slide_id: Place(path=each.path.absolute(), kind=each.kind, mpp=each.mpp, fingerprint=fingerprint(each))
         for each in sources
     }
-    run = Run(scale=scale, statement=statement, warnings=tuple(warnings), slides=slides)
+    run = RunRecord(scale=scale, statement=statement, warnings=tuple(warnings), slides=slides)
     write_text(folder / RUN_FILE, run.model_dump_json(indent=2) + "\n")
 
 
-def read_run(folder: Path) -> Run:
+def read_run(folder: Path) -> RunRecord:
     try:
         stored = json.loads((folder / RUN_FILE).read_bytes())
         if stored["format_version"] > FORMAT_VERSION:
             raise HistogradeError(f"{folder} was written by a newer histograde. Upgrade this one.")
-        return Run.model_validate(stored)
+        return RunRecord.model_validate(stored)
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise HistogradeError(f"{folder} holds no finished run. Give the folder that `grade` wrote.") from error
 

@@ -1,4 +1,4 @@
-"""Every file that a grading run writes for one slide."""
+"""Write the evidence, pictures and GeoJSON of one graded slide."""
 
 import shutil
 from pathlib import Path
@@ -35,6 +35,6 @@ def write_slide_files(
 
 
 def clear_slide_files(folder: Path) -> None:
-    """An earlier run's picture must not stand beside this run's grade."""
+    """Delete every slide's files, so that no earlier picture stands beside a new grade."""
     for name in (*FOLDERS, EVIDENCE_FOLDER, GEOJSON_FOLDER):
         shutil.rmtree(folder / name, ignore_errors=True)

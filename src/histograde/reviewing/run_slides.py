@@ -9,7 +9,7 @@ from histograde.cohort.predictions import read_predictions
 from histograde.cohort.raters import MISSING
 from histograde.cohort.table import header_key, read_number
 from histograde.execution.errors import Problems
-from histograde.reports.record import Place, Run
+from histograde.reports.record import Place, RunRecord
 
 GRADES_FILE = "grades.csv"
 
@@ -37,7 +37,7 @@ class RunSlide:
         return read_number(self.text(column))
 
 
-def read_run_slides(folder: Path, run: Run) -> list[RunSlide]:
+def read_run_slides(folder: Path, run: RunRecord) -> list[RunSlide]:
     """Read the slides in the table's order, most in need first. Accepted ones go last even if it was sorted since."""
     problems = Problems()
     read = read_predictions(folder / GRADES_FILE, run.scale, problems, predicted="grade")

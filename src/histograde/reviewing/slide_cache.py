@@ -88,7 +88,7 @@ class OpenSlideCache:
         # A slide may have failed by crashing the decoder, which must not take the server with it.
         is_suspect = source.kind == "file" and self._study.slides[number].grade is None
         try:
-            return DeepZoomSlide(self._readers.visit(source) if is_suspect else source.open())
+            return DeepZoomSlide(self._readers.open(source) if is_suspect else source.open())
         except Exception as error:
             raise SlideError(reason_for(error)) from error
 

@@ -6,8 +6,9 @@ from pathlib import Path
 from histograde.encoders.resolve import resolve_encoder
 from histograde.execution.files import PathLike, check_output, claim_output
 from histograde.execution.progress import log
+from histograde.runs.tables import GradeResult
 from histograde.synthetic.cohort import draw_cohort
-from histograde.workflows.grade import GradeResult, grade
+from histograde.workflows.grade import grade
 from histograde.workflows.train import TrainResult, train
 
 

@@ -17,7 +17,7 @@ from histograde.execution.files import PathLike, claim_output
 from histograde.execution.parallel import ordered_map
 from histograde.execution.progress import progress
 from histograde.features.estimate import embedding_seconds, measured_rate
-from histograde.features.examination import Findings, examine
+from histograde.features.examination import SlideFindings, examine
 from histograde.features.readers import Readers
 from histograde.features.reading import reason_for
 from histograde.features.store import read_bag
@@ -122,15 +122,15 @@ def _examined(sources: Sequence[SlideSource], tiling: Tiling, folder: Path | Non
     # With no encoder to make room for, every core may read.
     with closing(Readers(feeding_gpu=True)) as readers, progress("Inspecting", len(sources)) as advance:
 
-        def look_at(source: SlideSource) -> Findings:
+        def look_at(source: SlideSource) -> SlideFindings:
             try:
                 if source.kind == "features":
-                    return Findings.of_bag(read_bag(source.path, source.mpp))
-                return readers.call(examine, readers.visit(source).visit, tiling, folder is not None, whole=True)
+                    return SlideFindings.of_bag(read_bag(source.path, source.mpp))
+                return readers.call(examine, readers.open(source).handle, tiling, folder is not None, whole=True)
             except (SlideError, OSError) as error:
-                return Findings(failure=reason_for(error))
+                return SlideFindings(failure=reason_for(error))
 
-        count = readers.reading + readers.laying
+        count = readers.reading_processes + readers.tiling_processes
         with ThreadPoolExecutor(count) as pool:
             for source, found in zip(sources, ordered_map(pool, look_at, sources, 2 * count), strict=True):
                 if folder is not None and source.mask is None:
@@ -149,10 +149,10 @@ def _unmatched(paths: Sequence[Path], inputs: Inputs, mpp: float | None, folders
     on_disk = find_slides(paths, Problems(), folders=folders, expected_ids=inputs.rows, has_mpp=mpp is not None)
     spare = [source for source in on_disk if source.path.resolve() not in taken]
     present = matched | {source.slide_id for source in spare}
-    absent = [InspectedSlide(name, "not on disk", "", Findings()) for name in inputs.rows if name not in present]
+    absent = [InspectedSlide(name, "not on disk", "", SlideFindings()) for name in inputs.rows if name not in present]
     return absent + [
-        InspectedSlide(source.slide_id, "failed", "Another slide has the same id.", Findings(), source.path)
+        InspectedSlide(source.slide_id, "failed", "Another slide has the same id.", SlideFindings(), source.path)
         if source.slide_id in inputs.rows and source.slide_id not in matched
-        else InspectedSlide(source.slide_id, "not in table", "", Findings(), source.path)
+        else InspectedSlide(source.slide_id, "not in table", "", SlideFindings(), source.path)
         for source in spare
     ]

@@ -1,0 +1,1 @@
+"""This package grades slides into a folder, called a run."""
