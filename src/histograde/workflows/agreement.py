@@ -1,7 +1,6 @@
 """The `agreement` command measures how far raters, the model among them, give the same grades."""
 
 import json
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,13 +8,14 @@ from typing import Any
 from histograde.cohort.raters import read_rater_grades
 from histograde.cohort.table import header_key
 from histograde.evaluation.agreement import measure_agreement
-from histograde.evaluation.bootstrap import DRAWS, check_draws
+from histograde.evaluation.bootstrap import check_draws
 from histograde.execution.errors import HistogradeError
-from histograde.execution.files import PathLike, claim_output, write_text
+from histograde.execution.files import claim_output, write_text
 from histograde.execution.progress import log
+from histograde.options.declare import public
 from histograde.reports.agreement import write_agreement_page
 from histograde.scales.load import load_scale
-from histograde.scales.scale import Scale
+from histograde.workflows.options import AgreementOptions
 
 
 @dataclass(frozen=True)
@@ -28,39 +28,29 @@ class AgreementResult:
     report: Path
 
 
-def agreement(
-    table: PathLike,
-    *,
-    raters: str | Sequence[str],
-    scale: PathLike | Scale | None = None,
-    grades: str | Sequence[str] | None = None,
-    out: PathLike,
-    confidence: str | None = None,
-    model: str | None = None,
-    slide_column: str | None = None,
-    patient_column: str | None = None,
-    draws: int = DRAWS,
-    seed: int = 0,
-) -> AgreementResult:
+@public(AgreementOptions)
+def agreement(options: AgreementOptions) -> AgreementResult:
     """Compare every pair of the columns `raters`, and write `agreement.json` and `report.html` in `out`.
 
     `confidence` names a model's confidence, to compare between slides that raters agree and differ on. `model` names
     that model's own column among the raters, which is left out of this one comparison.
     """
-    grading, folder = load_scale(scale, grades), Path(out)
-    check_draws(draws)
+    grading, folder = load_scale(options.scale, options.grades), Path(options.out)
+    raters, model = options.raters, options.model
+    check_draws(options.draws)
     names = [name.strip() for name in (raters.split(",") if isinstance(raters, str) else raters)]
     keys = [header_key(name) for name in names]
     if model is not None and header_key(model) not in keys:
         raise HistogradeError(f"--model '{model}' is not among the raters. Add it to --raters, or leave it out.")
-    readings = read_rater_grades(table, names, grading, confidence, slide_column, patient_column)
+    columns = options.confidence, options.slide_column, options.patient_column
+    readings = read_rater_grades(options.table, names, grading, *columns)
     claim_output(folder, "agreement")
     model_index = None if model is None else keys.index(header_key(model))
-    found = measure_agreement(readings, len(grading.grades), model_index, draws, seed)
+    found = measure_agreement(readings, len(grading.grades), model_index, options.draws, options.seed)
     for warning in found.warnings:
         log.warning("%s", warning)
     content, report = found.to_json(), folder / "report.html"
     content["grades"] = list(grading.grades)
     write_text(folder / "agreement.json", json.dumps(content, indent=2, allow_nan=False) + "\n")
-    write_agreement_page(report, found, grading, Path(table).name)
+    write_agreement_page(report, found, grading, Path(options.table).name)
     return AgreementResult(content["pairs"], content["alpha"], content["confidence"], report)

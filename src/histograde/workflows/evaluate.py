@@ -2,7 +2,6 @@
 
 import json
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, get_args
@@ -12,16 +11,18 @@ from histograde.cohort.grade_columns import grade_columns
 from histograde.cohort.labels import ColumnNames, Split
 from histograde.cohort.predictions import PredictionTable, read_predictions
 from histograde.cohort.table import Column, header_key, read_table
-from histograde.evaluation.bootstrap import DRAWS, check_draws
+from histograde.evaluation.bootstrap import check_draws
 from histograde.evaluation.findings import evaluate_slides
 from histograde.evaluation.matching import MatchedSlides, match_slides
 from histograde.evaluation.summary import Summary
 from histograde.execution.errors import HistogradeError, Problems
-from histograde.execution.files import PathLike, claim_output, write_text
+from histograde.execution.files import claim_output, write_text
 from histograde.execution.progress import log
+from histograde.options.declare import public
 from histograde.reports.evaluation import write_evaluation_page, write_outcomes
 from histograde.scales.load import load_scale
 from histograde.scales.scale import Scale
+from histograde.workflows.options import EvaluateOptions
 
 
 @dataclass(frozen=True)
@@ -32,45 +33,25 @@ class Evaluation:
     report: Path
 
 
-def evaluate(
-    predictions: PathLike,
-    labels: PathLike,
-    *,
-    scale: PathLike | Scale | None = None,
-    grades: str | Sequence[str] | None = None,
-    out: PathLike,
-    predicted: str | None = None,
-    label: str | None = None,
-    by: str | None = None,
-    split: str | None = None,
-    threshold: float | None = None,
-    slide_column: str | None = None,
-    patient_column: str | None = None,
-    split_column: str | None = None,
-    draws: int = DRAWS,
-    seed: int = 0,
-) -> Evaluation:
-    """Judge a table of predictions, and write `metrics.json`, `slides.csv` and `report.html` in `out`.
-
-    `predicted` and `label` name the columns of grades; the two tables may be one file. `by` names a column to break
-    the results down by, `split` keeps the rows of one split, and `threshold` accepts slides from that confidence up.
-    """
-    grading, folder = load_scale(scale, grades), Path(out)
-    check_draws(draws)
-    if split is not None and split not in get_args(Split):
-        raise HistogradeError(f"'{split}' is not a split. Give --split train, val or test.")
-    if threshold is not None and not math.isfinite(threshold):
-        raise HistogradeError(f"{threshold} is not a confidence. Give --threshold a number such as 0.5.")
-    columns = ColumnNames(slide_column, label, patient_column, split_column)
-    match = _read_and_match(Path(predictions), Path(labels), grading, predicted, columns, split)
+@public(EvaluateOptions)
+def evaluate(options: EvaluateOptions) -> Evaluation:
+    """Judge a table of predictions, and write `metrics.json`, `slides.csv` and `report.html` in `out`."""
+    grading, folder, labels = load_scale(options.scale, options.grades), Path(options.out), Path(options.labels)
+    check_draws(options.draws)
+    if options.split is not None and options.split not in get_args(Split):
+        raise HistogradeError(f"'{options.split}' is not a split. Give --split train, val or test.")
+    if options.threshold is not None and not math.isfinite(options.threshold):
+        raise HistogradeError(f"{options.threshold} is not a confidence. Give --threshold a number such as 0.5.")
+    columns = ColumnNames(options.slide_column, options.label, options.patient_column, options.split_column)
+    match = _read_and_match(Path(options.predictions), labels, grading, options.predicted, columns, options.split)
     claim_output(folder, "evaluate")
-    findings = evaluate_slides(match, grading, by, threshold, draws, seed)
+    findings = evaluate_slides(match, grading, options.by, options.threshold, options.draws, options.seed)
     for warning in findings.warnings:
         log.warning("%s", warning)
     metrics, report = findings.to_json(), folder / "report.html"
     write_text(folder / "metrics.json", json.dumps(metrics, indent=2, allow_nan=False) + "\n")
     write_outcomes(folder / "slides.csv", findings, grading)
-    write_evaluation_page(report, findings, grading, Path(labels).name)
+    write_evaluation_page(report, findings, grading, labels.name)
     return Evaluation(metrics, findings.summary, report)
 
 
