@@ -7,13 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
-from histograde.cohort.inputs import Inputs, Slides, gather_slides, read_cohort
+from histograde.cohort.inputs import Inputs, gather_slides, read_cohort
 from histograde.cohort.labels import ColumnNames
 from histograde.cohort.scale_guess import guess_scale
 from histograde.encoders.runtime import choose_hardware
 from histograde.execution.errors import Problems, SlideError
-from histograde.execution.files import PathLike, claim_output
+from histograde.execution.files import claim_output
 from histograde.execution.parallel import ordered_map
 from histograde.execution.progress import progress
 from histograde.features.estimate import embedding_seconds, measured_rate
@@ -21,13 +22,14 @@ from histograde.features.examination import SlideFindings, examine
 from histograde.features.readers import Readers
 from histograde.features.reading import reason_for
 from histograde.features.store import read_bag
+from histograde.options.declare import public
 from histograde.reports import inspection
 from histograde.reports.inspection import InspectedSlide, Inspection
 from histograde.scales.load import load_scale
-from histograde.scales.scale import Scale
 from histograde.slides.discovery import find_slides
 from histograde.slides.sources import SlideSource
 from histograde.slides.tiling import Tiling
+from histograde.workflows.options import InspectOptions
 
 _MAX_PICTURES = 150  # of the sound slides, and as many again of the others
 
@@ -38,63 +40,39 @@ class InspectResult(Inspection):
     table: Path | None = None  # slides.csv
 
 
-def inspect(
-    slides: Slides,
-    *,
-    labels: PathLike | None = None,
-    out: PathLike | None = None,
-    scale: PathLike | Scale | None = None,
-    grades: str | Sequence[str] | None = None,
-    tile_um: float | None = None,
-    min_tissue: float | None = None,
-    mpp: float | None = None,
-    masks: PathLike | None = None,
-    folders: str = "auto",
-    encoder: PathLike | None = None,
-    device: str = "auto",
-    by_patient: bool = False,
-    table: PathLike | None = None,
-    label: str | None = None,
-    slide_column: str | None = None,
-    patient_column: str | None = None,
-    split_column: str | None = None,
-) -> InspectResult:
+@public(InspectOptions)
+def inspect(options: InspectOptions) -> InspectResult:
     """Find each slide's tissue and tiles, and embed nothing. Print the result to see it as a table.
 
     The faults of the table come back in `problems`. With no `scale`, the built-in one that reads most of
     `labels` is taken. `out` gets `report.html`, `slides.csv` and `masks/`.
     """
+    slides, labels, problems = options.slides, options.labels, Problems()
     paths = [Path(slides)] if isinstance(slides, str | os.PathLike) else [Path(path) for path in slides]
-    problems, columns = Problems(), ColumnNames(slide_column, label, patient_column, split_column)
-    known, warnings = None if scale is None and grades is None else load_scale(scale, grades), list[str]()
-    if known is None and labels is not None:
+    columns = ColumnNames(options.slide_column, options.label, options.patient_column, options.split_column)
+    known, warnings = None, list[str]()
+    if options.scale is not None or options.grades is not None:
+        known = load_scale(options.scale, options.grades)
+    elif labels is not None:
         known, *warnings = guess_scale(Path(labels), columns)
+    given: dict[str, Any] = {"columns": columns, "mpp": options.mpp, "folders": options.folders, "masks": options.masks}
     if labels is not None and known is not None:
         inputs = read_cohort(
-            paths,
-            labels,
-            known,
-            problems,
-            columns=columns,
-            mpp=mpp,
-            folders=folders,
-            by_patient=by_patient,
-            table=table,
-            masks=masks,
+            paths, labels, known, problems, by_patient=options.by_patient, table=options.table, **given
         )
     else:
-        inputs = gather_slides(paths, labels or table, problems, mpp=mpp, folders=folders, columns=columns, masks=masks)
-    if not inputs.rows and (labels or table or not inputs.sources):
+        inputs = gather_slides(paths, labels or options.table, problems, **given)
+    if not inputs.rows and (labels or options.table or not inputs.sources):
         problems.refuse_if_any()
-    asked = {name: value for name, value in {"tile_um": tile_um, "min_tissue": min_tissue}.items() if value is not None}
+    asked = {name: value for name in ("tile_um", "min_tissue") if (value := getattr(options, name)) is not None}
     tiling = Tiling(**{"tile_um": (known or Tiling()).tile_um, **asked})
-    hardware, folder = choose_hardware(device), None if out is None else Path(out)
+    hardware, folder = choose_hardware(options.device), None if options.out is None else Path(options.out)
     if folder is not None:
         claim_output(folder, "inspect")
-    rate = None if encoder is None else measured_rate(encoder, hardware)
+    rate = None if options.encoder is None else measured_rate(options.encoder, hardware)
 
     examined = inspection.flag_odd_resolutions(list(_examined(inputs.sources, tiling, folder)))
-    unmatched = _unmatched(paths, inputs, mpp, folders) if inputs.rows else []
+    unmatched = _unmatched(paths, inputs, options.mpp, options.folders) if inputs.rows else []
     listed = [slide.with_row(inputs.rows.get(slide.slide_id), known) for slide in examined + unmatched]
     usable = [inputs.rows[s.slide_id] for s in examined if s.slide_id in inputs.rows and s.status != "failed"]
     scanned = [slide.findings for slide in examined if slide.findings.reading_seconds]
