@@ -7,79 +7,59 @@ from pathlib import Path
 
 from histograde.cohort.labels import ColumnNames, read_labels
 from histograde.execution.errors import HistogradeError, Problems
-from histograde.execution.files import PathLike
 from histograde.execution.progress import log
+from histograde.options.declare import public
+from histograde.options.shared import ColumnOptions
 from histograde.reviewing.export import is_export, reviewed_table
 from histograde.reviewing.original_labels import labels_to_json
 from histograde.reviewing.run_slides import GRADES_FILE
 from histograde.reviewing.server import ReviewServer
 from histograde.reviewing.slide_cache import OpenSlideCache
 from histograde.reviewing.study import ReviewStudy
+from histograde.workflows.options import ExportReviewOptions, ReviewOptions
 
 
-def review(
-    folder: PathLike,
-    *,
-    name: str | None = None,
-    readers: str | Sequence[str] = (),
-    reviewers: str | Sequence[str] = (),
-    labels: PathLike | None = None,
-    slides: PathLike | None = None,
-    port: int | None = None,
-    label: str | None = None,
-    slide_column: str | None = None,
-    patient_column: str | None = None,
-    split_column: str | None = None,
-) -> ReviewServer:
+@public(ReviewOptions)
+def review(options: ReviewOptions) -> ReviewServer:
     """Start to serve the folder that `grade` wrote, and return at once. Readings go to `review.sqlite` in it.
 
-    `name` is the coordinator's, by default the login name. `readers` get links for blind reading, and `reviewers` links
-    that show the model. `labels` is the slides' original label table, and `slides` the folder that they have moved to.
-    Links, labels and places are remembered.
+    Links, labels and the places of moved slides are remembered.
     """
     with ExitStack() as on_refusal:
-        study = on_refusal.enter_context(ReviewStudy(Path(folder)))
+        study = on_refusal.enter_context(ReviewStudy(Path(options.folder)))
         cache = OpenSlideCache(study)
-        if labels is not None:
-            _keep_labels(study, Path(labels), ColumnNames(slide_column, label, patient_column, split_column))
-        if slides is not None:
+        if options.labels is not None:
+            _keep_labels(study, Path(options.labels), options)
+        if (slides := options.slides) is not None:
             log.info("Slides found in %s: %d. Still missing: %d.", slides, *cache.find_missing(Path(slides)))
         elif absent := cache.count_missing():
             log.warning("%d slides have moved, or were graded from features. Give their folder with --slides.", absent)
-        for reader in _names(readers):
+        for reader in _names(options.readers):
             study.invite(reader, "reader")
-        for reviewer in _names(reviewers):
+        for reviewer in _names(options.reviewers):
             study.invite(reviewer, "reviewer")
-        coordinator = study.invite(_login_name() if name is None else name, "coordinator")
+        coordinator = study.invite(_login_name() if options.name is None else options.name, "coordinator")
         _warn_of_dropped_slides(study)
-        server = ReviewServer(study, cache, coordinator, port)
+        server = ReviewServer(study, cache, coordinator, options.port)
         on_refusal.pop_all()
     return server
 
 
-def export_review(
-    folder: PathLike,
-    *,
-    out: PathLike,
-    labels: PathLike | None = None,
-    label: str | None = None,
-    slide_column: str | None = None,
-    patient_column: str | None = None,
-    split_column: str | None = None,
-) -> Path:
+@public(ExportReviewOptions)
+def export_review(options: ExportReviewOptions) -> Path:
     """Write the review so far as the CSV file `out`, which `train`, `evaluate` and `agreement` take as it is."""
-    path = Path(out)
-    with ReviewStudy(Path(folder)) as study:
+    path, labels = Path(options.out), options.labels
+    with ReviewStudy(Path(options.folder)) as study:
         inputs = [study.folder / GRADES_FILE, *([Path(labels)] if labels is not None else [])]
         if path.suffix.lower() != ".csv" or path.resolve() in map(Path.resolve, inputs):
             raise HistogradeError(f"The export cannot be {path}. Give --export a CSV file of its own: reviewed.csv.")
         if path.exists() and path.stat().st_size and not is_export(path):
             raise HistogradeError(f"{path} exists, and is not an earlier export. Give --export another name.")
         if labels is not None:
-            _keep_labels(study, Path(labels), ColumnNames(slide_column, label, patient_column, split_column))
+            _keep_labels(study, Path(labels), options)
         _warn_of_dropped_slides(study)
         if not (table := reviewed_table(study)).rows:
-            raise HistogradeError(f"No slide of {folder} has been read yet. Review some first, without --export.")
+            raise HistogradeError(f"No slide of {study.folder} has been read yet. Review some first, without --export.")
         table.write(path)
     return path
 
@@ -95,10 +75,11 @@ def _names(names: str | Sequence[str]) -> list[str]:
     return [name for name in (names.split(",") if isinstance(names, str) else names) if name.strip()]
 
 
-def _keep_labels(study: ReviewStudy, path: Path, columns: ColumnNames) -> None:
+def _keep_labels(study: ReviewStudy, path: Path, named: ColumnOptions) -> None:
     if path.resolve() == (study.folder / GRADES_FILE).resolve():
         raise HistogradeError(f"{path} holds the model's grades. Give --labels the table of original diagnoses.")
     problems = Problems()
+    columns = ColumnNames(named.slide_column, named.label, named.patient_column, named.split_column)
     rows = read_labels(path, study.scale, problems, columns)
     problems.refuse_if_any()
     unlisted = study.run.slides.keys() - {row.slide_id for row in rows}
