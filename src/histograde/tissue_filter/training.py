@@ -20,7 +20,6 @@ from histograde.optimisation.tile_store import TileStore
 
 Patches = NDArray[np.intp]  # indices in a TileStore
 
-DEFAULT_STEPS = 1500
 BATCH_PATCHES = 16
 _LEARNING_RATE = 5e-3
 _WEIGHT_DECAY = 0.05

@@ -1,7 +1,6 @@
-"""`histograde train-filter`: images and masks to a filter that finds the tissue of interest."""
+"""`histograde train-filter` trains a filter that finds the tissue of interest, from images and their masks."""
 
 import json
-from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -11,10 +10,11 @@ from histograde.cohort.inputs import gather_slides
 from histograde.cohort.labels import ColumnNames
 from histograde.encoders.runtime import choose_hardware
 from histograde.execution.errors import Problems
-from histograde.execution.files import PathLike, check_output, claim_output, write_text
+from histograde.execution.files import check_output, claim_output, write_text
 from histograde.execution.progress import log
 from histograde.features.tissue_filter import FORMAT_VERSION, PATCH_PX, FilterSettings, TissueFilter
 from histograde.optimisation.tile_store import TileStore
+from histograde.options.declare import public
 from histograde.tissue_filter.dataset import (
     check_both_classes,
     check_folders,
@@ -24,7 +24,8 @@ from histograde.tissue_filter.dataset import (
 )
 from histograde.tissue_filter.masks import MaskCoding, MaskFolder
 from histograde.tissue_filter.patches import PatchCutter
-from histograde.tissue_filter.training import DEFAULT_STEPS, Overlap, measure, train_unet
+from histograde.tissue_filter.training import Overlap, measure, train_unet
+from histograde.workflows.options import TrainFilterOptions
 
 UM_PER_PX = (0.125, 8.0)
 
@@ -37,49 +38,40 @@ class FilterResult:
     failed: dict[str, str]  # each unusable image's reason, by name
 
 
-def train_filter(
-    images: PathLike,
-    masks: PathLike,
-    *,
-    out: PathLike,
-    table: PathLike | None = None,
-    mask_values: Collection[int] | None = None,
-    mpp: float | None = None,
-    filter_mpp: float = 1.0,
-    patches_per_slide: int = 200,
-    steps: int = DEFAULT_STEPS,
-    seed: int = 0,
-    device: str = "auto",
-    folders: str = "auto",
-    slide_column: str | None = None,
-    patient_column: str | None = None,
-    split_column: str | None = None,
-) -> FilterResult:
+@public(TrainFilterOptions)
+def train_filter(options: TrainFilterOptions) -> FilterResult:
     """Train a U-Net to mark what the masks mark: `mask_values`, or else every value but 0.
 
     The table's `test` rows are only scored. Its `val` rows, or else a share of the patients, choose the checkpoint.
     """
-    folder, problems = Path(out), Problems()
-    check_folders(Path(images), Path(masks))
-    if not UM_PER_PX[0] <= filter_mpp <= UM_PER_PX[1]:
-        problems.add(f"--filter-mpp is {filter_mpp:g}. Give um/px between {UM_PER_PX[0]:g} and {UM_PER_PX[1]:g}.")
-    if min(steps, patches_per_slide) < 1 or seed < 0:
+    images, masks, folder, problems = Path(options.images), Path(options.masks), Path(options.out), Problems()
+    check_folders(images, masks)
+    if not UM_PER_PX[0] <= options.filter_mpp <= UM_PER_PX[1]:
+        problems.add(
+            f"--filter-mpp is {options.filter_mpp:g}. Give um/px between {UM_PER_PX[0]:g} and {UM_PER_PX[1]:g}."
+        )
+    if min(options.steps, options.patches_per_slide) < 1 or options.seed < 0:
         problems.add("--steps and --patches-per-slide must be 1 or more, and --seed 0 or more.")
-    columns = ColumnNames(slide=slide_column, patient=patient_column, split=split_column)
-    inputs = gather_slides(images, table, problems, mpp=mpp, folders=folders, columns=columns)
+    columns = ColumnNames(slide=options.slide_column, patient=options.patient_column, split=options.split_column)
+    inputs = gather_slides(images, options.table, problems, mpp=options.mpp, folders=options.folders, columns=columns)
     problems.refuse_if_any()
     check_output(folder, "train-filter")
-    device = choose_hardware(device, "fp32").device
+    device = choose_hardware(options.device, "fp32").device
     failed: dict[str, str] = {}
-    pairs = pair_with_masks(inputs, MaskFolder(Path(images), Path(masks)), failed)
+    pairs = pair_with_masks(inputs, MaskFolder(images, masks), failed)
 
-    settings = FilterSettings(um_per_px=filter_mpp)
-    cutter = PatchCutter(MaskCoding(mask_values), filter_mpp, patches_per_slide, np.random.default_rng(seed))
+    settings = FilterSettings(um_per_px=options.filter_mpp)
+    cutter = PatchCutter(
+        MaskCoding(options.mask_values),
+        options.filter_mpp,
+        options.patches_per_slide,
+        np.random.default_rng(options.seed),
+    )
     with TileStore(PATCH_PX, channels=4) as store:
-        train, val, test = split_patches(read_patches(pairs, cutter, store, failed), seed)
+        train, val, test = split_patches(read_patches(pairs, cutter, store, failed), options.seed)
         check_both_classes(store, train)
         claim_output(folder, "train-filter")
-        network, validation = train_unet(store, train, val, settings, steps, seed, device)
+        network, validation = train_unet(store, train, val, settings, options.steps, options.seed, device)
         tested = measure(network, store, test, settings.threshold, device) if len(test) else None
     (folder / "metrics.json").unlink(missing_ok=True)  # an earlier run's figures must not outlive its weights
     TissueFilter.create(network, settings, folder)
