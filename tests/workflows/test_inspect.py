@@ -3,11 +3,10 @@ import csv
 import cv2
 import numpy as np
 import pytest
-from histograde.cli.inspect import inspect as inspect_command
 from slides import made
-from typer import Typer
 from typer.testing import CliRunner
 
+from histograde.cli.main import app
 from histograde.execution.errors import HistogradeError
 from histograde.workflows.embed import embed
 from histograde.workflows.inspect import inspect
@@ -91,10 +90,9 @@ def test_its_masks_and_tile_counts_are_those_of_embed(cohort, result, tiny_encod
 
 
 def test_the_command_prints_a_line_for_each_slide_and_says_if_any_failed(cohort, tmp_path):
-    (app := Typer()).command()(inspect_command)
     made.png(tmp_path / "core\x1b[2J.png", TISSUE)
     made.png(tmp_path / "tiles" / "0.png", np.ascontiguousarray(TISSUE[:224, :224]))
-    run = CliRunner().invoke(app, [str(cohort / "slides" / "007.svs"), str(tmp_path)])
+    run = CliRunner().invoke(app, ["inspect", str(cohort / "slides" / "007.svs"), str(tmp_path)])
     _, svs, image, folder, *ending = run.stdout.splitlines()
     assert run.exit_code == 1
     assert svs.split()[:8] == ["007", "Aperio", "SVS", "964", "x", "776", "1", "vendor's"]
