@@ -13,7 +13,7 @@ import pandas as pd
 from sklearn.metrics import roc_auc_score
 
 import histograde
-from histograde.training.names import MIL_METHODS
+from histograde.models.catalogue import MIL_HEADS
 
 
 def counts(rows: pd.DataFrame) -> pd.Series:
@@ -43,7 +43,7 @@ def main(cohort: Path, out: Path, encoder: str, repeats: int) -> None:
     missed = accepted.query("grade == 'benign' and tumour_percent > 0")
     print(f"Accepted: {len(accepted)} of {len(rows)}. Cancers accepted as benign: {len(missed)}.\n", flush=True)
 
-    methods = ["linear", "topk", "ordinal", *MIL_METHODS]
+    methods = ["linear", "topk", "ordinal", *MIL_HEADS]
     histograde.compare(
         slides, labels, scale="gleason", encoder=encoder, methods=methods, repeats=repeats, out=out / "study"
     )

@@ -17,9 +17,10 @@ import torch
 
 from histograde.features.store import FORMAT_VERSION, read_features
 from histograde.scales.builtin import DYSPLASIA
-from histograde.training.bags.cross_validation import BagTask, cross_validate, schedule_of
+from histograde.training.bags.cross_validation import BagTask, cross_validate
 from histograde.training.bags.data import BagSet
 from histograde.training.folds import Fold
+from histograde.training.methods.heads import schedule_of
 from histograde.training.settings import TrainingSettings
 
 METHODS = "abmil", "clam", "ordinal"

@@ -16,6 +16,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from histograde.evaluation.metrics import confusion_matrix, kappa
+from histograde.models.catalogue import MIL_HEADS
 from histograde.scales.builtin import GLEASON
 from histograde.scales.gleason import PATTERNS, grade_group
 from histograde.scales.voting import vote
@@ -24,7 +25,6 @@ from histograde.training.bags.data import BagSet
 from histograde.training.bags.loop import logits_of
 from histograde.training.bags.mil import fit_mil
 from histograde.training.folds import make_folds
-from histograde.training.names import MIL_METHODS
 from histograde.training.settings import TrainingSettings
 
 FOLDS = 5
@@ -99,5 +99,5 @@ if __name__ == "__main__":
         cohort.print_row(f"true patch labels, `{rule}`", cohort.by_vote(cohort.tile_truth, rule))
         cohort.print_row(f"logistic regression on patches, `{rule}`", cohort.by_vote(predicted, rule), predicted)
     cohort.print_row("`ordinal`", cohort.by_ordinal())
-    for method in MIL_METHODS:
+    for method in MIL_HEADS:
         cohort.print_row(f"`{method}`", *cohort.by_head(method))

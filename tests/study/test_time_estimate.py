@@ -1,14 +1,14 @@
 import pytest
 
 from histograde.study.runs import Run
-from histograde.study.time_estimate import Estimate
+from histograde.study.time_estimate import TimeEstimate
 
 FROZEN = [Run("supervised", "pretrained-frozen", repeat) for repeat in (1, 2, 3)]
 TUNED = [Run("supervised", "pretrained", repeat) for repeat in (1, 2, 3)]
 
 
 def estimate(frozen, tuned):
-    return Estimate(dict.fromkeys(FROZEN[:frozen], 4.0) | dict.fromkeys(TUNED[:tuned], 700.0), shared=0.0)
+    return TimeEstimate(dict.fromkeys(FROZEN[:frozen], 4.0) | dict.fromkeys(TUNED[:tuned], 700.0), shared=0.0)
 
 
 def test_a_quick_run_does_not_make_a_slow_one_look_quick():

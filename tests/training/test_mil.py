@@ -6,13 +6,12 @@ import torch
 from training.planted import FOLD, SLIDES, planted, three_grades
 
 from histograde.execution.errors import HistogradeError
-from histograde.models.catalogue import HEADS
+from histograde.models.catalogue import HEADS, MIL_HEADS
 from histograde.scales.builtin import GLEASON
 from histograde.scales.gleason import PATTERNS, grade_group
 from histograde.scales.scale import Scale
 from histograde.training.bags.loop import Schedule, logits_of
 from histograde.training.bags.mil import fit_mil, head_options, mil_schedule
-from histograde.training.names import MIL_METHODS
 from histograde.training.settings import TrainingSettings
 
 THREE = Scale(name="three", grades=("none", "mild", "severe"))
@@ -30,7 +29,7 @@ def accuracy(head, bags, truth):
     return (logits_of(head, bags, FOLD.held_out).argmax(dim=1).numpy() == truth[FOLD.held_out]).mean()
 
 
-@pytest.mark.parametrize("name", MIL_METHODS)
+@pytest.mark.parametrize("name", MIL_HEADS)
 def test_a_planted_signal_is_found_and_shown(name):
     bags, truth = three_grades()
     head, _ = fit_mil(name, bags, truth, [None] * SLIDES, THREE, FOLD, 0, QUICK)
@@ -40,7 +39,7 @@ def test_a_planted_signal_is_found_and_shown(name):
         assert head.tile_logits(tiles).log_softmax(dim=1)[:, truth[slide]].argmax() < 3
 
 
-@pytest.mark.parametrize("name", MIL_METHODS)
+@pytest.mark.parametrize("name", MIL_HEADS)
 def test_the_cost_loss_learns_groups_and_the_scores_within_them(name, gleason_bags):
     # DSMIL's classifiers are linear in the features, and with only six they need long steps.
     settings = replace(QUICK, loss="cost", epochs=20, learning_rate=0.03 if name == "dsmil" else QUICK.learning_rate)
@@ -68,7 +67,7 @@ def test_a_heads_own_loss_trains_its_tile_layer(name, term, layer, gleason_bags)
     assert getattr(head, layer).weight.grad.abs().sum(dim=1).all()
 
 
-@pytest.mark.parametrize("name", MIL_METHODS)
+@pytest.mark.parametrize("name", MIL_HEADS)
 def test_a_head_is_rebuilt_from_its_options_and_weights(name, gleason_bags):
     head, _ = fit_mil(name, gleason_bags, GROUPS, PAIRS, GLEASON, FOLD, 0, TrainingSettings(epochs=1, batch_size=48))
     rebuilt = HEADS[name](6, 6, **head_options(name, GLEASON))

@@ -6,8 +6,9 @@ from training.planted import FOLD, SLIDES, three_grades
 
 import histograde
 from histograde.scales.scale import Scale
-from histograde.training.bags.cross_validation import METHODS, BagTask, cross_validate
+from histograde.training.bags.cross_validation import BagTask, cross_validate
 from histograde.training.bags.data import BagSet
+from histograde.training.methods.table import METHODS
 from histograde.training.settings import TrainingSettings
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -15,7 +16,7 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 THREE = Scale(name="three", grades=("none", "mild", "severe"))
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("method", [name for name, each in METHODS.items() if each.fit and not each.votes])
 def test_a_head_learns_on_the_gpu_and_comes_back_to_the_cpu(method):
     on_cpu, truth = three_grades()
     bags = BagSet(SLIDES, lambda index: on_cpu.batch([index]).tiles.numpy(), "cuda:0", memory_bytes=10_000)

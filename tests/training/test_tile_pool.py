@@ -8,36 +8,37 @@ from histograde.models.head import Bags
 from histograde.models.vote import TileVote
 from histograde.training.dataset import TileGroup
 from histograde.training.tiles.loop import LabelledTiles
-from histograde.training.tiles.pool import FoldSplit, TilePool
-from histograde.training.tiles.teacher import surest
+from histograde.training.tiles.pool import FoldSplit, FoldTiles, TilePool
+from histograde.training.tiles.teacher import most_confident
 
 
 def tiles_of(patient, classes=(0, 1, 0, 1)):
     return TileGroup(SlideRow(2, f"slide of {patient}", patient), np.array(classes))
 
 
-def patients(lessons):
-    return {"abcdef"[number // 4 % 6] for number in lessons.tiles}
+def patients(tiles):
+    return {"abcdef"[number // 4 % 6] for number in tiles.tiles}
 
 
-def test_held_out_patients_reach_no_lesson_and_no_teacher():
+def test_held_out_patients_reach_no_classifier_and_no_teacher():
     groups = [tiles_of(patient) for patient in "abcdef"]
     pool, split, readable = TilePool(groups, groups, groups), FoldSplit({"b"}, {"c", "d"}, 0), np.ones(72, bool)
-    for learn, stop in (pool.labelled(split, readable), pool.weak(split, readable)):
+    for learn, stop in (FoldTiles(pool, split, readable).labelled(), FoldTiles(pool, split, readable).weak()):
         assert (patients(learn), patients(stop)) == (set("aef"), {"b"})
-    assert patients(pool.open(split, readable)) == set("aef")
+    assert patients(FoldTiles(pool, split, readable).unlabelled()) == set("aef")
 
 
 def test_where_the_stopping_patients_have_no_annotation_others_stand_in():
     pool = TilePool([tiles_of(patient) for patient in "abcdef"])
-    learn, stop = pool.labelled(FoldSplit({"z"}, {"a"}, 0), np.ones(24, bool))
+    learn, stop = FoldTiles(pool, FoldSplit({"z"}, {"a"}, 0), np.ones(24, bool)).labelled()
     assert len(patients(stop)) == 1
     assert patients(learn) == set("bcdef") - patients(stop)
 
 
 def test_tiles_of_one_class_are_refused():
     with pytest.raises(HistogradeError, match="two classes"):
-        TilePool([tiles_of(patient, [1] * 4) for patient in "abc"]).labelled(FoldSplit({"a"}, (), 0), np.ones(12, bool))
+        pool = TilePool([tiles_of(patient, [1] * 4) for patient in "abc"])
+        FoldTiles(pool, FoldSplit({"a"}, (), 0), np.ones(12, bool)).labelled()
 
 
 def test_class_weights_even_the_classes_out():
@@ -46,9 +47,9 @@ def test_class_weights_even_the_classes_out():
     )
 
 
-def test_pseudo_labels_are_each_classes_surest_above_a_half():
+def test_pseudo_labels_are_each_classes_most_confident_above_a_half():
     probabilities = np.array([[0.6, 0.3, 0.1], [0.9, 0.1, 0], [0.7, 0.2, 0.1], [0.2, 0.8, 0], [0.3, 0.3, 0.4]])
-    positions, classes = surest(probabilities, most=2)
+    positions, classes = most_confident(probabilities, most=2)
     assert (positions.tolist(), classes.tolist()) == ([1, 2, 3], [0, 0, 1])
 
 

@@ -2,11 +2,13 @@
 
 import csv
 import json
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from histograde.slides.sources import SlideSource
 from histograde.synthetic.pyramid import write_pyramid
 
 SIDE = 64  # pixels, and micrometres
@@ -74,6 +76,11 @@ class Painted:
     @property
     def test_slides(self):
         return {row["slide_id"]: row["gleason_score"] for row in self.rows if row["split"] == "test"}
+
+
+class Crashing(SlideSource):
+    def open(self):
+        os._exit(1)
 
 
 def paint_cohort(folder, encoder):

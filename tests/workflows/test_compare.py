@@ -6,8 +6,8 @@ from workflows.painted import TEST_PATIENTS, read_rows, write_rows
 
 import histograde
 from histograde import HistogradeError
-from histograde.training import starts
-from histograde.training.names import SCORED_ON_TILES, SINGLE_METHODS
+from histograde.training import initialisation
+from histograde.training.methods.table import METHODS
 
 
 def compare(painted, out, labels=None, **options):
@@ -19,8 +19,9 @@ def test_every_method_runs_and_those_that_classify_tiles_are_scored_on_them(pain
     result = compare(painted, tmp_path, annotations=painted.annotations)
     rows = read_rows(result.table)
     assert list(rows[0]) == ["method", "init", "repeat", "level", "dataset", "kappa_quadratic"]
-    assert sorted(row["method"] for row in rows if row["level"] == "slide") == sorted(SINGLE_METHODS)
-    assert sorted(row["method"] for row in rows if row["level"] == "tile") == sorted(SCORED_ON_TILES)
+    assert sorted(row["method"] for row in rows if row["level"] == "slide") == sorted(METHODS.keys() - {"auto"})
+    on_tiles = {row["method"] for row in rows if row["level"] == "tile"}
+    assert on_tiles == {name for name, method in METHODS.items() if method.scores_tiles} >= {"additive", "dsmil"}
     assert {float(row["kappa_quadratic"]) for row in rows if row["method"] == "linear"} == {1}
     assert all(float(row["kappa_quadratic"]) > 0.5 for row in rows if row["method"] == "supervised")
     assert "tied" in result.verdict
@@ -60,13 +61,13 @@ def test_what_the_labels_cannot_support_is_skipped_with_a_reason(painted, tmp_pa
 
 
 def test_simclr_runs_once_and_sees_no_test_patient(painted, tmp_path, monkeypatch):
-    seen, pretrain = [], starts.pretrain_encoder
+    seen, pretrain = [], initialisation.pretrain_encoder
 
     def watched(sources, *rest):
         seen.append({source.slide_id.rpartition("-")[0] for source in sources})
         return pretrain(sources, *rest)
 
-    monkeypatch.setattr(starts, "pretrain_encoder", watched)
+    monkeypatch.setattr(initialisation, "pretrain_encoder", watched)
     inits = ["simclr", "simclr-frozen", "random-frozen"]
     result = compare(
         painted, tmp_path, methods="supervised", inits=inits, annotations=painted.annotations, pretrain_epochs=1
@@ -88,6 +89,10 @@ def test_with_no_test_rows_patients_are_drawn_and_each_data_set_has_its_kappa(pa
     assert ",=south" not in result.table.read_text()
 
 
+def test_auto_can_be_compared_too(painted, tmp_path):
+    assert [row["kappa_quadratic"] for row in compare(painted, tmp_path, methods="auto").rows] == [1]
+
+
 def test_the_papers_preset_gives_way_to_options(painted, tmp_path):
     result = compare(painted, tmp_path, preset="dominguez-morales", methods="weak,clam", inits="pretrained-frozen")
     assert {(row["method"], row["repeat"]) for row in result.rows} == {("weak", 1), ("clam", 1)}
@@ -99,7 +104,7 @@ def test_bad_names_and_counts_are_refused_together(painted, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
-def test_a_cluster_whose_worker_starts_elsewhere_gives_the_local_results(painted, tmp_path, monkeypatch):
+def test_a_cluster_whose_worker_initialisation_elsewhere_gives_the_local_results(painted, tmp_path, monkeypatch):
     distributed = pytest.importorskip("distributed")
     shutil.copytree(painted.options["encoder"], tmp_path / "encoder")
     options = {"methods": "teacher-student,clam", "annotations": painted.annotations, "encoder": "encoder"}

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 from PIL import Image
-from workflows.painted import COLUMNS, NAMES, ROWS, SIDE, read_rows, tile, write_rows
+from workflows.painted import COLUMNS, NAMES, ROWS, SIDE, Crashing, read_rows, tile, write_rows
 
 import histograde
 from histograde import HistogradeError
@@ -11,9 +11,15 @@ from histograde.cohort.inputs import Inputs
 from histograde.cohort.labels import SlideRow
 from histograde.execution.errors import Problems
 from histograde.execution.files import cache_folder
+from histograde.features.readers import Readers
 from histograde.optimisation.checkpoint import Checkpoint
 from histograde.scales.builtin import GLEASON
+from histograde.slides.discovery import source_at
+from histograde.training.dataset import TileGroup
+from histograde.training.methods.table import METHODS
+from histograde.training.tiles import classifiers
 from histograde.training.tiles.labels import read_tile_labels
+from histograde.training.tiles.reading import read_tiles
 
 
 def train(painted, out, labels=None, **options):
@@ -25,7 +31,67 @@ def accuracy(result):
     return result.metrics["accuracy"]["value"]
 
 
-@pytest.mark.parametrize("method", ["supervised", "weak-finetune", "weak-combined", "teacher-student"])
+@pytest.fixture
+def few_annotations(painted, tmp_path):
+    """Outlines on the 3+4 slides alone, so that no tile of pattern 5 has a true label."""
+    (tmp_path / "few").mkdir()
+    for path in painted.annotations.glob("*-s2.geojson"):
+        (tmp_path / "few" / path.name).write_bytes(path.read_bytes())
+    return tmp_path / "few"
+
+
+def test_weak_combined_learns_from_slide_labels_a_pattern_that_nobody_outlined(painted, few_annotations, tmp_path):
+    def pattern_5_found(method):
+        result = train(painted, tmp_path / method, method=method, annotations=few_annotations)
+        return result.metrics["confusion_matrix"][5][5]
+
+    assert (pattern_5_found("supervised"), pattern_5_found("weak-combined")) == (0, 2)
+
+
+def test_a_student_is_trained_on_its_teachers_labels_of_the_other_tiles(
+    painted, few_annotations, tmp_path, monkeypatch
+):
+    seen, real = [], classifiers.train_classifier
+
+    def watched(classifier, learner, tiles, *rest):
+        seen.append(tiles)
+        return real(classifier, learner, tiles, *rest)
+
+    monkeypatch.setattr(classifiers, "train_classifier", watched)
+    train(painted, tmp_path / "alone", annotations=few_annotations)
+    train(painted, tmp_path / "taught", method="teacher-student", annotations=few_annotations, pseudo_labels=20)
+    for alone, taught in zip(seen[:3], seen[3:], strict=True):
+        assert np.bincount(taught.classes[len(alone) :]).tolist() == [20, 20, 20]
+
+
+def test_a_slide_that_crashes_the_reader_loses_only_its_own_tiles(painted, tmp_path, monkeypatch, caplog):
+    def group(name):
+        source = source_at(painted.slides / f"{name}.tiff")
+        return TileGroup(None, np.zeros(2, np.int64), source, np.array([[SIDE, SIDE], [2 * SIDE, SIDE]]), SIDE)
+
+    real = Readers.guarded
+    monkeypatch.setattr(
+        Readers,
+        "guarded",
+        lambda readers, source: real(readers, Crashing(**vars(source)) if source.slide_id.endswith("s0") else source),
+    )
+    tiles = list(read_tiles([group("patient-0-s0"), group("patient-0-s1")], 32))
+    assert [tile is None for tile in tiles] == [True, True, False, False]
+    assert "2 labelled tiles of patient-0-s0 are left out. It crashed" in caplog.text
+
+
+def test_the_dominguez_morales_preset_trains_and_grades_as_the_paper_says(painted, tmp_path):
+    options = {"preset": "dominguez-morales", "annotations": painted.annotations}
+    clam = train(painted, tmp_path / "clam", method=None, **options)
+    stored = json.loads((clam.grader / "grader.json").read_text())
+    assert (stored["method"], stored["bluest"]) == ("clam", True)
+    assert [stored["training"][name] for name in ("epochs", "learning_rate", "batch_size")] == [15, 1e-3, 32]
+    voter = train(painted, tmp_path / "voter", learning_rate=0.05, **options).grader
+    (row,) = histograde.grade(voter, painted.slides / "patient-8-s2.tiff", out=tmp_path / "out", precision="fp32").rows
+    assert row["gleason_score"] == "3+3"  # by the majority rule, since pattern 3 has twice the tiles of pattern 4
+
+
+@pytest.mark.parametrize("method", [name for name, method in METHODS.items() if method.needs_tile_labels])
 def test_each_method_learns_the_patterns(painted, tmp_path, method):
     assert accuracy(train(painted, tmp_path, method=method, annotations=painted.annotations)) == 1
 

@@ -1,7 +1,7 @@
 """Read SLIDES and LABELS, as the commands take them, into the slides and what is known of each."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,14 +13,13 @@ from histograde.cohort.matching import Inputs, match_found, match_patients, matc
 from histograde.cohort.patients import is_graded_once_a_patient, join_slide_table
 from histograde.execution.errors import HistogradeError, Problems
 from histograde.execution.files import PathLike
+from histograde.options.shared import Slides
 from histograde.scales.builtin import GLEASON
 from histograde.scales.scale import Scale
 from histograde.slides.masks import attach_masks
 from histograde.slides.tiling import check_mpp
 
 __all__ = ["Inputs", "Slides", "gather_slides", "match_slides", "read_cohort", "some_of"]
-
-Slides = PathLike | Iterable[PathLike]
 
 _PARTLY_GRADED = (
     "Each patient has a grade on one row at most, and the other slides count as unlabelled. "

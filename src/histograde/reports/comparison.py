@@ -1,30 +1,19 @@
 """Write the page of `compare`: the verdict, the paper's two tables, the best model and each method's run time."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from histograde.evaluation.comparison import DRAWS, Entrant, Standing, Truth, verdict
-from histograde.evaluation.metrics import Floats, defined_mean
+from histograde.evaluation.comparison import DRAWS, Entrant, Standing, verdict
+from histograde.evaluation.metrics import defined_mean
 from histograde.evaluation.summary import Predictions, summarise
 from histograde.reports import plots
 from histograde.reports.evaluation import performance_section
 from histograde.reports.page import figure_uri, write_page
-from histograde.scales.scale import Scale
-from histograde.training.names import NEED_TILE_LABELS
-
-
-@dataclass(frozen=True)
-class Level:
-    """These are the results at one level: on slides, or on tiles."""
-
-    scale: Scale  # whose grades are that level's classes
-    truth: Truth
-    probabilities: Mapping[Entrant, Floats]  # (repeats, entries, classes)
-    standings: list[Standing]
+from histograde.study.results import Level
+from histograde.training.methods.table import METHODS
 
 
 def write_comparison_page(
@@ -45,7 +34,7 @@ def write_comparison_page(
         gaps={name: figure_uri(_gap_plot(level.standings)) for name, level in levels.items()},
         best={name: _best_model(level, name, seed) for name, level in levels.items()},
         seconds=seconds,
-        need_tile_labels=NEED_TILE_LABELS,
+        need_tile_labels=[name for name, method in METHODS.items() if method.needs_tile_labels],
         skipped=skipped,
         lead=lead,
         warnings=warnings,

@@ -1,38 +1,63 @@
-"""The page inside a grader. It names no slide and no patient, since a grader is passed around."""
+"""Writes a grader's folder with its report, which names no slide and no patient, since graders are shared."""
 
+import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 from matplotlib.figure import Figure
 
 from histograde.evaluation.bootstrap import Bootstrap
 from histograde.evaluation.reliability import reliability
-from histograde.evaluation.summary import Predictions, Summary
+from histograde.evaluation.summary import Predictions
+from histograde.execution.files import write_text
+from histograde.execution.progress import log
+from histograde.grader.grader import Grader
 from histograde.grader.settings import GraderSettings
+from histograde.grader.storage import save_grader
 from histograde.optimisation.state import LossCurve
 from histograde.reports import plots
 from histograde.reports.evaluation import BAND_DRAWS, performance_section
 from histograde.reports.page import figure_uri, write_page
-from histograde.training.selection import Candidate
+from histograde.training.build import TrainingRecord
 
 
-@dataclass(frozen=True)
-class Assessment:
-    predictions: Predictions
-    summary: Summary
-    range_coverage: float
-    unfamiliar: int
-
-
-@dataclass(frozen=True)
-class TrainingRecord:
-    # By kind of slide: "test", "set_aside", "out_of_fold" or "calibration".
-    assessments: Mapping[str, Assessment]
-    failed_rows: Sequence[tuple[int, str]]
-    warnings: Sequence[str]
-    candidates: Sequence[Candidate] = ()
-    curves: Mapping[str, Sequence[LossCurve]] = field(default_factory=dict)
+def write_grader(folder: Path, grader: Grader, record: TrainingRecord) -> dict[str, Any]:
+    """Save the grader with its figures and report, log the main ones, and return the content of `training.json`."""
+    figures = {
+        kind: {**each.summary.to_json(), "range_coverage": each.range_coverage, "unfamiliar": each.unfamiliar}
+        for kind, each in record.assessments.items()
+    }
+    candidates = [
+        {
+            "method": " + ".join(each.methods),
+            "cost": each.cost,
+            "kappa_quadratic": None if np.isnan(each.kappa) else each.kappa,
+            "missed_cancers": each.missed_cancers,
+        }
+        for each in record.candidates
+    ]
+    failed = [{"row": row, "status": "failed", "reason": reason} for row, reason in record.failed_rows]
+    content = {"version": 1, **figures, "candidates": candidates, "failed": failed, "warnings": list(record.warnings)}
+    # An earlier grader's figures must not outlive it, even if this run is killed.
+    for name in ("metrics.json", "training.json", "report.html"):
+        (folder / name).unlink(missing_ok=True)
+    save_grader(grader, folder)
+    write_text(folder / "training.json", json.dumps(content, indent=2) + "\n")
+    if "test" in figures:
+        write_text(folder / "metrics.json", json.dumps(figures["test"], indent=2) + "\n")
+    write_training_page(folder / "report.html", grader.settings, record)
+    for kind, each in record.assessments.items():
+        summary = each.summary
+        log.info(
+            "%s, %d slides: quadratic kappa %s, macro AUC %s.",
+            *(kind.replace("_", " ").capitalize(), summary.n),
+            *(summary.kappa_quadratic or "undefined", summary.auc_macro or "undefined"),
+        )
+    policy = grader.settings.thresholds
+    (log.warning if policy.confidence is None else log.info)("%s", policy.statement)
+    return content
 
 
 def write_training_page(path: Path, settings: GraderSettings, record: TrainingRecord) -> None:
@@ -71,6 +96,6 @@ def _curves_plot(curves: Mapping[str, Sequence[LossCurve]]) -> Figure:
             lines += plot.plot(best + 1, curve.validation[best], "o", color=plots.ORANGE, markersize=5, zorder=3)
         plot.set_ylim(bottom=0)
         plots.name_axes(plot, "Epoch", "Loss", name)
-    labels = "Learning patients", "Stopping patients", "Epoch kept"
+    labels = "Training patients", "Validation patients", "Epoch kept"
     figure.legend(lines, labels, loc="outside lower center", ncols=3, frameon=False, fontsize=plots.FONT_SIZE)
     return figure

@@ -1,39 +1,50 @@
-"""From the outcomes of a study's runs to its tables."""
+"""Turns the results of a study's runs into its tables."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from histograde.cohort.labels import SlideRow
-from histograde.evaluation.comparison import Entrant, Truth, rank
+from histograde.evaluation.comparison import Entrant, Standing, Truth, rank
 from histograde.evaluation.metrics import Floats, Integers
 from histograde.execution.spreadsheet import write_csv
-from histograde.reports.comparison import Level
 from histograde.scales.scale import Scale
-from histograde.study.runs import Outcome, Run
+from histograde.study.runs import Run, RunResult
 from histograde.training.dataset import TrainingSet
 
 RESULT_COLUMNS = "method", "init", "repeat", "level", "dataset", "kappa_quadratic"
 ONE_DATASET = "all"
 
 
-def by_entrant(outcomes: Mapping[Run, Outcome]) -> dict[Entrant, list[Outcome]]:
+@dataclass(frozen=True)
+class Level:
+    """It holds the results at one level: on slides, or on tiles."""
+
+    scale: Scale  # whose grades are that level's classes
+    truth: Truth
+    probabilities: Mapping[Entrant, Floats]  # (repeats, entries, classes)
+    standings: list[Standing]
+
+
+def by_entrant(results: Mapping[Run, RunResult]) -> dict[Entrant, list[RunResult]]:
     repeats = defaultdict(list)
-    for run in sorted(outcomes, key=lambda run: run.repeat):
-        repeats[run.method, run.init].append(outcomes[run])
+    for run in sorted(results, key=lambda run: run.repeat):
+        repeats[run.method, run.init].append(results[run])
     return dict(sorted(repeats.items()))
 
 
 def levels_of(
-    outcomes: Mapping[Entrant, list[Outcome]], testing: TrainingSet, scale: Scale, seed: int
+    results: Mapping[Entrant, list[RunResult]], testing: TrainingSet, scale: Scale, seed: int
 ) -> dict[str, Level]:
-    slides = {entrant: np.stack([each.slides for each in own]) for entrant, own in outcomes.items()}
+    """Rank the entrants on slides and, where test tiles are labelled, on tiles."""
+    slides = {entrant: np.stack([each.slides for each in own]) for entrant, own in results.items()}
     grades = np.array([example.grade for example in testing.examples])
     levels = {"slide": _level(scale, grades, [example.row for example in testing.examples], slides, seed)}
-    if tiles := {key: np.stack([each.tiles for each in own]) for key, own in outcomes.items() if len(own[0].tiles)}:
+    if tiles := {key: np.stack([each.tiles for each in own]) for key, own in results.items() if len(own[0].tiles)}:
         read = np.all([np.isfinite(each).all(axis=(0, 2)) for each in tiles.values()], axis=0)
         classes = np.concatenate([group.classes for group in testing.labelled_tiles])
         rows = [group.row for group in testing.labelled_tiles if group.row for _ in range(len(group))]

@@ -1,4 +1,4 @@
-"""How long a study's runs will take at most, from a few steps of each, timed on this machine."""
+"""Estimates how long a study's runs will take at most, by timing a few steps of each on this machine."""
 
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -12,11 +12,13 @@ from histograde.encoders.resolve import resolve_encoder
 from histograde.encoders.runtime import has_bf16
 from histograde.encoders.spec import Encoder
 from histograde.encoders.trainable import encode_images, load_trainable
-from histograde.study.runs import Arm, Run, Study
-from histograde.training.bags.cross_validation import cross_validate, schedule_of
+from histograde.study.runs import EncodedSplit, Run, Study
+from histograde.training.bags.cross_validation import cross_validate
 from histograde.training.fit import task_of
 from histograde.training.folds import VALIDATION_SHARE, Fold
 from histograde.training.initialisation import simclr_settings
+from histograde.training.methods.heads import schedule_of
+from histograde.training.methods.table import METHODS
 from histograde.training.settings import TrainingSettings
 from histograde.training.tiles.classifiers import tile_pool
 from histograde.training.tiles.learners import FROZEN, TUNED
@@ -26,7 +28,7 @@ _FORWARD_SHARE = 1 / 4  # of a training step's time, for the same tile through t
 
 
 @dataclass(frozen=True)
-class Estimate:
+class TimeEstimate:
     runs: Mapping[Run, float]  # seconds
     shared: float  # seconds for embedding, pre-training and teachers
 
@@ -36,19 +38,19 @@ class Estimate:
 
     @property
     def useful_processes(self) -> int:
-        """With more, the longest run would go on alone, on its small share of the cores."""
+        """Return how many processes help. With more, the longest run would go on alone, on few cores."""
         return max(round(sum(self.runs.values()) / max(self.runs.values())), 1) if self.runs else 1
 
     def seconds_left(self, done: Collection[Run], elapsed: float) -> float:
-        """At the pace so far. Until half is done, no more than was estimated: the first runs pay for the start."""
+        """Extrapolate from the pace so far. Until half is done, never exceed the estimate: first runs are slow."""
         left = sum(seconds for run, seconds in self.runs.items() if run not in done)
         spent = sum(self.runs[run] for run in done)
         return left * (elapsed / spent if spent > left else min(elapsed / spent, 1))
 
 
-def estimate_time(study: Study, runs: Sequence[Run], arm: Arm) -> Estimate:
-    """In one process, if no run stops early. Starts that `study` has no arm for yet are counted too."""
-    embedder, slides = arm.embedder, [*arm.learning.slides, *arm.testing.slides]
+def estimate_time(study: Study, runs: Sequence[Run], split: EncodedSplit) -> TimeEstimate:
+    """Estimate the time in one process if no run stops early, with any embedding and pre-training still due."""
+    embedder, slides = split.embedder, [*split.train.slides, *split.test.slides]
     all_tiles = sum(slide.tiles for slide in slides)
 
     @cache
@@ -59,56 +61,57 @@ def estimate_time(study: Study, runs: Sequence[Run], arm: Arm) -> Estimate:
     @cache
     def one_run(method: str, init: str) -> float:
         settings = study.settings_of(Run(method, init, 1))
-        if not settings.classifies_tiles:
-            return _head_seconds(arm, study, settings)
-        tiles = _tiles_learned(arm, study, settings)
+        if not settings.spec.votes:
+            return _head_seconds(split, study, settings)
+        tiles = _training_tiles(split, study, settings)
         if settings.fine_tunes:
             return step(None) * (tiles + _FORWARD_SHARE * all_tiles)
-        return settings.folds * tiles * _frozen_seconds_a_tile(arm, settings)
+        return settings.folds * tiles * _frozen_seconds_a_tile(split, settings)
 
     shared = 0.0
-    for start in {run.init.removesuffix("-frozen") for run in runs} - study.arms.keys():
+    for start in {run.init.removesuffix("-frozen") for run in runs} - study.splits.keys():
         shared += step(None) * _FORWARD_SHARE * all_tiles
         if start == "simclr":
             simclr = simclr_settings(embedder, study.settings)
-            drawn = sum(min(slide.tiles, simclr.tiles_per_slide) for slide in arm.learning.slides)
+            drawn = sum(min(slide.tiles, simclr.tiles_per_slide) for slide in split.train.slides)
             shared += step(None) * 2 * drawn * simclr.epochs
-    students = [study.settings_of(run) for run in runs if run.method == "teacher-student"]
+    students = [each for each in map(study.settings_of, runs) if each.spec.needs_teacher]
     for tuned, folds in {
         (each.fine_tunes or each.tune_teacher, 1 if each.fine_tunes else each.folds) for each in students
     }:
         own = replace(students[0], method="supervised", init="pretrained")
-        lessons = tuned * folds * own.teachers * _tiles_learned(arm, study, own)
-        shared += step(own.teacher) * (lessons + _FORWARD_SHARE * all_tiles * (folds if tuned else 1))
-    return Estimate({run: one_run(run.method, run.init) for run in runs}, shared)
+        trained = tuned * folds * own.teachers * _training_tiles(split, study, own)
+        shared += step(own.teacher) * (trained + _FORWARD_SHARE * all_tiles * (folds if tuned else 1))
+    return TimeEstimate({run: one_run(run.method, run.init) for run in runs}, shared)
 
 
-def _tiles_learned(arm: Arm, study: Study, settings: TrainingSettings) -> float:
-    """In one fold, over all its epochs."""
+def _training_tiles(split: EncodedSplit, study: Study, settings: TrainingSettings) -> float:
+    """Return how many tiles one fold trains on, over all its epochs."""
     schedule = (TUNED if settings.fine_tunes else FROZEN).under(settings)
-    tiles = sum(map(len, tile_pool(arm.learning, study.scale, settings).groups)) * _learning_share(settings)
+    tiles = sum(map(len, tile_pool(split.train, study.scale, settings).groups)) * _training_share(settings)
     return min(tiles, schedule.epoch_tiles or tiles) * schedule.epochs
 
 
-def _learning_share(settings: TrainingSettings) -> float:
+def _training_share(settings: TrainingSettings) -> float:
     return (1 - 1 / settings.folds) * (1 - VALIDATION_SHARE)
 
 
-def _head_seconds(arm: Arm, study: Study, settings: TrainingSettings) -> float:
-    examples = arm.learning.examples
+def _head_seconds(split: EncodedSplit, study: Study, settings: TrainingSettings) -> float:
+    if candidates := settings.spec.candidates:
+        on_bags = [name for name in candidates if not METHODS[name].votes]
+        return sum(_head_seconds(split, study, replace(settings, method=name)) for name in on_bags)
+    examples = split.train.examples
     sample = examples[:: max(len(examples) // _PROBE_BAGS, 1)]
     everything = np.arange(len(sample))
     fold, quick = Fold(everything, everything[: len(sample) // 5 + 1], everything[:1]), replace(settings, epochs=1)
-    task = task_of(sample, [fold], study.scale, quick, arm.embedder.hardware.device)
+    task = task_of(sample, [fold], study.scale, quick, split.embedder.hardware.device)
     epoch = _best_time(partial(cross_validate, settings.method, task, lambda _: None)) / len(sample)
-    epochs = (
-        1 if settings.method in ("linear", "topk") else schedule_of(settings.method, settings, len(examples)).max_epochs
-    )
-    return epoch * len(examples) * _learning_share(settings) * epochs * settings.folds
+    epochs = schedule_of(settings.method, settings, len(examples)).max_epochs if settings.spec.has_epochs else 1
+    return epoch * len(examples) * _training_share(settings) * epochs * settings.folds
 
 
-def _frozen_seconds_a_tile(arm: Arm, settings: TrainingSettings) -> float:
-    size, width = FROZEN.under(settings).batch_size, arm.learning.examples[0].features().shape[1]
+def _frozen_seconds_a_tile(split: EncodedSplit, settings: TrainingSettings) -> float:
+    size, width = FROZEN.under(settings).batch_size, split.train.examples[0].features().shape[1]
     weight, vectors = torch.zeros(width, 4, requires_grad=True), torch.ones(size, width)
     optimiser = torch.optim.Adam([weight])
 
@@ -134,7 +137,7 @@ def _seconds_a_tile(encoder: Encoder, device: str) -> float:
 
 
 def _best_time(work: Callable[[], object]) -> float:
-    """The first try is slow, while libraries warm up."""
+    """Return the shortest of a few timings, since the first is slow while libraries warm up."""
     times = []
     for _ in range(_PROBE_TRIES):
         began = time.perf_counter()

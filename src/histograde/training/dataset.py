@@ -1,7 +1,6 @@
-"""Slides whose bags are on disk, and what a grader may learn from."""
+"""The data that a grader is fitted to: embedded slides, their grades, and labelled tiles."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import closing
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -11,37 +10,43 @@ from numpy.typing import NDArray
 from histograde.cohort.labels import SlideRow
 from histograde.confidence.policy import Scores
 from histograde.evaluation.metrics import Integers
-from histograde.execution.errors import SlideError
+from histograde.execution.errors import HistogradeError
 from histograde.features.bag import Bag
+from histograde.features.embedder import Embedder, Failed
 from histograde.features.store import read_bag, read_features
 from histograde.grader.pooling import pooled
-from histograde.slides.base import Corners, Pixels, resized
-from histograde.slides.formats.images import read_image
+from histograde.slides.base import Corners
 from histograde.slides.sources import SlideSource
 
 
 @dataclass(frozen=True)
 class EmbeddedSlide:
+    """It describes a slide whose bag is on disk."""
+
     row: SlideRow
     source: SlideSource
     path: Path  # its bag's file
     tiles: int
     has_blue_ratios: bool
     digest: str  # of its pixels or vectors, whatever it is called and wherever it lies
+    mpp: float | None
+    flawed: bool  # part of it was damaged, blurred or not covered by tiles
 
 
 @dataclass(frozen=True)
 class Example:
-    """One bag with a grade: a slide, or all the slides of a patient who has the only grade."""
+    """It is one bag with a grade: a slide, or all the slides of a patient who has the only grade."""
 
     slides: tuple[EmbeddedSlide, ...]
     grade: int
-    mpp: float | None
-    flawed: bool
 
     @property
     def row(self) -> SlideRow:
         return self.slides[0].row
+
+    @property
+    def flawed(self) -> bool:
+        return any(slide.flawed for slide in self.slides)
 
     def features(self) -> NDArray[np.float32]:
         parts = [read_features(slide.path) for slide in self.slides]
@@ -53,7 +58,7 @@ class Example:
 
 @dataclass(frozen=True)
 class TileGroup:
-    """Some tiles and their classes: places on one slide, or loose image files."""
+    """It lists some tiles and their classes: places on one slide, or loose image files."""
 
     row: SlideRow | None  # None for files that belong to no known slide
     classes: NDArray[np.int64]
@@ -65,20 +70,11 @@ class TileGroup:
     def __len__(self) -> int:
         return len(self.classes)
 
-    def read(self, side_px: int) -> Iterator[Pixels | None]:
-        """None for a tile that cannot be read."""
-        if self.source is not None:
-            with self.source.open() as slide, closing(slide.read_tiles(self.corners, self.side_level0, side_px)) as own:
-                yield from own
-        for path in self.files:
-            try:
-                yield resized(read_image(path), side_px)
-            except SlideError:
-                yield None
-
 
 @dataclass(frozen=True)
 class TrainingSet:
+    """It holds a cohort's graded bags, its slides that have no grade, and its labelled tiles."""
+
     examples: Sequence[Example]  # in the order of their ids, so that the table's order changes nothing
     ungraded: Sequence[EmbeddedSlide] = ()
     labelled_tiles: Sequence[TileGroup] = ()
@@ -87,8 +83,13 @@ class TrainingSet:
     def slides(self) -> list[EmbeddedSlide]:
         return [*(slide for example in self.examples for slide in example.slides), *self.ungraded]
 
-    def moved_to(self, paths: Mapping[str, Path]) -> "TrainingSet":
-        """The same slides, with another encoder's bags."""
+    def embedded_by(self, embedder: Embedder) -> "TrainingSet":
+        """Return the same slides with another encoder's bags."""
+        paths = {}
+        for outcome in embedder.embed([slide.source for slide in self.slides]):
+            if isinstance(outcome, Failed):
+                raise HistogradeError(f"{outcome.source.path} could be embedded once, but not again. {outcome.reason}")
+            paths[outcome.source.slide_id] = outcome.path
 
         def moved(slides: Sequence[EmbeddedSlide]) -> tuple[EmbeddedSlide, ...]:
             return tuple(replace(slide, path=paths[slide.row.slide_id]) for slide in slides)
@@ -97,6 +98,7 @@ class TrainingSet:
         return TrainingSet(examples, moved(self.ungraded), self.labelled_tiles)
 
     def without(self, patients: Collection[str]) -> "TrainingSet":
+        """Return the data of all other patients, with the tiles that belong to no known patient."""
         return TrainingSet(
             [each for each in self.examples if each.row.patient not in patients],
             [each for each in self.ungraded if each.row.patient not in patients],
@@ -104,6 +106,7 @@ class TrainingSet:
         )
 
     def of(self, patients: Collection[str]) -> "TrainingSet":
+        """Return the data of these patients alone."""
         return TrainingSet(
             [each for each in self.examples if each.row.patient in patients],
             [each for each in self.ungraded if each.row.patient in patients],
@@ -113,7 +116,7 @@ class TrainingSet:
 
 @dataclass(frozen=True)
 class ScoredExamples:
-    """Examples, with the scores of a model that did not learn from them."""
+    """It pairs examples with the scores of a model that was not trained on them."""
 
     examples: Sequence[Example]
     scores: Scores

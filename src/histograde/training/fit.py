@@ -1,4 +1,4 @@
-"""From labelled bags to a grader's heads, by any method."""
+"""Fits a grader's heads to labelled bags, by any method."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from torch import nn
 
 from histograde.execution.errors import HistogradeError
 from histograde.execution.progress import log, progress
-from histograde.features.embedder import Embedder, Failed
+from histograde.features.embedder import Embedder
 from histograde.grader.ensemble import Ensemble
 from histograde.grader.grader import Grader
 from histograde.grader.settings import GraderSettings, Member
@@ -22,7 +22,7 @@ from histograde.training.bags.cross_validation import BagTask, FittedHeads, cros
 from histograde.training.bags.data import BagSet
 from histograde.training.dataset import Example, TrainingSet
 from histograde.training.folds import Fold, Indices, make_folds
-from histograde.training.names import AUTO_METHODS
+from histograde.training.methods.table import METHODS
 from histograde.training.selection import Candidate, weigh_candidates
 from histograde.training.settings import TrainingSettings
 from histograde.training.tiles.classifiers import TileModels, train_tile_models
@@ -33,6 +33,8 @@ _FEW_POOLED = 0.1  # with no more than this share of pooled bags, thresholds sti
 
 @dataclass(frozen=True)
 class Fit:
+    """It holds a fitted grader, with the folds and out-of-fold predictions that its thresholds need."""
+
     grader: Grader  # it grades, but has no safeguards yet and accepts nothing
     embedder: Embedder  # of the grader's own encoder, which fine-tuning changes
     examples: Sequence[Example]  # with that encoder's bags
@@ -43,39 +45,44 @@ class Fit:
     tile_models: list[TileModels]
 
     def discard_tuned(self) -> None:
-        """A fine-tuned encoder waits in the cache only until a grader holds it, or a study has scored it."""
+        """Delete a fine-tuned encoder from the cache, once a grader holds it or a study has scored it."""
         for models in self.tile_models:
             models.discard()
 
-    def as_it_sees(self, data: TrainingSet) -> TrainingSet:
-        """Other slides, with bags of this grader's encoder."""
-        return embedded_again(data, self.embedder) if self.task.settings.fine_tunes else data
+    def with_own_features(self, data: TrainingSet) -> TrainingSet:
+        """Return other slides with bags of this grader's encoder, which differ if it was fine-tuned."""
+        return data.embedded_by(self.embedder) if self.task.settings.fine_tunes else data
 
 
 def fit_grader(data: TrainingSet, embedder: Embedder, scale: Scale, settings: TrainingSettings) -> Fit:
+    """Fit the method, or each of its candidates, to every fold, and make a grader of the best."""
     examples, folds = data.examples, folds_of(data.examples, settings)
     voters = _tile_models(data, folds, embedder, scale, settings)
     if tuned := next((models.encoder for models in voters.values()), None):
         embedder = embedder.with_encoder(tuned)
-        examples = embedded_again(TrainingSet(examples), embedder).examples
+        examples = TrainingSet(examples).embedded_by(embedder).examples
     task = task_of(examples, folds, scale, settings, embedder.hardware.device)
 
     fitted = {name: fit_votes(models.layers, models.curves, task) for name, models in voters.items()}
-    if not settings.classifies_tiles:
-        seen = replace(task, bags=task.bags.narrowed(_bluest(examples))) if settings.bluest else task
-        for name in AUTO_METHODS if settings.method == "auto" else (settings.method,):
-            fitted[name] = trained(name, name, seen)
+    seen = (
+        replace(task, bags=task.bags.narrowed(_bluest(examples)))
+        if settings.bluest and not settings.spec.votes
+        else task
+    )
+    for name in settings.spec.candidates or (settings.method,):
+        if not METHODS[name].votes:
+            fitted[name] = fit_heads(name, name, seen)
     held_out = np.sort(np.concatenate([fold.held_out for fold in folds]))
     out_of_fold = {name: each.probabilities[held_out] for name, each in fitted.items()}
     candidates = weigh_candidates(out_of_fold, task.truth[held_out], scale)
     chosen = {name: fitted[name] for name in candidates[0].methods}
 
-    described = _described(chosen, examples, embedder, task)
-    ensemble = Ensemble(described)
+    grader_settings = _grader_settings(chosen, examples, embedder, task)
+    ensemble = Ensemble(grader_settings)
     ensemble.standardiser = task.bags.standardiser
     ensemble.members = nn.ModuleList(nn.ModuleList(each.heads) for each in chosen.values())
     curves = {name: each.curves for name, each in fitted.items() if each.curves}
-    grader = Grader(described, ensemble, embedder.setup)
+    grader = Grader(grader_settings, ensemble, embedder.setup)
     return Fit(grader, embedder, examples, task, held_out, candidates, curves, list(voters.values()))
 
 
@@ -94,40 +101,33 @@ def task_of(
     return BagTask(bags, truth, scale.cost_matrix, folds, scale, patterns, settings)
 
 
-def trained(label: str, method: str, task: BagTask) -> FittedHeads:
+def fit_heads(label: str, method: str, task: BagTask) -> FittedHeads:
+    """Cross-validate one method, showing its progress under `label`."""
     with progress(f"Training {label}", len(task.folds)) as advance:
         return cross_validate(method, task, advance)
-
-
-def embedded_again(data: TrainingSet, embedder: Embedder) -> TrainingSet:
-    paths = {}
-    for outcome in embedder.embed([slide.source for slide in data.slides]):
-        if isinstance(outcome, Failed):
-            raise HistogradeError(f"{outcome.source.path} could be embedded once, but not again. {outcome.reason}")
-        paths[outcome.source.slide_id] = outcome.path
-    return data.moved_to(paths)
 
 
 def _tile_models(
     data: TrainingSet, folds: list[Fold], embedder: Embedder, scale: Scale, settings: TrainingSettings
 ) -> dict[str, TileModels]:
-    """Where tiles are labelled, `auto` tries `supervised` too."""
-    if settings.classifies_tiles:
+    """Train the method's tile classifiers. One that is only a candidate is left out if the labels do not suffice."""
+    if settings.spec.votes:
         return {settings.method: train_tile_models(data, folds, embedder, scale, settings)}
-    if settings.method == "auto" and data.labelled_tiles:
-        try:
-            own = replace(settings, method="supervised")
-            return {own.method: train_tile_models(data, folds, embedder, scale, own)}
-        except HistogradeError as error:
-            log.warning("The tile labels are not used. %s", error)
-    return {}
+    models = {}
+    for name in settings.spec.candidates:
+        if METHODS[name].votes and data.labelled_tiles:
+            try:
+                models[name] = train_tile_models(data, folds, embedder, scale, replace(settings, method=name))
+            except HistogradeError as error:
+                log.warning("The tile labels are not used. %s", error)
+    return models
 
 
 def _bluest(examples: Sequence[Example]) -> list[Indices]:
     return [bluest(np.asarray(example.bag().blue_ratios)) for example in examples]
 
 
-def _described(
+def _grader_settings(
     chosen: dict[str, FittedHeads], examples: Sequence[Example], embedder: Embedder, task: BagTask
 ) -> GraderSettings:
     features, scale, settings = embedder.setup.settings, task.scale, task.settings
@@ -143,7 +143,7 @@ def _described(
         bluest=settings.bluest and members[0].head != "vote",
         by_patient=is_pooled(examples),
         trained_on=tuple(sorted({slide.digest for example in examples for slide in example.slides})),
-        coarsest_mpp=max(tile_mpp, *(example.mpp or 0 for example in examples)),
+        coarsest_mpp=max(tile_mpp, *(slide.mpp or 0 for example in examples for slide in example.slides)),
         slides_by_grade=tuple(np.bincount(task.truth, minlength=len(scale.grades)).tolist()),
         usual_scores=_usual_scores(examples) if scale.scoring == "gleason" else (),
         seed=settings.seed,
@@ -154,10 +154,12 @@ def _described(
 
 
 def is_pooled(examples: Sequence[Example]) -> bool:
+    """Return whether so many bags join several slides that thresholds say nothing of a single slide."""
     return sum(len(example.slides) > 1 for example in examples) > _FEW_POOLED * len(examples)
 
 
 def _usual_scores(examples: Sequence[Example]) -> tuple[str, ...]:
+    """Return each grade group's commonest Gleason score."""
     seen = Counter((example.grade, example.row.patterns) for example in examples if example.row.patterns)
     commonest = {grade: "{}+{}".format(*patterns) for (grade, patterns), _ in reversed(seen.most_common())}
     return tuple(commonest.get(grade, usual) for grade, usual in enumerate(USUAL_SCORES))

@@ -1,4 +1,4 @@
-"""Cross-validation in which no slide has a say in the model that predicts it."""
+"""Splits a cohort for cross-validation, so that no slide affects the model that predicts it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ VALIDATION_SHARE = 0.15
 
 @dataclass(frozen=True)
 class Fold:
-    """Three sets of slides with no patient in common."""
+    """It holds the training, validation and held-out slides of one fold. They share no patient."""
 
     train: Indices
     validation: Indices  # picks the checkpoint
@@ -25,7 +25,7 @@ class Fold:
 def make_folds(
     patients: Sequence[str], truth: Indices, is_validation: NDArray[np.bool_], count: int, seed: int
 ) -> list[Fold]:
-    """The user's validation slides pick every fold's checkpoint; with none, each fold sets some patients aside."""
+    """Return the folds. The user's `val` slides validate every fold; with none, each draws some of its patients."""
     pool, given = np.flatnonzero(~is_validation), np.flatnonzero(is_validation)
     names = np.asarray(patients)
     fold_of = patient_folds(names[pool].tolist(), truth[pool].tolist(), count, seed)

@@ -1,9 +1,9 @@
 """The two papers' protocols. An option that the user gives overrules its preset."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, fields, replace
 
-from histograde.training.names import INITS, MIL_METHODS, PRESET_NAMES, SINGLE_METHODS, TILE_METHODS
+from histograde.training.methods.table import METHODS
+from histograde.training.options import INITS, TrainingOptions
 from histograde.training.settings import TrainingSettings, one_of
 
 NO_FILTER = "The recipe grades epithelium alone, but no --filter was given, so all tissue is used. See train-filter."
@@ -11,18 +11,22 @@ NO_FILTER = "The recipe grades epithelium alone, but no --filter was given, so a
 
 @dataclass(frozen=True)
 class Preset:
+    """It holds the defaults that a paper's protocol puts in place of ours."""
+
     training: TrainingSettings = TrainingSettings()  # noqa: RUF009
     scale: str | None = None
     encoder: str | None = None
     target_auc: float | None = None
     expects_filter: bool = False
     # For `compare`.
-    methods: tuple[str, ...] = SINGLE_METHODS
+    methods: tuple[str, ...] = tuple(name for name, method in METHODS.items() if not method.candidates)
     inits: tuple[str, ...] = INITS[:1]
     repeats: int = 3
 
-    def training_with(self, **options: Any) -> TrainingSettings:
-        return replace(self.training, **{name: value for name, value in options.items() if value is not None})
+    def settings_for(self, options: TrainingOptions, **chosen: str | None) -> TrainingSettings:
+        """Return the preset's settings, overruled by each option that was given."""
+        given = {field.name: getattr(options, field.name) for field in fields(TrainingOptions)} | chosen
+        return replace(self.training, split_seed=options.seed, **{k: v for k, v in given.items() if v is not None})
 
 
 _PRESETS = {
@@ -44,7 +48,10 @@ _PRESETS = {
         ),
         scale="gleason",
         encoder="densenet121",
-        methods=(*TILE_METHODS, *(name for name in MIL_METHODS if name not in ("additive", "clam-sb"))),
+        methods=(
+            *("supervised", "weak", "weak-finetune", "weak-combined", "teacher-student", "abmil", "abmil-instance"),
+            *("class-attention", "class-attention-instance", "dsmil", "transmil", "clam"),
+        ),
         inits=INITS,
         repeats=10,
     ),
@@ -61,8 +68,9 @@ _PRESETS = {
 
 
 def find_preset(name: str | None, own_encoder: bool) -> Preset:
-    preset = Preset() if name is None else _PRESETS[one_of(name, PRESET_NAMES, "preset")]
-    if own_encoder and preset.training.start == "simclr":
+    """Return the preset of this name, or our own defaults for None."""
+    preset = Preset() if name is None else _PRESETS[one_of(name, [*_PRESETS], "preset")]
+    if own_encoder and preset.training.weights == "simclr":
         # The user's encoder stands for that step of the recipe, so it is not pre-trained again.
         return replace(preset, training=replace(preset.training, init=INITS[0]), inits=INITS[:1])
     return preset

@@ -1,18 +1,20 @@
-"""What keeps a method from running on a cohort. `train` refuses with the reason, and `compare` skips with it."""
+"""Checks of whether a method can run on a cohort. `train` refuses with the reason, and `compare` skips with it."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from histograde.cohort.tile_labels import weak_class
+from histograde.execution.errors import HistogradeError
 from histograde.scales.scale import Scale
 from histograde.training.dataset import TrainingSet
-from histograde.training.names import MIL_METHODS, NEED_TILE_LABELS, NEED_WEAK_LABELS
+from histograde.training.methods.table import METHODS
+from histograde.training.options import TrainingOptions
 from histograde.training.settings import TrainingSettings
 
 
 @dataclass(frozen=True)
 class AvailableInputs:
-    """What a cohort offers. What only its bags can tell is taken for granted until they are made."""
+    """It says which inputs a cohort has. Fields that depend on its features are True until those are computed."""
 
     pixels: bool
     tile_labels: bool
@@ -20,42 +22,49 @@ class AvailableInputs:
     weak_labels: bool = True
     blue_ratios: bool = True
 
-    def given(self, data: TrainingSet, scale: Scale) -> "AvailableInputs":
+    def of_embedded(self, data: TrainingSet, scale: Scale, context_um: float | None) -> "AvailableInputs":
+        """Return the same record with every field settled, now that the features of `data` are known."""
         return replace(
             self,
+            context=bool(context_um),
             tile_labels=bool(data.labelled_tiles),
             weak_labels=any(weak_class(example.row, scale) is not None for example in data.examples),
             blue_ratios=all(slide.has_blue_ratios for slide in data.slides),
         )
 
 
-def unmet_requirement(settings: TrainingSettings, means: AvailableInputs) -> str | None:
-    method = settings.method
-    if method in NEED_TILE_LABELS and not means.tile_labels:
+def unmet_requirement(settings: TrainingSettings, available: AvailableInputs) -> str | None:
+    """Return why the method cannot be trained with these inputs, or None if it can."""
+    method = settings.spec
+    if method.needs_tile_labels and not available.tile_labels:
         return "It learns from labelled tiles of the training patients. Give --annotations or --tile-labels."
-    if settings.fine_tunes and not settings.classifies_tiles:
+    if settings.fine_tunes and not method.votes:
         return "Only tile classifiers fine-tune the encoder. Give an initialisation that ends in -frozen."
-    if not means.pixels and (settings.init != "pretrained-frozen" or method == "teacher-student"):
+    if not available.pixels and (settings.init != "pretrained-frozen" or method.needs_teacher):
         return "It needs pixels, and feature files hold none. Give the slides themselves."
-    if settings.classifies_tiles and means.context:
+    if method.votes and available.context:
         return "A tile classifier sees one magnification. Leave --context-um out."
-    if method in NEED_WEAK_LABELS and not means.weak_labels:
+    if method.needs_weak_labels and not available.weak_labels:
         return "It needs each slide's primary pattern, which these grade groups leave open. Give Gleason scores."
-    if not means.blue_ratios and (method in NEED_WEAK_LABELS or (settings.bluest and not settings.classifies_tiles)):
+    if not available.blue_ratios and (method.needs_weak_labels or (settings.bluest and not method.votes)):
         return "It picks tiles by Blue Ratio, which these feature files lack. Give the slides themselves."
     return None
 
 
-def idle_option_warnings(runs: Collection[TrainingSettings], scale: Scale, **given: object) -> list[str]:
-    """For each option that was given, and that none of `runs` would notice."""
-    methods = {run.method for run in runs}
-    used = {
-        "loss": methods & set(MIL_METHODS),
-        "rule": scale.scoring == "gleason" and any(run.classifies_tiles or run.method == "auto" for run in runs),
-        "teacher": "teacher-student" in methods,
-        "pseudo_labels": "teacher-student" in methods,
-        "bluest": not all(run.classifies_tiles for run in runs),
-        "pretrain_epochs": any(run.start == "simclr" for run in runs),
-    }
-    idle = [name.replace("_", "-") for name, value in given.items() if value is not None and not used[name]]
-    return [f"--{name} has no effect on {', '.join(sorted(methods))} here." for name in idle]
+def require(settings: TrainingSettings, available: AvailableInputs) -> None:
+    """Refuse a method that cannot be trained with these inputs."""
+    if reason := unmet_requirement(settings, available):
+        raise HistogradeError(f"Cannot train {settings.method} with --init {settings.init}. {reason}")
+
+
+def unused_option_warnings(options: TrainingOptions, runs: Collection[TrainingSettings], scale: Scale) -> list[str]:
+    """Return a warning for each option that was given, and that none of `runs` uses."""
+    unused = {name for method in METHODS.values() for name in method.options}
+    unused -= {name for run in runs for name in run.spec.options}
+    if scale.scoring != "gleason":
+        unused.add("rule")
+    if all(run.weights != "simclr" for run in runs):
+        unused.add("pretrain_epochs")
+    methods = ", ".join(sorted({run.method for run in runs}))
+    given = sorted(name for name in unused if getattr(options, name))
+    return [f"--{name.replace('_', '-')} has no effect on {methods} here." for name in given]

@@ -1,4 +1,4 @@
-"""The two checks that every grader has, whatever its method: for a small cancer, and for unfamiliar tissue."""
+"""Fits the two checks that every grader has, whatever its method: for a small cancer, and for novel tissue."""
 
 from dataclasses import replace
 
@@ -14,19 +14,19 @@ from histograde.grader.grader import Grader
 from histograde.grader.small_foci import focus_scores
 from histograde.training.bags.cross_validation import BagTask, FittedHeads
 from histograde.training.dataset import ScoredExamples
-from histograde.training.fit import Fit, trained
+from histograde.training.fit import Fit, fit_heads
 from histograde.training.folds import Indices
 
 _FAMILIAR_TILES = 20_000
 
 
 def add_safeguards(fit: Fit) -> tuple[Grader, ScoredExamples]:
-    """The grader, and the out-of-fold scores that its thresholds will be set on."""
+    """Return the grader with both checks, and the out-of-fold scores that its thresholds will be set on."""
     grader, held_out = fit.grader, fit.held_out
     cancer_index = fit.task.scale.cancer_index
     focus = _train_focus_check(fit.task, cancer_index)
-    lesion = _train_focus_check(fit.task, 1) if cancer_index > 1 else _untaught(fit.task)
-    familiar, novelty = _learn_familiar(fit.task)
+    lesion = _train_focus_check(fit.task, 1) if cancer_index > 1 else _no_check(fit.task)
+    familiar, novelty = _fit_novelty(fit.task)
     ensemble = grader.ensemble
     ensemble.focus, ensemble.lesion = nn.ModuleList(focus.heads), nn.ModuleList(lesion.heads)
     ensemble.centre, ensemble.whitening = torch.from_numpy(familiar.centre), torch.from_numpy(familiar.whitening)
@@ -40,19 +40,19 @@ def add_safeguards(fit: Fit) -> tuple[Grader, ScoredExamples]:
 
 
 def _train_focus_check(task: BagTask, grade: int) -> FittedHeads:
-    """`grade` or worse, from the few strongest tiles alone, so that no amount of benign tissue can outvote them."""
+    """Fit a detector of `grade` or worse on the few strongest tiles, which no benign tissue can outvote."""
     reaches = task.truth >= grade
     if reaches.all() or not reaches.any():
-        return _untaught(task)
-    return trained("the focus check", "topk", replace(task, truth=reaches.astype(np.intp), costs=1 - np.eye(2)))
+        return _no_check(task)
+    return fit_heads("the focus check", "topk", replace(task, truth=reaches.astype(np.intp), costs=1 - np.eye(2)))
 
 
-def _untaught(task: BagTask) -> FittedHeads:
+def _no_check(task: BagTask) -> FittedHeads:
     return FittedHeads("topk", {}, [], [], np.full((len(task.truth), 2), np.nan))
 
 
-def _learn_familiar(task: BagTask) -> tuple[Familiar, Floats]:
-    """A model of all the training tiles, and each slide's novelty to one that has not seen its patient."""
+def _fit_novelty(task: BagTask) -> tuple[Familiar, Floats]:
+    """Return a Gaussian model of the training tiles, and each slide's novelty to one fitted without its patient."""
     rng, count = np.random.default_rng(task.settings.seed), len(task.truth)
     share = max(_FAMILIAR_TILES // count, 1)
 

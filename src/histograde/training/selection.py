@@ -1,4 +1,4 @@
-"""What `auto` does: weigh each method, and each even blend of them, by its out-of-fold errors."""
+"""Ranks each of `auto`'s methods, and each even blend of them, by its out-of-fold errors."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ import numpy as np
 from histograde.confidence.temperature import log_loss
 from histograde.evaluation.metrics import Floats, Integers, confusion_matrix, kappa, macro_auc, mean_cost
 from histograde.scales.scale import Scale
-from histograde.training.names import TILE_METHODS
+from histograde.training.methods.table import METHODS
 
 BASELINE = ("linear",)
 MISSED_CANCER_COST = 2.0  # times the scale's dearest error
@@ -17,6 +17,8 @@ MISSED_CANCER_COST = 2.0  # times the scale's dearest error
 
 @dataclass(frozen=True)
 class Candidate:
+    """It holds the out-of-fold figures of one method or blend."""
+
     methods: tuple[str, ...]
     probabilities: Floats
     cost: float
@@ -27,7 +29,7 @@ class Candidate:
 
 
 def weigh_candidates(out_of_fold: Mapping[str, Floats], truth: Integers, scale: Scale) -> list[Candidate]:
-    """Best first. None whose kappa is below that of `linear` ranks above it."""
+    """Return the candidates, best first. None whose kappa is below that of `linear` ranks above it."""
     # A scale's own costs may make little of this error: on Gleason's, GG1 is one small step from benign.
     costs, first_cancer = scale.cost_matrix, max(scale.cancer_index, 1)
     if scale.cancer_index:
@@ -35,7 +37,7 @@ def weigh_candidates(out_of_fold: Mapping[str, Floats], truth: Integers, scale: 
     candidates = []
     for size in range(1, len(out_of_fold) + 1):
         for methods in combinations(out_of_fold, size):
-            if size > 1 and set(methods) & set(TILE_METHODS):
+            if size > 1 and any(METHODS[name].votes for name in methods):
                 continue  # its grade must follow from its map of classes
             probabilities = np.mean([out_of_fold[method] for method in methods], axis=0)
             matrix = confusion_matrix(truth, probabilities.argmax(axis=1), len(scale.grades))
@@ -56,7 +58,7 @@ def weigh_candidates(out_of_fold: Mapping[str, Floats], truth: Integers, scale: 
 
 
 def _charged_calls(probabilities: Floats, truth: Integers, scale: Scale) -> Integers:
-    """The calls, with a cancer as missed if it is among the mildest-looking slides, as many as are truly mildest.
+    """Return the predicted grades, counting a cancer as missed if it ranks among the slides of the mildest grade.
 
     Otherwise a method would miss no cancer by calling everything cancer, and win.
     """

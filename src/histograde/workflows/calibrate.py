@@ -4,95 +4,59 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from histograde.cohort.inputs import Slides, read_cohort, some_of
-from histograde.cohort.labels import ColumnNames
-from histograde.confidence.goals import DEFAULT_COVERAGE
+from histograde.cohort.inputs import some_of
 from histograde.execution.errors import HistogradeError, Problems
-from histograde.execution.files import PathLike, check_output, claim_output
+from histograde.execution.files import check_output, claim_output
 from histograde.execution.progress import log
 from histograde.features.configure import embedder_for
 from histograde.grader.settings import GraderSettings
 from histograde.grader.storage import load_grader
-from histograde.reports.training import TrainingRecord
+from histograde.options.declare import public
+from histograde.reports.training import write_grader
+from histograde.training.build import TrainingRecord, assess, certification_patients, score, with_thresholds
 from histograde.training.dataset import Example, ScoredExamples
 from histograde.training.fit import is_pooled
-from histograde.workflows.labelled import choose_policy, embed_cohort, goals_of, label_warnings, set_aside
-from histograde.workflows.outcome import assess, scored_by, write_grader
+from histograde.training.prepare import embed_cohort, label_warnings, read_labelled_slides
+from histograde.workflows.options import CalibrateOptions
 from histograde.workflows.train import TrainResult
 
 _MIN_PATIENTS = 5
 
 
-def calibrate(
-    grader: PathLike,
-    slides: Slides,
-    labels: PathLike,
-    *,
-    out: PathLike,
-    max_error: float | None = None,
-    max_missed: float | None = None,
-    certify: bool = False,
-    target_auc: float | None = None,
-    coverage: float = DEFAULT_COVERAGE,
-    seed: int = 0,
-    encoder: PathLike | None = None,
-    by_patient: bool = False,
-    table: PathLike | None = None,
-    masks: PathLike | None = None,
-    mpp: float | None = None,
-    folders: str = "auto",
-    precision: str = "auto",
-    device: str = "auto",
-    label: str | None = None,
-    slide_column: str | None = None,
-    patient_column: str | None = None,
-    split_column: str | None = None,
-) -> TrainResult:
+@public(CalibrateOptions)
+def calibrate(options: CalibrateOptions) -> TrainResult:
     """Write to `out` a copy of `grader` that gives the same grades, with thresholds set on these slides.
 
     Slides that it was trained on are refused. `test` rows are only reported on.
     """
-    original, folder, problems = load_grader(Path(grader)), Path(out), Problems()
-    goals = goals_of(max_error, max_missed, target_auc, coverage, certify)
-    scale = original.settings.scale
-    if folder.resolve() == Path(grader).resolve():
+    original, folder, problems = load_grader(Path(options.grader)), Path(options.out), Problems()
+    goals, seed = options.goals(), options.seed
+    if folder.resolve() == Path(options.grader).resolve():
         problems.add("--out is the grader itself. Give a new folder, so that the original is kept.")
     with problems.collecting():
         check_output(folder, "train")
-    columns = ColumnNames(slide_column, label, patient_column, split_column)
-    inputs = read_cohort(
-        slides,
-        labels,
-        scale,
-        problems,
-        columns=columns,
-        mpp=mpp,
-        folders=folders,
-        by_patient=by_patient,
-        table=table,
-        masks=masks,
-    )
+    inputs = read_labelled_slides(options, original.settings.scale, problems)
     problems.refuse_if_any()
-    embedder = embedder_for(original.setup, encoder=encoder, device=device, precision=precision)
+    embedder = embedder_for(original.setup, encoder=options.encoder, device=options.device, precision=options.precision)
     claim_output(folder, "train")
     rows = list(inputs.rows.values())
     warnings = label_warnings(rows)
     for warning in (*inputs.warnings, *warnings):
         log.warning("%s", warning)
 
-    cohort, aside = embed_cohort(inputs, embedder), set_aside(rows, goals, seed)
+    cohort, aside = embed_cohort(inputs, embedder), certification_patients(rows, goals, seed)
     usable = [each for each in cohort.data.examples if each.row.split != "test" and each.row.patient not in aside]
-    seen = scored_by(original, usable)
+    seen = score(original, usable)
     if seen is None or len(set(seen.patients)) < _MIN_PATIENTS:
         raise HistogradeError(f"Thresholds need the slides of {_MIN_PATIENTS} patients or more outside the test rows.")
     for warning in _check_fit_to_calibrate(cohort.data.examples, seen, original.settings):
         log.warning("%s", warning)
         warnings.append(warning)
-    certifying = scored_by(original, [each for each in cohort.data.examples if each.row.patient in aside])
+    certifying = score(original, [each for each in cohort.data.examples if each.row.patient in aside])
     focus = original.settings.thresholds.focus
-    renewed = original.with_policy(choose_policy(seen, certifying, scale, goals, seed, usual_focus=focus))
+    renewed = with_thresholds(original, seen, certifying, goals, seed, usual_focus=focus)
     renewed = replace(renewed, settings=renewed.settings.model_copy(update={"by_patient": is_pooled(usable)}))
-    tested = scored_by(renewed, [each for each in cohort.data.examples if each.row.split == "test"])
+    tested = score(renewed, [each for each in cohort.data.examples if each.row.split == "test"])
     assessments = assess(renewed, {"test": tested, "set_aside": certifying, "calibration": seen})
     figures = write_grader(folder, renewed, TrainingRecord(assessments, cohort.failed_rows, warnings))
     return TrainResult.of(folder, renewed.settings, figures, cohort.failed)
@@ -112,4 +76,4 @@ def _check_fit_to_calibrate(examples: Sequence[Example], seen: ScoredExamples, s
         )
     problems.refuse_if_any()
     absent = " or ".join(name for grade, name in enumerate(scale.grades) if grade not in grades)
-    return [f"No slide that set the thresholds is {absent}, so they say nothing of such slides."] * bool(absent)
+    return [f"No slide that set the thresholds is {absent}, so they say nothing of such slides."] if absent else []

@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from histograde.encoders.resolve import resolve_encoder
-from histograde.execution.files import PathLike, check_output, claim_output
+from histograde.execution.files import check_output, claim_output
 from histograde.execution.progress import log
+from histograde.options.declare import public
 from histograde.runs.tables import GradeResult
 from histograde.synthetic.cohort import draw_cohort
 from histograde.workflows.grade import grade
+from histograde.workflows.options import DemoOptions
 from histograde.workflows.train import TrainResult, train
 
 
@@ -19,12 +21,13 @@ class DemoResult:
     grading: GradeResult
 
 
-def demo(*, out: PathLike = "histograde-demo", encoder: PathLike = "resnet18", seed: int = 0) -> DemoResult:
+@public(DemoOptions)
+def demo(options: DemoOptions) -> DemoResult:
     """Draw a synthetic prostate cohort in `out`, train a grader on it, and grade ten new slides.
 
     One of those is bare glass, to show a failed row. The encoder is the smallest, for speed.
     """
-    folder = Path(out)
+    folder, encoder, seed = Path(options.out), options.encoder, options.seed
     check_output(folder, "demo")
     resolve_encoder(encoder)  # a download that is going to fail should do so first
     claim_output(folder, "demo")

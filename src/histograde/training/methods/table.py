@@ -1,6 +1,9 @@
 """One record for each training method. --help, the refusals, `compare` and the tests all read it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from pkgutil import resolve_name
+from typing import Any
 
 from histograde.models.catalogue import MIL_HEADS
 
@@ -10,7 +13,7 @@ class Method:
     """What a method needs, how it is fitted, and what it gives."""
 
     name: str
-    # As "module:function" within `training`, so that reading the table does not import torch. For a method on bags it
+    # As "module:function" in this package, so that reading the table does not import torch. For a method on bags it
     # fits one fold's head. For a tile classifier it lists the stages of one fold's training.
     fit: str = ""
     votes: bool = False  # it trains a tile classifier, whose tiles vote for the grade
@@ -18,14 +21,22 @@ class Method:
     needs_tile_labels: bool = False
     needs_weak_labels: bool = False
     needs_teacher: bool = False
+    one_label_each: bool = False  # a tile that has a true label gets no weak one
     has_epochs: bool = True
     options: tuple[str, ...] = ("bluest",)  # which it uses, of the options that only some methods do
     candidates: tuple[str, ...] = ()  # the methods that it fits and chooses among
 
+    @property
+    def uses_tile_labels(self) -> bool:
+        return self.needs_tile_labels or any(METHODS[name].needs_tile_labels for name in self.candidates)
 
-def _tile_method(name: str, stages: str, *options: str, **needs: bool) -> Method:
-    fit = f"methods.tile_stages:{stages}"
-    return Method(name, fit, votes=True, scores_tiles=True, options=("rule", *options), **needs)  # type: ignore[arg-type]
+    def fit_function(self) -> Callable[..., Any]:
+        return resolve_name(f"histograde.training.methods.{self.fit}")
+
+
+def _tile_method(name: str, stages: str, *options: str, **needs: Any) -> Method:
+    fit = f"tile_stages:{stages}"
+    return Method(name, fit, votes=True, scores_tiles=True, options=("rule", *options), **needs)
 
 
 METHODS = {
@@ -35,16 +46,18 @@ METHODS = {
         _tile_method("supervised", "supervised", needs_tile_labels=True),
         _tile_method("weak", "weak", needs_weak_labels=True),
         _tile_method("weak-finetune", "weak_then_supervised", needs_tile_labels=True, needs_weak_labels=True),
-        _tile_method("weak-combined", "weak_with_supervised", needs_tile_labels=True, needs_weak_labels=True),
+        _tile_method(
+            "weak-combined", "weak_with_supervised", needs_tile_labels=True, needs_weak_labels=True, one_label_each=True
+        ),
         _tile_method(
             "teacher-student", "supervised", "teacher", "pseudo_labels", needs_tile_labels=True, needs_teacher=True
         ),
         *(
-            Method(name, "methods.heads:fit_mil_head", scores_tiles=head.instance_based, options=("bluest", "loss"))
+            Method(name, "heads:fit_mil_head", scores_tiles=head.instance_based, options=("bluest", "loss"))
             for name, head in MIL_HEADS.items()
         ),
-        Method("ordinal", "methods.heads:fit_ordinal"),
-        Method("topk", "methods.heads:fit_top_k", has_epochs=False),
-        Method("linear", "methods.heads:fit_linear", has_epochs=False),
+        Method("ordinal", "heads:fit_ordinal"),
+        Method("topk", "heads:fit_top_k", has_epochs=False),
+        Method("linear", "heads:fit_linear", has_epochs=False),
     )
 }

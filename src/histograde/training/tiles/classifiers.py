@@ -1,4 +1,4 @@
-"""The five ways of Dominguez-Morales et al. to train a tile classifier. They differ only in their lessons."""
+"""Trains a tile classifier for each fold, by any of the tile methods."""
 
 import shutil
 import uuid
@@ -22,21 +22,21 @@ from histograde.optimisation.state import LossCurve
 from histograde.scales.scale import Scale
 from histograde.training.dataset import TrainingSet
 from histograde.training.folds import Fold
-from histograde.training.names import NEED_TILE_LABELS, NEED_WEAK_LABELS, TILE_METHODS
+from histograde.training.methods.table import METHODS
 from histograde.training.settings import TrainingSettings
-from histograde.training.tiles.learners import FrozenLearner, Learner, TileSchedule, TunedLearner
-from histograde.training.tiles.loop import LabelledTiles, train_classifier
-from histograde.training.tiles.pool import FoldSplit, TilePool
-from histograde.training.tiles.sampling import not_among, open_tiles, weak_tiles
+from histograde.training.tiles.learners import FrozenLearner, Learner, TunedLearner
+from histograde.training.tiles.loop import train_classifier
+from histograde.training.tiles.pool import FoldSplit, FoldTiles, TilePool
+from histograde.training.tiles.sampling import not_among, unlabelled_tiles, weak_tiles
 from histograde.training.tiles.teacher import pseudo_labels
 
 TUNED_FOLDER = "tuned"  # in the cache
 
-Stage = tuple[LabelledTiles, LabelledTiles, TileSchedule]  # to learn from, and to stop by
-
 
 @dataclass(frozen=True)
 class TileModels:
+    """It holds one method's tile classifier for each fold."""
+
     layers: list[nn.Linear]  # for each fold, on vectors as the encoder gives them
     curves: list[LossCurve]
     encoder: Encoder | None  # if it was fine-tuned
@@ -44,7 +44,7 @@ class TileModels:
     warnings: list[str]
 
     def discard(self) -> None:
-        """What fine-tuning left in the cache."""
+        """Delete what fine-tuning left in the cache."""
         for checkpoint in self.checkpoints:
             checkpoint.discard()
         if self.encoder is not None:
@@ -54,13 +54,11 @@ class TileModels:
 def train_tile_models(
     data: TrainingSet, folds: Sequence[Fold], embedder: Embedder, scale: Scale, settings: TrainingSettings
 ) -> TileModels:
-    """A fine-tuned backbone takes one fold."""
+    """Train a classifier for each fold. A fine-tuned encoder is given only one fold."""
     pool, class_count = tile_pool(data, scale, settings), len(scale.tile_classes)
     warnings = _check_classes(pool, data, scale, settings)
     splits = [_fold_split(data, fold, settings.split_seed + number) for number, fold in enumerate(folds)]
-    taught: Sequence[LabelledTiles | None] = [None] * len(folds)
-    if settings.method == "teacher-student":
-        taught = pseudo_labels(pool, splits, embedder, class_count, settings)
+    taught = pseudo_labels(pool, splits, embedder, class_count, settings) if settings.spec.needs_teacher else []
     if settings.fine_tunes:
         learner: Learner = TunedLearner(pool.groups, embedder, settings)
     else:
@@ -68,20 +66,25 @@ def train_tile_models(
         learner = FrozenLearner(pool.groups, embedder, bags, settings)
 
     layers, curves, encoder, checkpoints = [], [], None, []
-    plans = [_stages(pool, split, learner, own, settings) for split, own in zip(splits, taught, strict=True)]
+    by_fold = [FoldTiles(pool, split, learner.readable) for split in splits]
+    for number, labelled in enumerate(taught):
+        by_fold[number] = replace(by_fold[number], pseudo_labelled=labelled[learner.readable[labelled.tiles]])
+    plans = list(map(settings.spec.fit_function(), by_fold))
+    schedules = learner.schedule, replace(learner.schedule, epochs=settings.further_epochs or learner.schedule.epochs)
+    # Two fine-tuning methods may be given the same tiles. Seeded alike, they would share one encoder's cache entries.
+    salt = [name for name, each in METHODS.items() if each.votes].index(settings.method) if settings.fine_tunes else 0
     with learner, progress(f"Training {settings.method}", sum(map(len, plans))) as advance:
         for number, stages in enumerate(plans):
-            # By method too, or two that happen to have the same lessons would share one encoder's cache entries.
-            with seeded(
-                learner.device, settings.seed, number, settings.fine_tunes * TILE_METHODS.index(settings.method)
-            ) as seed:
+            with seeded(learner.device, settings.seed, number, salt) as seed:
                 classifier = learner.new_classifier(class_count)
-                for stage, (learn, stop, schedule) in enumerate(stages):
+                for stage, (train, validation) in enumerate(stages):
                     if settings.fine_tunes:
                         made_of = pool.digest, embedder.settings.identity(), embedder.hardware, settings, splits
-                        checkpoints.append(Checkpoint.of(*made_of, stage, learn.classes.tobytes()))
+                        checkpoints.append(Checkpoint.of(*made_of, stage, train.classes.tobytes()))
                     checkpoint = checkpoints[-1] if checkpoints else None
-                    curve = train_classifier(classifier, learner, learn, stop, schedule, seed, advance, checkpoint)
+                    curve = train_classifier(
+                        classifier, learner, train, validation, schedules[stage], seed, advance, checkpoint
+                    )
             layer = classifier.layer.cpu()
             if not layer.weight.isfinite().all():
                 raise HistogradeError("Training diverged. Give a lower --learning-rate.")
@@ -99,18 +102,19 @@ def train_tile_models(
 
 
 def tile_pool(data: TrainingSet, scale: Scale, settings: TrainingSettings) -> TilePool:
-    method, seed = settings.method, settings.split_seed
-    labelled = data.labelled_tiles if method in NEED_TILE_LABELS else []
-    weak = weak_tiles(data, scale, seed) if method in NEED_WEAK_LABELS else []
+    """Gather the labelled, weakly labelled and unlabelled tiles that the method uses."""
+    method, seed = settings.spec, settings.split_seed
+    labelled = data.labelled_tiles if method.needs_tile_labels else []
+    weak = weak_tiles(data, scale, seed) if method.needs_weak_labels else []
     return TilePool(
         labelled,
-        not_among(weak, labelled) if method == "weak-combined" else weak,
-        not_among(open_tiles(data, seed), labelled) if method == "teacher-student" else [],
+        not_among(weak, labelled) if method.one_label_each else weak,
+        not_among(unlabelled_tiles(data, seed), labelled) if method.needs_teacher else [],
     )
 
 
 def _check_classes(pool: TilePool, data: TrainingSet, scale: Scale, settings: TrainingSettings) -> list[str]:
-    """Warnings, once logged."""
+    """Refuse tiles with no benign class. Log and return warnings of lesser gaps."""
     present = {int(index) for group in pool.groups for index in np.unique(group.classes)}
     absent = [name for index, name in enumerate(scale.tile_classes) if index not in present]
     if 0 not in present:
@@ -118,11 +122,11 @@ def _check_classes(pool: TilePool, data: TrainingSet, scale: Scale, settings: Tr
             f"No tile to learn from is {absent[0]}, so every slide would be given a lesion. Unmarked tissue "
             f"has no label: outline or list some {absent[0]} tissue too."
         )
-    warnings = [f"No tile to learn from is {' or '.join(absent)}, so such tissue is given another class."] * bool(
-        absent
-    )
+    warnings = []
+    if absent:
+        warnings.append(f"No tile to learn from is {' or '.join(absent)}, so such tissue is given another class.")
     unclear = sum(weak_class(example.row, scale) is None for example in data.examples)
-    if unclear and settings.method in NEED_WEAK_LABELS:
+    if unclear and settings.spec.needs_weak_labels:
         warnings.append(
             f"{unclear:,} slides give no weak labels, since a grade group leaves their primary pattern open."
         )
@@ -132,21 +136,9 @@ def _check_classes(pool: TilePool, data: TrainingSet, scale: Scale, settings: Tr
 
 
 def _fold_split(data: TrainingSet, fold: Fold, seed: int) -> FoldSplit:
-    stop, held_out = ({data.examples[index].row.patient for index in part} for part in (fold.validation, fold.held_out))
-    return FoldSplit(stop | {slide.row.patient for slide in data.ungraded if slide.row.split == "val"}, held_out, seed)
-
-
-def _stages(
-    pool: TilePool, split: FoldSplit, learner: Learner, taught: LabelledTiles | None, settings: TrainingSettings
-) -> list[Stage]:
-    schedule, readable = learner.schedule, learner.readable
-    if settings.method == "weak":
-        return [(*pool.weak(split, readable), schedule)]
-    learn, stop = pool.labelled(split, readable)
-    if settings.method == "weak-finetune":
-        further = replace(schedule, epochs=settings.further_epochs or schedule.epochs)
-        return [(*pool.weak(split, readable), schedule), (learn, stop, further)]
-    if settings.method == "weak-combined":
-        weak_learn, weak_stop = pool.weak_beside_labelled(split, readable)
-        return [(learn + weak_learn, stop + weak_stop, schedule)]
-    return [(learn if taught is None else learn + taught[readable[taught.tiles]], stop, schedule)]
+    validation, held_out = (
+        {data.examples[index].row.patient for index in part} for part in (fold.validation, fold.held_out)
+    )
+    return FoldSplit(
+        validation | {slide.row.patient for slide in data.ungraded if slide.row.split == "val"}, held_out, seed
+    )

@@ -1,4 +1,4 @@
-"""The tile labels of a cohort: checked before any long work, and placed once its slides are tiled."""
+"""Reads a cohort's tile labels before any long work, and places them on tiles once its slides are tiled."""
 
 import re
 import unicodedata
@@ -33,6 +33,8 @@ _FILES_IN_A_GROUP = 1000
 
 @dataclass(frozen=True)
 class TileLabels:
+    """It holds a cohort's annotations, tile tables and class folders, not yet matched with tiles."""
+
     annotations: Mapping[str, Callable[[], Annotation]]
     tables: Mapping[str, TileTable]
     loose: Sequence[TileGroup]  # from a folder for each class
@@ -41,9 +43,15 @@ class TileLabels:
     def __bool__(self) -> bool:
         return bool(self.annotations or self.tables or self.loose)
 
+    @property
+    def slide_ids(self) -> set[str]:
+        return self.annotations.keys() | self.tables.keys()
+
     def placed(self, slides: Sequence[EmbeddedSlide], seed: int) -> list[TileGroup]:
+        """Return the labelled tiles of these slides, and those of the class folders."""
         problems, groups, notes = Problems(), [], []
-        labelled = [slide for slide in slides if slide.row.slide_id in self.annotations.keys() | self.tables.keys()]
+        ids = self.slide_ids
+        labelled = [slide for slide in slides if slide.row.slide_id in ids]
         with progress("Placing tile labels", len(labelled)) as advance:
             for slide in labelled:
                 bag, slide_id = read_bag(slide.path, slide.source.mpp), slide.row.slide_id
@@ -76,6 +84,7 @@ def read_tile_labels(
     tile_labels: PathLike | None,
     classes: str | Mapping[str, str] | None,
 ) -> TileLabels:
+    """Gather the tile labels that the options and the data set give, and add their faults to `problems`."""
     drawn, tables, loose, warnings = dict(inputs.annotations), dict(inputs.tile_tables), [], []
     if annotations is not None and inputs.rows:
         with problems.collecting():
@@ -109,7 +118,7 @@ def read_tile_labels(
 def _read_annotations(
     folder: Path, inputs: Inputs, scale: Scale, classes: Mapping[str, str] | None, problems: Problems
 ) -> dict[str, Callable[[], Annotation]]:
-    """Each is read now for its faults, and again when it is placed: ten thousand would not fit in memory."""
+    """Check each file now, and return a function that reads it again: ten thousand would not fit in memory."""
     found = find_annotations(folder, inputs.rows.keys(), problems, (source.path for source in inputs.sources))
     if any(source.kind == "features" and source.slide_id in found for source in inputs.sources):
         problems.add("Annotations are placed on slides, not on feature files. Give the slides themselves.")
@@ -156,7 +165,7 @@ def _listed(slide: EmbeddedSlide, bag: Bag, table: TileTable) -> TileGroup:
 
 
 def _check_in_folder(slide: EmbeddedSlide, names: Sequence[str], table: TileTable) -> None:
-    """A tile that is blank or damaged is not in the bag, and that is no fault of the table's."""
+    """Refuse names that the folder lacks. A blank or damaged tile is not in the bag, but is no fault."""
     if slide.source.kind == "features":
         return
     with slide.source.open() as opened:
@@ -193,7 +202,7 @@ def _by_slide(files: Mapping[int, list[Path]], root: Path, rows: Mapping[str, Sl
 
 
 def _owner(path: Path, rows: Mapping[str, SlideRow]) -> str | None:
-    """The slide that a folder within the class's is named after, or the longest id that the tile's name begins with."""
+    """Return the slide that a sub-folder is named after, or the longest slide id that the tile's name begins with."""
     *folders, stem = (unicodedata.normalize("NFC", name) for name in (*path.parts[1:-1], path.stem))
     starts = [stem[: mark.start()] for mark in re.finditer(r"[\W_]", stem)]
     return next((name for name in (*folders, stem, *reversed(starts)) if name in rows), None)

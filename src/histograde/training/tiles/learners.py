@@ -24,6 +24,7 @@ from histograde.slides.base import blank
 from histograde.training.dataset import TileGroup
 from histograde.training.folds import Indices
 from histograde.training.settings import TrainingSettings
+from histograde.training.tiles.reading import read_tiles
 from histograde.training.tiles.vectors import tile_vectors
 
 _SAMPLE_TILES = 20_000
@@ -120,16 +121,15 @@ class TunedLearner(Learner):
         self.device = torch.device(embedder.hardware.device)
         self.in_bf16 = embedder.hardware.precision != "fp32" and has_bf16(embedder.hardware.device)
         has_batch_norm = any(isinstance(part, nn.BatchNorm2d) for part in load_trainable(self.encoder).modules())
-        rate = _RATES[settings.start != "random", has_batch_norm]
+        rate = _RATES[settings.weights != "random", has_batch_norm]
         self.schedule = replace(TUNED, learning_rate=rate).under(settings)
         side_px, readable = self.encoder.pin.recipe.input_px, []
         self._store = TileStore(side_px)
         with progress("Reading tiles", sum(map(len, groups))) as advance:
-            for group in groups:
-                for tile in group.read(side_px):
-                    readable.append(tile is not None)
-                    self._store.add([blank(side_px, side_px) if tile is None else tile])
-                    advance(1)
+            for tile in read_tiles(groups, side_px):
+                readable.append(tile is not None)
+                self._store.add([blank(side_px, side_px) if tile is None else tile])
+                advance(1)
         self.readable = np.array(readable)
 
     def new_classifier(self, class_count: int) -> TileClassifier:

@@ -1,4 +1,4 @@
-"""The tiles that nobody labelled: those that take their slide's label, and those that a teacher may label."""
+"""Chooses among the tiles that nobody labelled: those to take their slide's label, and those for a teacher."""
 
 from collections.abc import Sequence
 
@@ -19,12 +19,12 @@ MOST_FOR_TEACHER = 500  # of each slide
 
 
 def is_core(source: SlideSource) -> bool:
-    """A plain image is taken for a TMA core."""
+    """Return whether the slide is a plain image, which is taken for a TMA core."""
     return source.kind == "file" and extension_of(source.path.name) in IMAGE_EXTENSIONS
 
 
 def weak_tiles(data: TrainingSet, scale: Scale, seed: int) -> list[TileGroup]:
-    """The bluest tiles of a slide, or some of a core's at random, with the class that the slide's label gives."""
+    """Return each slide's bluest tiles, or some of a core's at random, with the class of the slide's label."""
     groups, rng = [], np.random.default_rng(seed)
     for example in data.examples:
         if (index := weak_class(example.row, scale)) is None:
@@ -40,7 +40,8 @@ def weak_tiles(data: TrainingSet, scale: Scale, seed: int) -> list[TileGroup]:
     return [group for group in groups if len(group)]
 
 
-def open_tiles(data: TrainingSet, seed: int) -> list[TileGroup]:
+def unlabelled_tiles(data: TrainingSet, seed: int) -> list[TileGroup]:
+    """Return a random sample of each slide's tiles, for a teacher to label."""
     groups, rng = [], np.random.default_rng(seed)
     for slide in data.slides:
         bag = read_bag(slide.path)
@@ -53,7 +54,7 @@ def open_tiles(data: TrainingSet, seed: int) -> list[TileGroup]:
 
 
 def not_among(groups: Sequence[TileGroup], labelled: Sequence[TileGroup]) -> list[TileGroup]:
-    """A tile that has a true label takes no other."""
+    """Return `groups` without the tiles that have a true label."""
     taken = {(each.source.slide_id, x, y) for each in labelled if each.source for x, y in each.corners.tolist()}
     rest = []
     for each in groups:

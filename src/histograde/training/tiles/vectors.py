@@ -1,6 +1,5 @@
-"""The vectors of chosen tiles: out of their slides' bags where they are in them, and else embedded and cached."""
+"""Finds the vectors of chosen tiles: in their slides' bags where they are there, and else by embedding them."""
 
-import hashlib
 import tempfile
 from collections.abc import Mapping, Sequence
 from itertools import islice
@@ -9,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from histograde.execution.digests import digest
 from histograde.execution.files import atomic_file, cache_folder
 from histograde.execution.progress import progress
 from histograde.features.embedder import Embedder
@@ -16,12 +16,13 @@ from histograde.features.store import read_bag
 from histograde.slides.base import blank
 from histograde.slides.tiling import PIPELINE_VERSION
 from histograde.training.dataset import TileGroup
+from histograde.training.tiles.reading import read_tiles
 
 Vectors = NDArray[np.float32]
 
 
 def tile_vectors(groups: Sequence[TileGroup], embedder: Embedder, bags: Mapping[str, Path]) -> Vectors:
-    """(all tiles, width), on disk. A tile that cannot be read is NaN. `bags` are `embedder`'s, by slide id."""
+    """Return a (tiles, width) array on disk, NaN for an unreadable tile. `bags` are `embedder`'s, by slide id."""
     missing = {_cache_path(each, embedder): each for each in groups if _from_bag(each, bags) is None}
     _embed({path: each for path, each in missing.items() if not path.exists()}, embedder)
     vectors: Vectors | None = None
@@ -56,15 +57,15 @@ def _from_bag(tiles: TileGroup, bags: Mapping[str, Path]) -> Vectors | None:
 
 
 def tiles_digest(tiles: TileGroup) -> str:
-    """It changes when their pixels do."""
+    """Return a digest that changes when the tiles' pixels do."""
     files = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in tiles.files]
     place = tiles.source and tiles.source.signature(), tiles.corners.tolist(), tiles.side_level0
-    return hashlib.sha256(repr((PIPELINE_VERSION, place, files)).encode()).hexdigest()
+    return digest(repr((PIPELINE_VERSION, place, files)))
 
 
 def _cache_path(tiles: TileGroup, embedder: Embedder) -> Path:
     made_by = embedder.settings.identity(), embedder.hardware.precision
-    key = hashlib.sha256(repr((tiles_digest(tiles), made_by)).encode()).hexdigest()
+    key = digest(repr((tiles_digest(tiles), made_by)))
     return cache_folder("tile-vectors") / key[:2] / f"{key[2:40]}.npy"
 
 
@@ -77,7 +78,7 @@ def _embed(groups: Mapping[Path, TileGroup], embedder: Embedder) -> None:
         unreadable.append(tile is None)
         return blank(side_px, side_px) if tile is None else tile
 
-    vectors, start = embedder.encode(noted(tile) for each in groups.values() for tile in each.read(side_px)), 0
+    vectors, start = embedder.encode(map(noted, read_tiles(groups.values(), side_px))), 0
     with progress(f"Embedding tiles with {embedder.settings.encoder.name}", sum(map(len, groups.values()))) as advance:
         for path, each in groups.items():
             own = np.stack(list(islice(vectors, len(each))))

@@ -1,4 +1,4 @@
-"""From each fold's tile classifier to a head that grades slides, with its rule set on held-out slides."""
+"""Turns each fold's tile classifier into a head that grades slides by a voting rule."""
 
 import copy
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ _SLIDES_TO_TUNE_ON = 500
 
 @torch.no_grad()
 def fit_votes(layers: Sequence[nn.Linear], curves: list[LossCurve], task: BagTask) -> FittedHeads:
-    """The sharpness and the minimum area are those that give the least log loss, once calibrated."""
+    """Build the heads, with the sharpness and minimum area that give the least out-of-fold log loss."""
     rule = task.settings.rule if task.scale.scoring == "gleason" else "worst"
     width, grade_count, standardiser = task.bags.width, len(task.costs), task.bags.standardiser
     classifiers, tile_logits = [], dict[int, Tensor]()

@@ -1,0 +1,245 @@
+"""The first half of every training command: read and check a cohort, then embed it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from histograde.cohort.inputs import Inputs, read_cohort, some_of
+from histograde.cohort.labels import ColumnNames, SlideRow
+from histograde.encoders.presets import DEFAULT_ENCODER
+from histograde.execution.digests import digest
+from histograde.execution.errors import Problems
+from histograde.execution.files import PathLike
+from histograde.execution.progress import log
+from histograde.features.bag import Bag
+from histograde.features.configure import new_embedder
+from histograde.features.embedder import Embedder, Failed
+from histograde.grader.flaws import flaws_of
+from histograde.scales.load import load_scale
+from histograde.scales.scale import Scale
+from histograde.slides.sources import SlideSource
+from histograde.training.dataset import EmbeddedSlide, Example, TrainingSet
+from histograde.training.initialisation import first_encoder, initialise_encoder
+from histograde.training.options import FitOptions, LabelledSlides
+from histograde.training.presets import NO_FILTER, Preset, find_preset
+from histograde.training.requirements import AvailableInputs, unused_option_warnings
+from histograde.training.settings import TrainingSettings
+from histograde.training.tiles.labels import TileLabels, read_tile_labels
+
+
+@dataclass(frozen=True)
+class EmbeddedCohort:
+    """It holds the slides that could be embedded, and the reasons why the others could not."""
+
+    data: TrainingSet
+    failed: dict[str, str]  # by slide id
+    failed_rows: list[tuple[int, str]]  # by row of the table, for the grader's own report
+
+
+@dataclass(frozen=True)
+class TrainingPlan:
+    """It holds a cohort's table and slides, and the options resolved against their preset. No pixel is read yet."""
+
+    options: FitOptions
+    preset: Preset
+    scale: Scale
+    settings: TrainingSettings
+    inputs: Inputs
+    tile_labels: TileLabels
+
+    @property
+    def rows(self) -> list[SlideRow]:
+        return list(self.inputs.rows.values())
+
+    @property
+    def test_patients(self) -> set[str]:
+        return {row.patient for row in self.rows if row.split == "test"}
+
+    @property
+    def encoder(self) -> PathLike | None:
+        return self.options.encoder or self.preset.encoder
+
+    @property
+    def available(self) -> AvailableInputs:
+        has_pixels = all(source.kind != "features" for source in self.inputs.sources)
+        has_tile_labels = bool(self.tile_labels or self.options.annotations or self.options.tile_labels)
+        return AvailableInputs(has_pixels, has_tile_labels, self.options.context_um is not None)
+
+    def check_size(self, held_out: Collection[str], problems: Problems) -> None:
+        """Add a problem if too few patients or grades are left to train on."""
+        if self.rows:
+            # A faulty row has no grade, but will have once it is mended, so it counts for now.
+            graded = [row for row in self.rows if problems or row.grade is not None]
+            _check_size(graded, held_out, self.settings.folds, problems)
+
+    def base_embedder(self, runs: Sequence[TrainingSettings], held_out: Collection[str]) -> Embedder:
+        """Return the embedder of the encoder as given. An int8 calibration sees no held-out patient."""
+        options = self.options
+        return new_embedder(
+            self.inputs.sources,
+            encoder=first_encoder(self.encoder, runs),
+            tile_um=options.tile_um,
+            min_tissue=options.min_tissue,
+            default_tile_um=self.scale.tile_um,
+            device=options.device,
+            precision=options.precision,
+            filter=options.filter,
+            context_um=options.context_um,
+            cluster=options.cluster,
+            out=Path(options.out),
+            calibrate_on=self._sources_without(held_out),
+        )
+
+    def initialised(self, base: Embedder, run: TrainingSettings, held_out: Collection[str]) -> Embedder:
+        """Return `base` with the first weights that `run` asks for. SimCLR sees no held-out patient."""
+        return initialise_encoder(base, self.encoder or DEFAULT_ENCODER, self._sources_without(held_out), run)
+
+    def warn(self, runs: Sequence[TrainingSettings], uses_tile_labels: bool) -> list[str]:
+        """Log what is odd about the input, and return the warnings that name no slide."""
+        warnings = label_warnings(self.rows)
+        if uses_tile_labels:
+            warnings += self.tile_labels.warnings
+        elif self.options.annotations or self.options.tile_labels:
+            methods = ", ".join(dict.fromkeys(run.method for run in runs))
+            warnings.append(f"{methods} does not learn from the tile labels. For one that does, try supervised.")
+        warnings += unused_option_warnings(self.options, runs, self.scale)
+        if self.preset.expects_filter and self.options.filter is None:
+            warnings.append(NO_FILTER)
+        for warning in (*self.inputs.warnings, *warnings):
+            log.warning("%s", warning)
+        return warnings
+
+    def embed(
+        self,
+        embedder: Embedder,
+        runs: Sequence[TrainingSettings],
+        held_out: Collection[str],
+        with_tiles: Collection[str],
+    ) -> EmbeddedCohort:
+        """Embed the slides that `runs` can use, and place the tile labels of the patients in `with_tiles`."""
+        ungraded = {row.slide_id for row in self.rows if row.patient in with_tiles}
+        if not any(run.spec.needs_teacher for run in runs):
+            ungraded &= self.tile_labels.slide_ids
+        cohort, problems = embed_cohort(self.inputs, embedder, ungraded), Problems()
+        _check_size([example.row for example in cohort.data.examples], held_out, self.settings.folds, problems)
+        if problems:
+            for reason, count in Counter(cohort.failed.values()).most_common(3):
+                problems.add(f"{count:,} of the slides failed: {reason}")
+        problems.refuse_if_any()
+        if not with_tiles:
+            return cohort
+        placed = self.tile_labels.placed(cohort.data.of(with_tiles).slides, self.settings.split_seed)
+        return replace(cohort, data=replace(cohort.data, labelled_tiles=placed))
+
+    def _sources_without(self, patients: Collection[str]) -> list[SlideSource]:
+        return [source for source in self.inputs.sources if self.inputs.rows[source.slide_id].patient not in patients]
+
+
+def plan_training(options: FitOptions, problems: Problems, **chosen: str | None) -> TrainingPlan:
+    """Read the cohort, and add what is wrong with it to `problems`. `chosen` may give the method and the init."""
+    preset = find_preset(options.preset, options.encoder is not None)
+    scale = load_scale(options.scale or (None if options.grades else preset.scale), options.grades)
+    settings = preset.training
+    with problems.collecting():
+        settings = preset.settings_for(options, **chosen)
+    inputs = read_labelled_slides(options, scale, problems)
+    tile_labels = read_tile_labels(
+        inputs,
+        scale,
+        problems,
+        annotations=options.annotations,
+        tile_labels=options.tile_labels,
+        classes=options.classes,
+    )
+    return TrainingPlan(options, preset, scale, settings, inputs, tile_labels)
+
+
+def read_labelled_slides(options: LabelledSlides, scale: Scale, problems: Problems) -> Inputs:
+    """Match the slides with the rows of their label table."""
+    return read_cohort(
+        options.slides,
+        options.labels,
+        scale,
+        problems,
+        columns=ColumnNames(options.slide_column, options.label, options.patient_column, options.split_column),
+        mpp=options.mpp,
+        folders=options.folders,
+        by_patient=options.by_patient,
+        table=options.table,
+        masks=options.masks,
+    )
+
+
+def label_warnings(rows: Sequence[SlideRow]) -> list[str]:
+    """Return warnings about the label table. They name rows, not slides, since they go into the grader."""
+    warnings = []
+    if unlabelled := [str(row.row) for row in rows if row.grade is None]:
+        warnings.append(f"Rows with no grade: {some_of(unlabelled)}.")
+    if not any(row.patient_id for row in rows):
+        warnings.append(
+            "The table has no patient column, so each slide counts as a patient. If some share one, every figure here "
+            "is too good: add a patient_id column."
+        )
+    if any(row.grade_of_patient for row in rows):
+        warnings.append(
+            "Where only the patient has a grade, their slides form one bag, which counts as one slide here."
+        )
+    return warnings
+
+
+def embed_cohort(inputs: Inputs, embedder: Embedder, ungraded: Collection[str] = ()) -> EmbeddedCohort:
+    """Embed the slides that have a grade, and of the others those whose ids are in `ungraded`."""
+    wanted = [s for s in inputs.sources if inputs.rows[s.slide_id].grade is not None or s.slide_id in ungraded]
+    failed, embedded = {}, []
+    for outcome in embedder.embed(wanted):
+        if isinstance(outcome, Failed):
+            failed[outcome.source.slide_id] = outcome.reason
+        else:
+            embedded.append(
+                _embedded_slide(inputs.rows[outcome.source.slide_id], outcome.source, outcome.path, outcome.bag)
+            )
+    # The slide that failed may be the one that gave its patient the grade.
+    incomplete = {inputs.rows[slide_id].patient for slide_id in failed}
+    bags, rest = defaultdict(list), []
+    for slide in sorted(embedded, key=lambda slide: slide.row.slide_id):
+        row = slide.row
+        if row.grade is None or (row.grade_of_patient and row.patient in incomplete):
+            rest.append(slide)
+        else:
+            bags[row.patient, None if row.grade_of_patient else row.slide_id, row.grade].append(slide)
+    examples = [Example(tuple(slides), grade) for (*_, grade), slides in bags.items()]
+    rows = sorted((inputs.rows[slide_id].row, reason) for slide_id, reason in failed.items())
+    return EmbeddedCohort(TrainingSet(examples, rest), failed, rows)
+
+
+def _embedded_slide(row: SlideRow, source: SlideSource, path: Path, bag: Bag) -> EmbeddedSlide:
+    # The Blue Ratios come from the pixels alone, so they are the same under any encoder and precision.
+    values = bag.features if bag.blue_ratios is None else bag.blue_ratios
+    return EmbeddedSlide(
+        row=row,
+        # A cluster's workers do not start in this folder.
+        source=replace(source, path=source.path.absolute(), mask=source.mask and source.mask.absolute()),
+        path=path.absolute(),
+        tiles=len(bag.features),
+        has_blue_ratios=bag.blue_ratios is not None,
+        digest=digest(bag.corners.tobytes(), values.tobytes())[:12],
+        mpp=bag.mpp,
+        flawed=bool(flaws_of(bag, coarsest_mpp=np.inf)),
+    )
+
+
+def _check_size(rows: Sequence[SlideRow], held_out: Collection[str], folds: int, problems: Problems) -> None:
+    candidates = [row for row in rows if row.split == "train"]
+    training = [row for row in candidates if row.patient not in held_out]
+    if (count := len({row.patient for row in training})) < folds:
+        aside = len({row.patient for row in candidates}) - count
+        after = f", after {aside} were set aside" if aside else ""
+        problems.add(
+            f"Too few patients for {folds} folds: {count} to train on{after}. "
+            "Add slides of other patients, or lower --folds (3 at least)."
+        )
+    if len(grades := {row.grade for row in training}) == 1 and None not in grades:
+        problems.add("Every training slide has the same grade. Add slides of another.")
