@@ -4,6 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
+from workflows.bags import write_feature_cohort
 from workflows.painted import COLUMNS, TEST_PATIENTS, paint, read_rows, write_rows
 
 import histograde
@@ -172,6 +173,19 @@ def test_too_few_patients_to_certify_accepts_nothing_and_says_how_many(painted, 
     assert result.training["set_aside"]["patients"] + result.training["out_of_fold"]["patients"] == 8
     assert "patients" in result.statement
     assert {row["decision"] for row in grade_tests(painted, result.grader, tmp_path / "out").rows} == {"review"}
+
+
+def test_with_enough_patients_a_certificate_is_given_and_holds_on_the_test_rows(tmp_path):
+    slides, labels = write_feature_cohort(tmp_path, patients=420, test_share=0.25)
+    options = {"grades": "benign,low,high", "method": "linear", "max_error": 0.1, "certify": True}
+    result = histograde.train(slides, labels, out=tmp_path / "grader", **options)
+    stored = json.loads((result.grader / "grader.json").read_text())
+    assert stored["thresholds"]["basis"] == "certified"
+    assert (result.training["set_aside"]["patients"], result.training["out_of_fold"]["patients"]) == (105, 210)
+    assert len(stored["trained_on"]) == 210
+    decisions = result.metrics["decisions"]
+    assert decisions["accepted"] > 50
+    assert decisions["errors_among_accepted"] <= 0.1 * decisions["accepted"]
 
 
 def test_calibrate_keeps_the_weights_and_takes_only_slides_that_can_show_errors(painted, trained, tmp_path):

@@ -1,6 +1,7 @@
 """The two papers' protocols. An option that the user gives overrules its preset."""
 
 from dataclasses import dataclass, fields, replace
+from typing import Any
 
 from histograde.training.methods.table import METHODS
 from histograde.training.options import INITS, TrainingOptions
@@ -25,7 +26,7 @@ class Preset:
 
     def settings_for(self, options: TrainingOptions, **chosen: str | None) -> TrainingSettings:
         """Return the preset's settings, overruled by each option that was given."""
-        given = {field.name: getattr(options, field.name) for field in fields(TrainingOptions)} | chosen
+        given: dict[str, Any] = {field.name: getattr(options, field.name) for field in fields(TrainingOptions)} | chosen
         return replace(self.training, split_seed=options.seed, **{k: v for k, v in given.items() if v is not None})
 
 
