@@ -1,12 +1,12 @@
 """Save and load a grader as a folder of JSON and safetensors files, with no pickle."""
 
-import hashlib
 import json
 from pathlib import Path
 
 from pydantic import ValidationError
 from safetensors.torch import load, save
 
+from histograde.execution.digests import digest
 from histograde.execution.errors import HistogradeError
 from histograde.execution.files import atomic_file, write_text
 from histograde.features.setup import EmbeddingSetup
@@ -25,7 +25,7 @@ def save_grader(grader: Grader, folder: Path) -> None:
     with atomic_file(folder / WEIGHTS_FILE) as temporary:
         temporary.write_bytes(weights)
     grader.setup.save(folder)
-    settings = grader.settings.model_copy(update={"weights_sha256": hashlib.sha256(weights).hexdigest()})
+    settings = grader.settings.model_copy(update={"weights_sha256": digest(weights)})
     write_text(folder / SETTINGS_FILE, settings.model_dump_json(indent=2) + "\n")
 
 
@@ -46,7 +46,7 @@ def load_grader(folder: Path) -> Grader:
         raise HistogradeError(f"{folder / SETTINGS_FILE} has a bad '{where}'. {cure}") from error
     except (ValueError, KeyError, TypeError, FileNotFoundError) as error:
         raise HistogradeError(f"The grader {folder} is damaged or incomplete. {cure}") from error
-    if hashlib.sha256(weights).hexdigest() != settings.weights_sha256:
+    if digest(weights) != settings.weights_sha256:
         raise HistogradeError(f"The weights in {folder} are not those that its {SETTINGS_FILE} names. {cure}")
     ensemble = Ensemble(settings)
     try:
