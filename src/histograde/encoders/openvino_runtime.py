@@ -10,13 +10,17 @@ import openvino as ov
 from numpy.typing import NDArray
 
 from histograde.encoders.graphs import GRAPH_FILE, graph_folder
-from histograde.encoders.runtime import has_bf16
 from histograde.encoders.spec import Encoder
 from histograde.execution.errors import HistogradeError
 from histograde.execution.files import cache_entry, cache_folder
 from histograde.execution.parallel import usable_cores
 from histograde.execution.progress import log
 from histograde.slides.base import Pixels
+
+
+def cpu_has_bf16() -> bool:
+    """Say whether the processor computes in bf16. Older AVX-512 ones list it as a capability, but only emulate it."""
+    return bool(ov.Core().get_property("CPU", "INFERENCE_PRECISION_HINT") == ov.Type.bf16)
 
 
 class ConversionError(Exception):
@@ -38,7 +42,7 @@ class OpenVinoRuntime:
 
     def __init__(self, folder: Path, precision: str) -> None:
         # An int8 graph has layers that stay in floats.
-        in_bf16 = precision == "bf16" or (precision == "int8" and has_bf16("cpu"))
+        in_bf16 = precision == "bf16" or (precision == "int8" and cpu_has_bf16())
         settings = {
             "PERFORMANCE_HINT": "THROUGHPUT",
             "INFERENCE_PRECISION_HINT": "bf16" if in_bf16 else "f32",

@@ -49,10 +49,9 @@ def choose_hardware(device: str = "auto", precision: str = "auto") -> Hardware:
 def has_bf16(device: str) -> bool:
     """Say whether `device` computes natively in bf16. Training uses no fp16, which would need loss scaling."""
     if device == "cpu":
-        import openvino
+        from histograde.encoders.openvino_runtime import cpu_has_bf16
 
-        # Not its list of capabilities, which has bf16 on older AVX-512 processors too, emulated and slow.
-        return bool(openvino.Core().get_property("CPU", "INFERENCE_PRECISION_HINT") == openvino.Type.bf16)
+        return cpu_has_bf16()
     import torch
 
     return device.startswith("cuda") and torch.cuda.get_device_capability(device)[0] >= 8
