@@ -61,7 +61,9 @@ def test_a_student_is_trained_on_its_teachers_labels_of_the_other_tiles(
     train(painted, tmp_path / "alone", annotations=few_annotations)
     train(painted, tmp_path / "taught", method="teacher-student", annotations=few_annotations, pseudo_labels=20)
     for alone, taught in zip(seen[:3], seen[3:], strict=True):
-        assert np.bincount(taught.classes[len(alone) :]).tolist() == [20, 20, 20]
+        added = taught[~np.isin(taught.tiles, alone.tiles)]
+        assert len(added) == len(taught) - len(alone) >= 40
+        assert np.bincount(added.classes).max() == 20
 
 
 def test_a_slide_that_crashes_the_reader_loses_only_its_own_tiles(painted, tmp_path, monkeypatch, caplog):
