@@ -1,4 +1,4 @@
-"""Carries a comparison's runs out, here or on workers, and saves each as it ends."""
+"""Carry a comparison's runs out, here or on workers, and save each as it ends."""
 
 import time
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Decides what a comparison will run: the methods and initialisations, and the patients to test them on."""
+"""Decide what a comparison will run: the methods and initialisations, and the patients to test them on."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -19,7 +19,7 @@ MAX_REPEATS = 100
 
 
 class Entrants:
-    """It holds each pair of a method and an initialisation that is to run, and why the others are skipped."""
+    """An Entrants holds each pair of a method and an initialisation that is to run, and why the others are skipped."""
 
     def __init__(self, settings: TrainingSettings, methods: Sequence[str], inits: Sequence[str]) -> None:
         self.settings = {(name, init): replace(settings, method=name, init=init) for init in inits for name in methods}

@@ -1,4 +1,4 @@
-"""Turns the results of a study's runs into its tables."""
+"""Turn the results of a study's runs into its tables."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -22,7 +22,7 @@ ONE_DATASET = "all"
 
 @dataclass(frozen=True)
 class Level:
-    """It holds the results at one level: on slides, or on tiles."""
+    """A Level holds the results at one level: on slides, or on tiles."""
 
     scale: Scale  # whose grades are that level's classes
     truth: Truth

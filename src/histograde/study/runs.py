@@ -43,7 +43,7 @@ class RunResult:
 
 @dataclass(frozen=True)
 class EncodedSplit:
-    """It holds the training and test slides, embedded with one encoder's first weights."""
+    """An EncodedSplit holds the training and test slides, embedded with one encoder's first weights."""
 
     embedder: Embedder
     train: TrainingSet
@@ -68,7 +68,7 @@ class EncodedSplit:
 
 @dataclass(frozen=True)
 class Study:
-    """It holds what all the runs of a comparison share, and is sent once to each worker."""
+    """A Study holds what all the runs of a comparison share, and is sent once to each worker."""
 
     scale: Scale
     settings: TrainingSettings

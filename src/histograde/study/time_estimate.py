@@ -1,4 +1,4 @@
-"""Estimates how long a study's runs will take at most, by timing a few steps of each on this machine."""
+"""Estimate how long a study's runs will take at most, by timing a few steps of each on this machine."""
 
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence

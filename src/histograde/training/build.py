@@ -29,7 +29,7 @@ _FEW_SLIDES = 5
 
 @dataclass(frozen=True)
 class BuiltGrader:
-    """It holds a finished grader, the scores that its thresholds were set on, and how it was fitted."""
+    """A BuiltGrader holds a finished grader, the scores that its thresholds were set on, and how it was fitted."""
 
     grader: Grader
     scored: dict[str, ScoredExamples | None]  # by kind of slide, as in `TrainingRecord`
@@ -39,7 +39,7 @@ class BuiltGrader:
 
 @dataclass(frozen=True)
 class Assessment:
-    """It holds a grader's predictions and figures on one set of slides."""
+    """An Assessment holds a grader's predictions and figures on one set of slides."""
 
     predictions: Predictions
     summary: Summary
@@ -49,7 +49,7 @@ class Assessment:
 
 @dataclass(frozen=True)
 class TrainingRecord:
-    """It holds what a grader's report says of its training."""
+    """A TrainingRecord holds what a grader's report says of its training."""
 
     assessments: Mapping[str, Assessment]  # by kind of slide: "test", "set_aside", "out_of_fold" or "calibration"
     failed_rows: Sequence[tuple[int, str]]

@@ -21,7 +21,7 @@ from histograde.slides.sources import SlideSource
 
 @dataclass(frozen=True)
 class EmbeddedSlide:
-    """It describes a slide whose bag is on disk."""
+    """An EmbeddedSlide describes a slide whose bag is on disk."""
 
     row: SlideRow
     source: SlideSource
@@ -35,7 +35,7 @@ class EmbeddedSlide:
 
 @dataclass(frozen=True)
 class Example:
-    """It is one bag with a grade: a slide, or all the slides of a patient who has the only grade."""
+    """An Example is one bag with a grade: a slide, or all the slides of a patient who has the only grade."""
 
     slides: tuple[EmbeddedSlide, ...]
     grade: int
@@ -58,7 +58,7 @@ class Example:
 
 @dataclass(frozen=True)
 class TileGroup:
-    """It lists some tiles and their classes: places on one slide, or loose image files."""
+    """A TileGroup lists some tiles and their classes: places on one slide, or loose image files."""
 
     row: SlideRow | None  # None for files that belong to no known slide
     classes: NDArray[np.int64]
@@ -73,7 +73,7 @@ class TileGroup:
 
 @dataclass(frozen=True)
 class TrainingSet:
-    """It holds a cohort's graded bags, its slides that have no grade, and its labelled tiles."""
+    """A TrainingSet holds a cohort's graded bags, its slides that have no grade, and its labelled tiles."""
 
     examples: Sequence[Example]  # in the order of their ids, so that the table's order changes nothing
     ungraded: Sequence[EmbeddedSlide] = ()
@@ -116,7 +116,7 @@ class TrainingSet:
 
 @dataclass(frozen=True)
 class ScoredExamples:
-    """It pairs examples with the scores of a model that was not trained on them."""
+    """A ScoredExamples pairs examples with the scores of a model that was not trained on them."""
 
     examples: Sequence[Example]
     scores: Scores

@@ -1,4 +1,4 @@
-"""Fits a grader's heads to labelled bags, by any method."""
+"""Fit a grader's heads to labelled bags, by any method."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -33,7 +33,7 @@ _FEW_POOLED = 0.1  # with no more than this share of pooled bags, thresholds sti
 
 @dataclass(frozen=True)
 class Fit:
-    """It holds a fitted grader, with the folds and out-of-fold predictions that its thresholds need."""
+    """A Fit holds a fitted grader, with the folds and out-of-fold predictions that its thresholds need."""
 
     grader: Grader  # it grades, but has no safeguards yet and accepts nothing
     embedder: Embedder  # of the grader's own encoder, which fine-tuning changes
@@ -64,11 +64,9 @@ def fit_grader(data: TrainingSet, embedder: Embedder, scale: Scale, settings: Tr
     task = task_of(examples, folds, scale, settings, embedder.hardware.device)
 
     fitted = {name: fit_votes(models.layers, models.curves, task) for name, models in voters.items()}
-    seen = (
-        replace(task, bags=task.bags.narrowed(_bluest(examples)))
-        if settings.bluest and not settings.spec.votes
-        else task
-    )
+    seen = task
+    if settings.bluest and not settings.spec.votes:
+        seen = replace(task, bags=task.bags.narrowed([bluest(np.asarray(each.bag().blue_ratios)) for each in examples]))
     for name in settings.spec.candidates or (settings.method,):
         if not METHODS[name].votes:
             fitted[name] = fit_heads(name, name, seen)
@@ -121,10 +119,6 @@ def _tile_models(
             except HistogradeError as error:
                 log.warning("The tile labels are not used. %s", error)
     return models
-
-
-def _bluest(examples: Sequence[Example]) -> list[Indices]:
-    return [bluest(np.asarray(example.bag().blue_ratios)) for example in examples]
 
 
 def _grader_settings(

@@ -1,4 +1,4 @@
-"""Splits a cohort for cross-validation, so that no slide affects the model that predicts it."""
+"""Split a cohort for cross-validation, so that no slide affects the model that predicts it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ VALIDATION_SHARE = 0.15
 
 @dataclass(frozen=True)
 class Fold:
-    """It holds the training, validation and held-out slides of one fold. They share no patient."""
+    """A Fold holds the training, validation and held-out slides of one fold. They share no patient."""
 
     train: Indices
     validation: Indices  # picks the checkpoint

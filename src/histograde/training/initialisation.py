@@ -1,4 +1,4 @@
-"""Gives the encoder the first weights that an initialisation asks for."""
+"""Give the encoder the first weights that an initialisation asks for."""
 
 from collections.abc import Sequence
 from dataclasses import replace

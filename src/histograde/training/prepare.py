@@ -32,7 +32,7 @@ from histograde.training.tiles.labels import TileLabels, read_tile_labels
 
 @dataclass(frozen=True)
 class EmbeddedCohort:
-    """It holds the slides that could be embedded, and the reasons why the others could not."""
+    """An EmbeddedCohort holds the slides that could be embedded, and the reasons why the others could not."""
 
     data: TrainingSet
     failed: dict[str, str]  # by slide id

@@ -12,7 +12,7 @@ NO_FILTER = "The recipe grades epithelium alone, but no --filter was given, so a
 
 @dataclass(frozen=True)
 class Preset:
-    """It holds the defaults that a paper's protocol puts in place of ours."""
+    """A Preset holds the defaults that a paper's protocol puts in place of ours."""
 
     training: TrainingSettings = TrainingSettings()  # noqa: RUF009
     scale: str | None = None

@@ -14,7 +14,7 @@ from histograde.training.settings import TrainingSettings
 
 @dataclass(frozen=True)
 class AvailableInputs:
-    """It says which inputs a cohort has. Fields that depend on its features are True until those are computed."""
+    """AvailableInputs says which inputs a cohort has. Fields that depend on its features are True until then."""
 
     pixels: bool
     tile_labels: bool

@@ -1,4 +1,4 @@
-"""Fits the two checks that every grader has, whatever its method: for a small cancer, and for novel tissue."""
+"""Fit the two checks that every grader has, whatever its method: for a small cancer, and for novel tissue."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""Ranks each of `auto`'s methods, and each even blend of them, by its out-of-fold errors."""
+"""Rank each of `auto`'s methods, and each even blend of them, by its out-of-fold errors."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ MISSED_CANCER_COST = 2.0  # times the scale's dearest error
 
 @dataclass(frozen=True)
 class Candidate:
-    """It holds the out-of-fold figures of one method or blend."""
+    """A Candidate holds the out-of-fold figures of one method or blend."""
 
     methods: tuple[str, ...]
     probabilities: Floats

@@ -13,7 +13,7 @@ _CHOICES = {"method": tuple(METHODS), "init": INITS, "loss": ("ce", "cost"), "ru
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingSettings(TrainingOptions):
-    """It holds the options with their defaults filled in, and what only presets set. None means the method's own."""
+    """TrainingSettings are the options with defaults filled in, and what only presets set. None is the method's own."""
 
     method: str = "auto"
     init: str = INITS[0]

@@ -1,4 +1,4 @@
-"""Fits one method's head to every fold, and collects the out-of-fold logits."""
+"""Fit one method's head to every fold, and collect the out-of-fold logits."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -27,7 +27,7 @@ _TILES_WORTH_THREADS = 100
 
 @dataclass(frozen=True)
 class BagTask:
-    """It holds the bags, their labels and their folds, which is all that a method on bags is fitted to."""
+    """A BagTask holds the bags, their labels and their folds, which is all that a method on bags is fitted to."""
 
     bags: BagSet
     truth: Indices
@@ -40,7 +40,7 @@ class BagTask:
 
 @dataclass(frozen=True)
 class FittedHeads:
-    """It holds one method's head for each fold."""
+    """A FittedHeads holds one method's head for each fold."""
 
     head: str  # its name in the catalogue
     options: dict[str, str | int | float | bool]

@@ -10,7 +10,7 @@ from histograde.models.catalogue import MIL_HEADS
 
 @dataclass(frozen=True)
 class Method:
-    """What a method needs, how it is fitted, and what it gives."""
+    """A Method says what one way of training needs, how it is fitted, and what it gives."""
 
     name: str
     # As "module:function" in this package, so that reading the table does not import torch. For a method on bags it
@@ -35,8 +35,7 @@ class Method:
 
 
 def _tile_method(name: str, stages: str, *options: str, **needs: Any) -> Method:
-    fit = f"tile_stages:{stages}"
-    return Method(name, fit, votes=True, scores_tiles=True, options=("rule", *options), **needs)
+    return Method(name, f"tile_stages:{stages}", votes=True, scores_tiles=True, options=("rule", *options), **needs)
 
 
 METHODS = {

@@ -1,4 +1,4 @@
-"""Trains a tile classifier for each fold, by any of the tile methods."""
+"""Train a tile classifier for each fold, by any of the tile methods."""
 
 import shutil
 import uuid
@@ -35,7 +35,7 @@ TUNED_FOLDER = "tuned"  # in the cache
 
 @dataclass(frozen=True)
 class TileModels:
-    """It holds one method's tile classifier for each fold."""
+    """A TileModels holds one method's tile classifier for each fold."""
 
     layers: list[nn.Linear]  # for each fold, on vectors as the encoder gives them
     curves: list[LossCurve]

@@ -1,4 +1,4 @@
-"""Reads a cohort's tile labels before any long work, and places them on tiles once its slides are tiled."""
+"""Read a cohort's tile labels before any long work, and place them on tiles once its slides are tiled."""
 
 import re
 import unicodedata
@@ -33,7 +33,7 @@ _FILES_IN_A_GROUP = 1000
 
 @dataclass(frozen=True)
 class TileLabels:
-    """It holds a cohort's annotations, tile tables and class folders, not yet matched with tiles."""
+    """A TileLabels holds a cohort's annotations, tile tables and class folders, not yet matched with tiles."""
 
     annotations: Mapping[str, Callable[[], Annotation]]
     tables: Mapping[str, TileTable]

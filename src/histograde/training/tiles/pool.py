@@ -21,7 +21,7 @@ _LABELLED, _WEAK, _UNLABELLED = "l", "w", "o"
 
 @dataclass(frozen=True)
 class FoldSplit:
-    """It names the validation and held-out patients of one fold. All other patients are its training set."""
+    """A FoldSplit names the validation and held-out patients of one fold. All other patients are its training set."""
 
     validation: Collection[str]
     held_out: Collection[str]
@@ -33,7 +33,7 @@ class FoldSplit:
 
 
 class TilePool:
-    """It numbers tiles as a learner does: the labelled ones, then the weakly labelled, then the unlabelled."""
+    """A TilePool numbers tiles as a learner does: the labelled ones, then the weakly labelled, then the unlabelled."""
 
     def __init__(
         self, labelled: Sequence[TileGroup], weak: Sequence[TileGroup] = (), unlabelled: Sequence[TileGroup] = ()
@@ -58,7 +58,7 @@ class TilePool:
 
 @dataclass(frozen=True)
 class FoldTiles:
-    """It gives one fold its training and validation tiles. No tile of a held-out patient is among them."""
+    """A FoldTiles gives one fold its training and validation tiles. No tile of a held-out patient is among them."""
 
     pool: TilePool
     split: FoldSplit

@@ -1,4 +1,4 @@
-"""Reads the pixels of chosen tiles in other processes, so that a decoder that crashes or hangs loses one slide."""
+"""Read the pixels of chosen tiles in other processes, so that a decoder that crashes or hangs loses one slide."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import closing

@@ -1,4 +1,4 @@
-"""Chooses among the tiles that nobody labelled: those to take their slide's label, and those for a teacher."""
+"""Choose among the tiles that nobody labelled: those to take their slide's label, and those for a teacher."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Makes pseudo-labels: a larger network is trained on the labelled tiles, and classifies the others."""
+"""Make pseudo-labels: a larger network is trained on the labelled tiles, and classifies the others."""
 
 from collections.abc import Sequence
 from dataclasses import replace

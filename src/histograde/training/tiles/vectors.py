@@ -1,4 +1,4 @@
-"""Finds the vectors of chosen tiles: in their slides' bags where they are there, and else by embedding them."""
+"""Find the vectors of chosen tiles: in their slides' bags where they are there, and else by embedding them."""
 
 import tempfile
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-"""Turns each fold's tile classifier into a head that grades slides by a voting rule."""
+"""Turn each fold's tile classifier into a head that grades slides by a voting rule."""
 
 import copy
 from collections.abc import Sequence
