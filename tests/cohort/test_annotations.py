@@ -1,4 +1,6 @@
 import json
+import shlex
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -254,3 +256,67 @@ def test_real_files(shared_data, name, classes, note):
     (shares,) = annotation.shares(np.array([(0, 0)]), side, (side, side))
     assert np.flatnonzero(shares).tolist() == ([2] if classes else [])
     assert note in " ".join(annotation.notes)
+
+
+def test_objects_nested_under_others_count(written):
+    inner = feature("GP4", [ring(100, 200)], childObjects=[feature("Tumor", [ring(110, 120)], objectType="cell")])
+    outer = feature("benign", [ring(0, 400)], childObjects=[inner])
+    root = {"type": "Feature", "geometry": None, "properties": {"objectType": "root", "childObjects": [outer]}}
+    for document in (outer, root, [{"type": "FeatureCollection", "features": [root]}]):
+        annotation = written(document)
+        assert labels(annotation) == [0, 2, 0, 0]
+        assert annotation.notes == ["a.geojson: cells or other detections were skipped (1)."]
+
+
+@pytest.mark.parametrize("as_text", [json.dumps, str])
+def test_a_classification_that_was_saved_as_text(written, as_text):
+    classification = as_text({"name": "GP4", "color": [200, 0, 0]})
+    assert labels(written(feature("", [ring(0, 100)], classification=classification))) == [2, -1, -1, -1]
+
+
+@pytest.mark.parametrize("name", ["Tumor, high", 'the "odd" one', "a=b", "$HOME", "long " * 30])
+def test_the_advice_for_an_unknown_class_can_be_followed(written, name):
+    with pytest.raises(HistogradeError) as refusal:
+        written(feature(name, [ring(0, 100)]))
+    (flag,) = shlex.split(str(refusal.value).partition("--classes ")[2].partition(", where")[0])
+    assert labels(written(feature(name, [ring(0, 100)]), flag.replace("CLASS", "GP5")))[0] == 3
+
+
+def test_annotations_behind_links_are_found_and_unused_ones_named(tmp_path, caplog):
+    for name in ("in/a.geojson", "in/typo.geojson", "in/b.qpdata", "elsewhere/b.ndpi.ndpa"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / "in/linked").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "in/gone").symlink_to(tmp_path / "unmounted")
+    assert list(find_annotations(tmp_path / "in", ["a", "b"], Problems())) == ["a", "b"]
+    assert "'b.qpdata', 'typo.geojson'" in caplog.text
+    assert "gone is a link" in caplog.text
+
+
+def test_ndpa_counts_nanometres_from_the_centre_of_the_glass(written):
+    def place(x, y):
+        return f"<x>{(x - 200) * 500 + 7_000_000}</x><y>{(y - 50) * 500 - 2_000_000}</y>"
+
+    def state(title, kind, body, colour="#000000"):
+        annotation = f'<annotation type="{kind}" color="{colour}">{body}</annotation>'
+        return f"<ndpviewstate><title>{title}</title><coordformat>nanometers</coordformat>{annotation}</ndpviewstate>"
+
+    def outline(left, closed):
+        points = "".join(f"<point>{place(*point)}</point>" for point in ring(left, left + 100))
+        return f"<closed>{closed}</closed><pointlist>{points}</pointlist>"
+
+    states = [
+        state("Gleason 4", "freehand", outline(0, 1)),
+        state("3", "freehand", outline(100, 1), "#00FF00"),
+        state("GP5", "circle", f"{place(250, 50)}<radius>25000</radius>"),
+        state("GP5", "freehand", outline(300, 0)),
+        state("GP5", "pin", place(350, 50)),
+    ]
+    annotation = written(f"<annotations>{''.join(states)}</annotations>", "#00ff00=benign", "a.ndpi.ndpa")
+    slide = SimpleNamespace(size_level0=SIZE, pixel_size_um=(0.5, 0.5), offset_from_glass_centre_um=(7000, -2000))
+    expected = [[0, 0, 1, 0], [1, 0, 0, 0], [0, 0, 0, np.pi / 4], [0, 0, 0, 0]]
+    assert annotation.placed_on(slide).shares(ROW, 100, SIZE) == pytest.approx(np.array(expected), abs=1e-3)
+    assert annotation.notes == ["a.ndpi.ndpa: points or lines were skipped (2)."]
+    slide.offset_from_glass_centre_um = None
+    with pytest.raises(SlideError, match="Give the NDPI file"):
+        annotation.placed_on(slide)

@@ -1,6 +1,5 @@
 import zipfile
 from datetime import datetime
-from pathlib import Path
 
 import pytest
 from openpyxl import Workbook
@@ -107,7 +106,7 @@ def test_a_missing_file_is_refused(tmp_path):
 @pytest.mark.parametrize("kind", ["csv", "xlsx"])
 def test_too_many_rows_are_refused_without_being_held(tmp_path, monkeypatch, kind):
     monkeypatch.setattr(sheets, "MAX_ROWS", 3)
-    monkeypatch.setattr(Path, "read_bytes", lambda path: pytest.fail("the file was read whole"))
+    monkeypatch.setattr("histograde.cohort.table.find_header", lambda *_: pytest.fail("the file was parsed"))
     book = Workbook()
     for name in ["slide", *"abcd"]:
         book.active.append([name])

@@ -1,3 +1,5 @@
+import re
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -130,3 +132,37 @@ def test_any_text_is_refused_or_read_consistently(text):
     except HistogradeError:
         return
     assert reading.patterns is None or GROUPS.get(reading.patterns, 0) == reading.grade
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("3+4 tertiary 5", "3+4 (tertiary pattern 5)", "Gleason 3+4=7 with minor pattern 5", "3+4, T5"),
+        *("Gleason 3+4=7/10", "Gleason score 7/10 (3+4)", "3+4 (grade group 2 of 5)", "G3+4", "G3+G4", "GP3 + GP4"),
+        *("Adenocarcinoma, Gleason 3+4=7", "Prostatic acinar adenocarcinoma - Gleason score 7 (3+4), Grade Group 2"),
+        *("3+4=7 adenocarcinoma", "Gleason 7 adenocarcinoma (3+4)", "3+4 (10% pattern 4)", "3+4; pattern 4: <5%"),
+    ],
+)
+def test_a_score_as_a_report_words_it(text):
+    assert GLEASON.read(text) == ParsedGrade(2, (3, 4))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("adenocarcinoma", "tertiary 5", "no adenocarcinoma 3+4", "adenocarcinoma 0+0", "adenocarcinoma 4", "G4"),
+        *("7/10", "3/4", "4/5", "9/10", "3+4/4+3", "3+4 or 4+3", "3+4, 4+4", "GG2-3", "3+4+5", "3+4?", "pattern 4"),
+    ],
+)
+def test_wording_that_leaves_the_score_open_is_refused(text):
+    with pytest.raises(HistogradeError):
+        GLEASON.read(text)
+
+
+@pytest.mark.parametrize("text", ["ASAP", "HGPIN"])
+def test_a_diagnosis_that_is_no_grade_says_how_to_map_it(text, tmp_path):
+    with pytest.raises(HistogradeError) as refusal:
+        GLEASON.read(text)
+    advice = re.search(r"with (extends.*) and, under (\[spellings\]), (.*)\.$", str(refusal.value))
+    (tmp_path / "lab.toml").write_text("\n".join(advice.groups()))
+    assert load_scale(tmp_path / "lab.toml").read(text).grade == 0

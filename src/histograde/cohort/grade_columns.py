@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from histograde.cohort import columns as usual
+from histograde.cohort.cells import MISSING_VALUES
+from histograde.cohort.pattern_columns import check_not_patterns
 from histograde.cohort.table import Column, Row, Table
 from histograde.execution.errors import HistogradeError
 from histograde.execution.progress import log
@@ -13,9 +15,6 @@ from histograde.scales.spelling import spelling_key
 
 # A column, or the two that hold the primary and the secondary pattern.
 Source = tuple[str, ...]
-
-# As R, pandas, databases and spreadsheets write a missing value.
-MISSING_VALUES = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null"})
 
 _PAIR = (usual.PRIMARY.role, usual.SECONDARY.role)
 _ROWS_TO_EXPECT_LOW_GROUPS = 20
@@ -44,11 +43,14 @@ def grade_columns(scale: Scale, label: str | None) -> list[Column]:
 class GradeReader:
     """A GradeReader reads a row's grade from every grade column of a table that was read with `grade_columns`."""
 
-    def __init__(self, table: Table, scale: Scale, label: str | None) -> None:
+    def __init__(self, table: Table, scale: Scale, label: str | None, *, guessed: bool = False) -> None:
+        """Find the grade columns. `guessed` says that `label` was found by its name, and not given by the user."""
         self._scale = scale
         self._sources = grade_sources(table, scale, label)
         if not self._sources:
             raise table.missing(usual.named(usual.GRADE, label))
+        if scale.scoring == "gleason" and all(len(source) == 1 for source in self._sources):
+            check_not_patterns(table, scale, [name for (name,) in self._sources], label is not None and not guessed)
         self._known: dict[tuple[tuple[str, ...], ...], ParsedGrade | None] = {}
         self._column_names = {source: self._effective_name(table, source) for source in self._sources}
 

@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Literal
 
 from histograde.cohort import columns as usual
-from histograde.cohort.grade_columns import MISSING_VALUES, Disagreement, GradeReader, grade_columns, grade_sources
+from histograde.cohort.cells import MISSING_VALUES
+from histograde.cohort.grade_columns import Disagreement, GradeReader, grade_columns, grade_sources
+from histograde.cohort.slide_ids import path_in_slide_column, slide_ids
 from histograde.cohort.table import Column, MissingColumn, Row, Table, header_key, read_number, read_table
 from histograde.execution.errors import HistogradeError, Problems
 from histograde.execution.files import PathLike
 from histograde.scales.scale import ParsedGrade, Scale
-from histograde.slides.names import slide_id_of
 
 Split = Literal["train", "val", "test"]
 
@@ -27,6 +28,7 @@ _SPLITS: dict[str, Split] = {
     "test": "test",
     "testing": "test",
 }
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|NAME\?|(REF|VALUE|NUM|NULL|DIV/0|SPILL)!)")
 _MPP_UNIT = re.compile(r"\s*[uµμ]m(\s*/\s*(px|pixel))?$", re.IGNORECASE)
 
 
@@ -40,7 +42,7 @@ class ColumnNames:
     split: str | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class SlideRow:
     row: int
     """This is the spreadsheet's row number. Slides share one where the table lists patients, or tables are joined."""
@@ -58,6 +60,10 @@ class SlideRow:
     cells: Mapping[str, str] = field(default_factory=dict)
     grade_of_patient: bool = False
     """The grade is that of the patient's slides together, and this one may show less."""
+    written_id: str = ""
+    """This is the slide's cell as it stands, with any extension and folders."""
+    path_is_a_hint: bool = False
+    """The path stood in the slide column, so it may be another machine's, and the slide is also looked for by name."""
 
     @property
     def patient(self) -> str:
@@ -98,14 +104,13 @@ def label_rows(
     """
     if "slide" not in table.found:
         table, by_patient = replace(table, found={**table.found, "slide": table.found["patient"]}), True
-    shared = table.found.get(usual.PATIENT_GRADE.role)
+    shared, guessed = table.found.get(usual.PATIENT_GRADE.role), label is None
     if shared and label is None and not grade_sources(table, scale, label):
         table, label = _grade_in(table, shared), shared
     by_patient |= bool(shared and label and header_key(label) == header_key(shared))
     if by_patient and "patient" not in table.found:
         raise table.missing(usual.PATIENT)
-    reader = _RowReader(table, problems, GradeReader(table, scale, label))
-    rows = [reader.read(row) for row in table.rows]
+    rows = _RowReader(table, problems, GradeReader(table, scale, label, guessed=guessed)).read_all()
     if by_patient:
         return _with_patient_grades(table, rows, problems)
     if shared and label is None and "patient" in table.found and not problems:
@@ -122,8 +127,7 @@ def label_rows(
 def read_slide_table(path: PathLike, problems: Problems, columns: ColumnNames = _USUAL_NAMES) -> list[SlideRow]:
     """Read a table of slides that need have no grades. Faulty rows are added to `problems`."""
     table = read_table(path, _slide_columns(columns))
-    reader = _RowReader(table, problems, grades=None)
-    return [reader.read(row) for row in table.rows]
+    return _RowReader(table, problems, grades=None).read_all()
 
 
 def _label_columns(scale: Scale, names: ColumnNames) -> list[Column]:
@@ -180,16 +184,22 @@ class _RowReader:
         self._faulty_row = 0
         self._row_of_slide: dict[str, int] = {}
         self._first_spelling: dict[str, tuple[str, int]] = {}
-        self._rows_by_split: dict[str, dict[Split, int]] = {}
+        self._first_split: dict[str, tuple[Split, int]] = {}
+        self._reported_splits: set[tuple[str, Split]] = set()
         if grades and "split" not in table.found:
             self._check_for_unnamed_split()
 
-    def read(self, row: Row) -> SlideRow:
-        slide_id, patient_id = self._slide_id(row), self._patient_id(row)
+    def read_all(self) -> list[SlideRow]:
+        return list(map(self._read, self._table.rows, slide_ids(self._table)))
+
+    def _read(self, row: Row, slide_id: str) -> SlideRow:
+        self._check_slide_id(row, slide_id)
+        patient_id = self._patient_id(row)
         split, mpp, reading = self._split(row, patient_id), self._mpp(row), self._reading(row)
         if self._faulty_row == row.number:
             reading = None
         path = self._table.cell(row, "path").replace("\\", "/")
+        hint = "" if path else path_in_slide_column(self._table, row)
         return SlideRow(
             row=row.number,
             slide_id=slide_id,
@@ -199,8 +209,10 @@ class _RowReader:
             split=split,
             dataset=self._table.cell(row, "dataset") or None,
             mpp=mpp,
-            path=self._table.path.parent / path if path else None,
-            written_path=path,
+            path=self._table.path.parent / (path or hint) if path or hint else None,
+            written_path=path or hint,
+            written_id=self._table.cell(row, "slide"),
+            path_is_a_hint=bool(hint),
             cells=row.cells,
         )
 
@@ -210,19 +222,15 @@ class _RowReader:
 
     def _check_for_unnamed_split(self) -> None:
         """Report a split column under an unusual name, since its test slides would otherwise be trained on."""
-        for name in self._table.header:
-            splits = {_SPLITS.get(header_key(text)) for text in {row.cells[name] for row in self._table.rows} if text}
-            if None not in splits and "test" in splits and len(splits) > 1:
+        for name, values in self._table.categorical_columns().items():
+            splits = {_SPLITS.get(header_key(text)) for text in values if text}
+            if None not in splits and "test" in splits and len(splits) > 1 and name in self._table.header:
                 self._problems.add(
                     f"{self._table.path.name}: column '{name}' looks like a split into train and test. "
                     f"Use it with --split-column '{name}', or remove it."
                 )
 
-    def _slide_id(self, row: Row) -> str:
-        name = self._table.cell(row, "slide")
-        if self._table.found["slide"] == self._table.found.get("path"):
-            name = Path(name.replace("\\", "/")).name
-        slide_id = slide_id_of(name)
+    def _check_slide_id(self, row: Row, slide_id: str) -> None:
         if not slide_id:
             self._report(row, "empty id", "the slide id is empty. Fill it in, or remove the row.")
         elif (first := self._row_of_slide.setdefault(slide_id, row.number)) != row.number:
@@ -232,13 +240,15 @@ class _RowReader:
                 what, advice = "slide", "give each its own id, and its file in a 'path' column"
             message = f"{what} '{slide_id}' is also in row {first}. Keep one row. If these are two slides, {advice}."
             self._report(row, "duplicate id", message)
-        return slide_id
 
     def _patient_id(self, row: Row) -> str | None:
         patient_id = unicodedata.normalize("NFC", self._table.cell(row, "patient"))
         if not patient_id:
             if "patient" in self._table.found:
                 self._report(row, "empty patient", "the patient is empty. Fill it in on every row.")
+            return None
+        if _SPREADSHEET_ERROR.fullmatch(patient_id):
+            self._report(row, "empty patient", f"the patient is {patient_id}, a formula's error. Fill it in.")
             return None
         key = "".join(patient_id.casefold().split())
         spelling, first = self._first_spelling.setdefault(key, (patient_id, row.number))
@@ -261,16 +271,15 @@ class _RowReader:
             fault = f"'{text}' in column '{column}' is not a split" if text else "the split is empty"
             self._report(row, "bad split", f"{fault}. Write train, val or test.")
             return "train"
-        seen = self._rows_by_split.setdefault(patient_id, {}) if patient_id else {}
-        if seen and split not in seen:
-            other, first = next(iter(seen.items()))
+        other, first = self._first_split.setdefault(patient_id, (split, row.number)) if patient_id else (split, 0)
+        if patient_id and other != split and (patient_id, split) not in self._reported_splits:
+            self._reported_splits.add((patient_id, split))
             self._report(
                 row,
                 "patient in two splits",
                 f"patient '{patient_id}' is in {split} here and in {other} in row {first}. "
                 "Put all of a patient's slides in one split.",
             )
-        seen.setdefault(split, row.number)
         return split
 
     def _mpp(self, row: Row) -> float | None:

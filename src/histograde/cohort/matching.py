@@ -6,16 +6,18 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import takewhile
 from pathlib import Path
 
 from histograde.cohort.annotations.annotation import Annotation
+from histograde.cohort.cells import clean_cell
 from histograde.cohort.labels import SlideRow
 from histograde.cohort.patients import check_no_slide_column, slides_of_patients
-from histograde.cohort.table import Table, plain_spaces
+from histograde.cohort.table import Table
 from histograde.cohort.tile_labels import TileTable
 from histograde.execution.errors import Problems
 from histograde.slides.discovery import find_slides, source_at
-from histograde.slides.names import slide_id_of
+from histograde.slides.names import extension_of, slide_id_of
 from histograde.slides.sources import SlideSource
 from histograde.slides.tiling import check_mpp
 
@@ -44,7 +46,7 @@ def match_rows(
     paths: Sequence[Path], rows: Sequence[SlideRow] | None, problems: Problems, *, mpp: float | None, folders: str
 ) -> Inputs:
     """Find the slides under `paths` that `rows` list, or all of them if `rows` is None."""
-    ids = {row.slide_id for row in rows or () if row.slide_id}
+    ids = {name for row in rows or () for name in (row.slide_id, row.slide_id.rpartition("/")[2]) if name}
     found = find_slides(paths, problems, folders=folders, expected_ids=ids, has_mpp=mpp is not None)
     return match_found(paths, rows, found, problems, mpp)
 
@@ -77,8 +79,8 @@ def match_patients(
 
 def _with_literal_id(row: SlideRow, ids_on_disk: set[str]) -> SlideRow:
     """Keep an id that only looks like a file name: a table may write `a.jpeg` for the file `a.jpeg.tiff`."""
-    whole = (cell for cell in row.cells.values() if cell in ids_on_disk and slide_id_of(cell) == row.slide_id)
-    return replace(row, slide_id=next(whole, row.slide_id))
+    is_whole = row.written_id != row.slide_id == slide_id_of(row.written_id) and row.written_id in ids_on_disk
+    return replace(row, slide_id=row.written_id) if is_whole else row
 
 
 def match_found(
@@ -92,7 +94,10 @@ def match_found(
     by_id = {row.slide_id: row for row in (_with_literal_id(row, ids_on_disk) for row in rows or ()) if row.slide_id}
     found = defaultdict(list)
     for source in on_disk:
-        found[plain_spaces(source.slide_id) if by_id else source.slide_id].append(source)
+        # A file's name may end in a space or a line break, which a table's cell loses.
+        is_listed = rows is None or source.slide_id in by_id
+        found[source.slide_id if is_listed else clean_cell(source.slide_id)].append(source)
+    listed_folders = {row.path.parent.name for row in by_id.values() if row.path}
     # For the hint about an id that a spreadsheet or a typist changed.
     lookalikes = {_loose_key(slide_id): slide_id for slide_id in found}
 
@@ -102,8 +107,7 @@ def match_found(
         if row and row.mpp is not None:
             with problems.collecting():
                 check_mpp(row.mpp, f"Row {row.row} gives")
-        key = plain_spaces(slide_id) if row else slide_id
-        candidates = _at_path(row, paths) if row and row.path else found.get(key, [])
+        candidates = _candidates(row, found, paths, listed_folders) if row else found[slide_id]
         if len(candidates) == 1:
             sources.append(replace(candidates[0], slide_id=slide_id, mpp=(row and row.mpp) or mpp))
         elif candidates and row and row.path:
@@ -135,12 +139,44 @@ def _check_each_file_once(sources: Sequence[SlideSource], rows: Mapping[str, Sli
     for source in sources:
         if row := rows.get(source.slide_id):
             first = first_rows.setdefault(source.path.resolve(), row)
-            if first is not row and (first.path or row.path):
+            if first is not row and (first.path or row.path or "/" in first.slide_id + row.slide_id):
                 problems.add(
                     f"Row {row.row}: {source.path} is also the file of slide '{first.slide_id}' in row {first.row}. "
                     "Correct the path, or keep one row.",
                     "file in two rows",
                 )
+
+
+def _candidates(
+    row: SlideRow, by_name: Mapping[str, list[SlideSource]], searched: Sequence[Path], listed_folders: set[str]
+) -> list[SlideSource]:
+    """Return the slides that a row could mean, by its path, its id, or the folders and name in its id."""
+    at_path = _at_path(row, searched) if row.path else []
+    if row.path and not row.path_is_a_hint:
+        return at_path
+    if not row.path and row.slide_id in by_name:
+        return by_name[row.slide_id]
+    *folders, name = row.slide_id.replace("\\", "/").split("/")
+    namesakes = [source for source in by_name.get(name, ()) if _shared_folders(folders, source.path) == len(folders)]
+    # A table of the slides' paths serves for their feature files too.
+    if at_path and not any(source.kind == "features" != at_path[0].kind for source in namesakes):
+        return at_path
+    if row.path is None:
+        return namesakes
+    written, extension = row.path.parent.parts, extension_of(row.path.name)
+    fit = {
+        source: (_shared_folders(written, source.path), extension_of(source.path.name) == extension)
+        for source in namesakes
+        # A file in another of the table's folders is another slide.
+        if (folder := source.path.absolute().parent.name) == row.path.parent.name or folder not in listed_folders
+    }
+    return [source for source in fit if fit[source] == max(fit.values())]
+
+
+def _shared_folders(folders: Sequence[str], path: Path) -> int:
+    """Count the last of `folders` that are also the last folders above `path`."""
+    above = (unicodedata.normalize("NFC", name) for name in reversed(path.absolute().parent.parts))
+    return len(list(takewhile(bool, map(str.__eq__, reversed(folders), above))))
 
 
 def _at_path(row: SlideRow, searched: Sequence[Path]) -> list[SlideSource]:

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -53,7 +53,8 @@ def slides_of_patients(
     pairs = []
     for row, source in owned:
         slide_id = source.slide_id if uses[source.slide_id] == 1 else f"{row.patient_id}/{source.slide_id}"
-        pairs.append((replace(row, slide_id=slide_id, path=None, written_path=""), replace(source, slide_id=slide_id)))
+        slide_row = replace(row, slide_id=slide_id, path=None, written_path="", written_id="")
+        pairs.append((slide_row, replace(source, slide_id=slide_id)))
     return pairs
 
 
@@ -81,7 +82,7 @@ def join_slide_table(
                 split=patient.split if "split" in labels.found else slide.split,
                 dataset=slide.dataset or patient.dataset,
                 mpp=slide.mpp or patient.mpp,
-                cells={**patient.cells, **slide.cells},
+                cells=ChainMap(slide.cells, patient.cells),  # type: ignore[arg-type]
             )
         joined.append(slide)
     return joined
@@ -90,6 +91,7 @@ def join_slide_table(
 def check_no_slide_column(table: Table, found: Sequence[SlideSource], problems: Problems) -> None:
     """Report a slide column under an unusual name, since a slide's grade would otherwise pass for its patient's."""
     ids = {source.slide_id for source in found}
+    table.load(table.header)
     for name in table.header:
         listed = sum(slide_id_of(row.cells[name]) in ids for row in table.rows)
         distinct = len({row.cells[name] for row in table.rows}) == len(table.rows)

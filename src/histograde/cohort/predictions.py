@@ -4,18 +4,17 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import PurePosixPath
 
 import numpy as np
 
 from histograde.cohort import columns as usual
 from histograde.cohort.raters import CONFIDENCE, MISSING, read_confidence, read_grades, read_numbers
+from histograde.cohort.slide_ids import slide_ids
 from histograde.cohort.table import Column, Table, header_key, read_table
 from histograde.execution.errors import HistogradeError, Problems
 from histograde.execution.files import PathLike
 from histograde.execution.progress import log
 from histograde.scales.scale import Scale
-from histograde.slides.names import slide_id_of
 
 PREDICTED = Column(
     "predicted grade",
@@ -61,7 +60,7 @@ def read_predictions(
     table = read_table(path, wanted)
     column, probabilities = table.found.get(PREDICTED.role), _probabilities(table, scale, problems)
     if column is not None:
-        grades = read_grades(table, column, scale, problems)
+        grades = read_grades(table, column, scale, problems, guessed=predicted is None)
     elif probabilities is not None:
         grades = np.where(np.isnan(probabilities).all(1), MISSING, probabilities.argmax(1))
     else:
@@ -75,8 +74,8 @@ def read_predictions(
         if may_be_truth:
             _check_guessed_column(table, grades[graded], probabilities[graded], problems)
     confidence, accepted = _confidence(table, graded), _accepted(table, graded)
-    slide_ids = _slide_ids(table, problems)
-    return PredictionTable(table, column, slide_ids, grades, probabilities, confidence, accepted, may_be_truth)
+    ids = _unique_slide_ids(table, problems)
+    return PredictionTable(table, column, ids, grades, probabilities, confidence, accepted, may_be_truth)
 
 
 def _check_guessed_column(table: Table, grades: np.ndarray, probabilities: np.ndarray, problems: Problems) -> None:
@@ -90,13 +89,10 @@ def _check_guessed_column(table: Table, grades: np.ndarray, probabilities: np.nd
         )
 
 
-def _slide_ids(table: Table, problems: Problems) -> list[str]:
-    names = [table.cell(row, "slide") for row in table.rows]
-    if table.found["slide"] == table.found.get(usual.PATH.role):
-        names = [PurePosixPath(name.replace("\\", "/")).name for name in names]
-    slide_ids = [slide_id_of(name) for name in names]
+def _unique_slide_ids(table: Table, problems: Problems) -> list[str]:
+    ids = slide_ids(table)
     first_rows: dict[str, int] = {}
-    for row, slide_id in zip(table.rows, slide_ids, strict=True):
+    for row, slide_id in zip(table.rows, ids, strict=True):
         if not slide_id:
             problems.add(f"{table.place(row)}: the prediction has no slide id. Fill it in.", "prediction without id")
         elif (first := first_rows.setdefault(slide_id, row.number)) != row.number:
@@ -104,7 +100,7 @@ def _slide_ids(table: Table, problems: Problems) -> list[str]:
                 f"{table.place(row)}: slide '{slide_id}' is also predicted in row {first}. Keep one row for a slide.",
                 "second prediction",
             )
-    return slide_ids
+    return ids
 
 
 def _probability_columns(table: Table, scale: Scale) -> Mapping[int, str]:
@@ -119,7 +115,9 @@ def _probability_columns(table: Table, scale: Scale) -> Mapping[int, str]:
 
 
 def _probabilities(table: Table, scale: Scale, problems: Problems) -> np.ndarray | None:
-    found = {grade: read_numbers(table, name, problems) for grade, name in _probability_columns(table, scale).items()}
+    names = _probability_columns(table, scale)
+    table.load(names.values())
+    found = {grade: read_numbers(table, name, problems) for grade, name in names.items()}
     found = {grade: numbers for grade, numbers in found.items() if not np.isnan(numbers).all()}
     if len(scale.grades) == 2 and len(found) == 1:
         ((grade, numbers),) = found.items()

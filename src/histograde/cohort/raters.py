@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from histograde.cohort import columns as usual
-from histograde.cohort.grade_columns import MISSING_VALUES, GradeReader
+from histograde.cohort.cells import MISSING_VALUES
+from histograde.cohort.grade_columns import GradeReader
+from histograde.cohort.slide_ids import slide_ids
 from histograde.cohort.table import Column, Table, header_key, read_number, read_table
 from histograde.execution.errors import HistogradeError, Problems
 from histograde.execution.files import PathLike
 from histograde.execution.progress import log
 from histograde.scales.scale import Scale
-from histograde.slides.names import slide_id_of
 
 MISSING = -1
 CONFIDENCE = Column("confidence", ("confidence", "confidence_score", "model_confidence"), "--confidence")
@@ -55,7 +56,7 @@ def read_rater_grades(
     patients = _patients(table, problems)
     if patients is None and "slide" in table.found:
         # Without patients, rows that repeat a slide id are still parts of one slide.
-        patients = np.array([slide_id_of(table.cell(row, "slide")) or f"row/{row.number}" for row in table.rows])
+        patients = np.array([slide_id or f"row/{index}" for index, slide_id in enumerate(slide_ids(table))])
         patients = patients if len(set(patients)) < len(patients) else None
     scores = read_confidence(table) if confidence is None else read_numbers(table, table.found["confidence"], problems)
     problems.refuse_if_any()
@@ -66,9 +67,9 @@ def read_rater_grades(
     return RaterGrades(names, grades, patients, scores)
 
 
-def read_grades(table: Table, name: str, scale: Scale, problems: Problems) -> np.ndarray:
-    """Return the grade in column `name` of each row, or `MISSING`."""
-    reader = GradeReader(replace(table, found={usual.GRADE.role: name}), scale, name)
+def read_grades(table: Table, name: str, scale: Scale, problems: Problems, guessed: bool = False) -> np.ndarray:
+    """Return the grade in column `name` of each row, or `MISSING`. With `guessed`, the user did not name it."""
+    reader = GradeReader(replace(table, found={**table.found, usual.GRADE.role: name}), scale, name, guessed=guessed)
     grades = np.full(len(table.rows), MISSING)
     for index, row in enumerate(table.rows):
         try:

@@ -1,41 +1,35 @@
 """Read a table: find its header and the wanted columns, and give every cell as text."""
 
-import re
-import unicodedata
-from collections.abc import Iterator, Sequence
+import io
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO
 
-from histograde.cohort.sheets import MAX_ROWS, Sheet, read_sheets, too_many_rows
+from histograde.cohort.cells import UNCALCULATED, header_key, read_number
+from histograde.cohort.column_store import ColumnStore, RowCells
+from histograde.cohort.header import Column, find_header
+from histograde.cohort.sheets import MAX_BYTES, Sheet, check_size, text_sheets
 from histograde.execution.errors import HistogradeError
 from histograde.execution.files import PathLike
-from histograde.execution.spreadsheet import from_text
+
+__all__ = ["Column", "MissingColumn", "Row", "Table", "header_key", "read_number", "read_table"]
 
 _MAX_LISTED_COLUMNS = 30
-_INVISIBLE = " \t\u200b\u200e\u200f\u2060\ufeff\x1a"
+_ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 
 
 class MissingColumn(HistogradeError):
     """The table lacks a column that is needed."""
 
 
-@dataclass(frozen=True)
-class Column:
-    """A Column says what to look for: the first of `names` that the table has, or the one that `flag` names."""
-
-    role: str
-    names: tuple[str, ...]
-    flag: str = ""
-    required: bool = False
-
-
 @dataclass(frozen=True, slots=True)
 class Row:
     number: int
     """The row is numbered as a spreadsheet shows it."""
-    cells: dict[str, str]
+    cells: Mapping[str, str]
 
 
 @dataclass(frozen=True)
@@ -45,6 +39,16 @@ class Table:
     found: dict[str, str]
     """This maps each role whose column is there to that column's name."""
     rows: list[Row]
+    store: ColumnStore
+
+    def load(self, names: Collection[str]) -> None:
+        """Read the columns `names` in one pass, where a large table would otherwise be read again for each."""
+        self.store.load(names)
+
+    def categorical_columns(self) -> dict[str, Counter[str]]:
+        """Count the values of each column that has few different ones. One with no heading is called "column 3"."""
+        names = {position: name for name, position in self.store.positions.items()}
+        return {names.get(at, f"column {at + 1}"): counts for at, counts in self.store.value_counts.items()}
 
     def column(self, name: str) -> str:
         """Return the column that a user means by `name`, whatever its case and spacing."""
@@ -65,105 +69,67 @@ class Table:
         return _missing(self.path, self.header, [column])
 
 
-class _Header(NamedTuple):
-    sheet: Sheet
-    number: int
-    names: list[str]
-    matches: tuple[int, int]
-    """These count the required columns that it has, and the wanted ones in all."""
-
-
 def read_table(path: PathLike, columns: Sequence[Column] = ()) -> Table:
     """Read CSV, TSV or xlsx. The header is the row that names most of `columns`; rows above it are a title."""
     path = Path(path)
-    header = _best_header(path, read_sheets(path), columns)
+    header = find_header(path, _read_sheets(path), columns)
     names = tuple(name for name in header.names if name)
-    found = {}
+    keys, found = set(map(header_key, names)), {}
     for column in columns:
-        if match := next(filter(None, (_only_match(path, names, name) for name in column.names)), None):
+        present = (name for name in column.names if header_key(name) in keys)
+        if match := next((_only_match(path, names, name) for name in present), None):
             found[column.role] = match
     if absent := [column for column in columns if column.required and column.role not in found]:
         raise _missing(path, names, absent)
-    rows = list(islice(_rows_below(path, header), MAX_ROWS + 1))
-    if len(rows) > MAX_ROWS:
-        raise too_many_rows(path)
-    if not rows:
+    store = ColumnStore(path, header, set(found.values()))
+    if not store.row_numbers:
         raise HistogradeError(f"{path} has a header and no rows. Check that it is the right file.")
-    return Table(path, names, found, rows)
-
-
-def read_number(text: str) -> float | None:
-    """Return the number in a cell, with a decimal point or comma, or None if it holds anything else."""
-    text = unicodedata.normalize("NFKC", text)
-    if not re.fullmatch(r"[-+]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d{1,2})?", text):
-        return None
-    return float(text.replace(",", "."))
-
-
-def header_key(name: str) -> str:
-    """Return a key that is the same for "Slide ID", "slide_id" and "SlideId"."""
-    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
-
-
-def plain_spaces(text: str) -> str:
-    """Replace the no-break spaces of text that was copied from a page with plain ones."""
-    return text.replace("\xa0", " ").replace("\u202f", " ")
-
-
-def _clean(cell: str) -> str:
-    return from_text(plain_spaces(cell).strip().strip(_INVISIBLE)).strip()
-
-
-def _best_header(path: Path, sheets: list[Sheet], columns: Sequence[Column]) -> _Header:
-    headers = [header for sheet in sheets if (header := _header_of(sheet, columns))]
-    if not headers:
-        raise HistogradeError(f"{path} is empty. Check that it is the right file.")
-    best = max(headers, key=lambda header: (header.matches, _delimiter_score(header)))
-    required = sum(column.required for column in columns)
-    fitting = [header.sheet.title for header in headers if header.sheet.title and header.matches[0] == required]
-    if len(fitting) > 1:
-        raise HistogradeError(
-            f"{path} has several sheets that could be the table: {', '.join(fitting)}. "
-            "Save the one that you mean as its own file, or hide the others."
-        )
-    return best
-
-
-def _header_of(sheet: Sheet, columns: Sequence[Column]) -> _Header | None:
-    wanted = [(column.required, set(map(header_key, column.names))) for column in columns]
-    candidates = []
-    for number, row in enumerate(sheet.top, 1):
-        names = [_clean(cell) for cell in row]
-        if keys := {header_key(name) for name in names if name}:
-            present = [required for required, spellings in wanted if spellings & keys]
-            candidates.append(_Header(sheet, number, names, (sum(present), len(present))))
-    if not candidates:
-        return None
-    # Where names do not tell, a title is told from the header by filling few of the columns.
-    widest = max(sum(map(bool, header.names)) for header in candidates)
-    return max(candidates, key=lambda header: (header.matches, 2 * sum(map(bool, header.names)) > widest))
-
-
-def _delimiter_score(header: _Header) -> tuple[int, int]:
-    """Return a score that is highest for the delimiter that cuts the rows as it cuts the header."""
-    width = len(header.names)
-    return sum(len(row) == width > 1 for row in header.sheet.top[header.number - 1 :]), width
-
-
-def _rows_below(path: Path, header: _Header) -> Iterator[Row]:
-    width = len(header.names)
-    for number, raw in islice(enumerate(header.sheet.rows(), 1), header.number, None):
-        cells = [_clean(cell) for cell in raw] + [""] * (width - len(raw))
-        # In a workbook such a cell is a note in the margin. In a text file the row's cells may all have moved.
-        if header.sheet.title is None and any(cells[width:]):
+    for name in found.values():
+        if UNCALCULATED in store.held[name]:
             raise HistogradeError(
-                f"{path.name}, row {number}: there are more cells than the header's {width}. "
-                "Put quotation marks around a cell that holds the separator, or name every column."
+                f"{path.name}, row {store.row_numbers[store.held[name].index(UNCALCULATED)]}: column '{name}' holds a "
+                "formula with no stored result. Open the workbook in Excel or LibreOffice, recalculate, and save it."
             )
-        named = {name: cell for name, cell in zip(header.names, cells, strict=False) if name}
-        # Tables that were joined end to end repeat the header.
-        if any(named.values()) and cells[:width] != header.names:
-            yield Row(number, named)
+    rows = [Row(number, RowCells(store, index)) for index, number in enumerate(store.row_numbers)]
+    return Table(path, names, found, rows, store)
+
+
+def _read_sheets(path: Path) -> list[Sheet]:
+    open_file: Callable[[], IO[bytes]]
+    try:
+        if path.is_file():
+            status = path.stat()
+            size, open_file = status.st_size, partial(_open_unchanged, path.absolute(), status.st_mtime_ns)
+        else:  # A pipe can be read only once.
+            with path.open("rb") as pipe:
+                data = pipe.read(MAX_BYTES + 1)
+            size, open_file = len(data), partial(io.BytesIO, data)
+    except OSError as error:
+        raise _cannot_open(path, error) from error
+    check_size(path, size)
+    with open_file() as file:
+        start = file.read(4)
+        if start == _ZIP:
+            # Only here, since openpyxl is slow to import.
+            from histograde.cohort.workbooks import workbook_sheets
+
+            return workbook_sheets(path, file)
+    if start == _OLD_EXCEL:
+        raise HistogradeError(f"{path} is an old or password-protected Excel file. Save it as plain .xlsx or CSV.")
+    return text_sheets(path, open_file)
+
+
+def _open_unchanged(path: Path, modified_ns: int) -> IO[bytes]:
+    try:
+        if path.stat().st_mtime_ns != modified_ns:
+            raise HistogradeError(f"{path} changed while it was being read. Run the command again.")
+        return path.open("rb")
+    except OSError as error:
+        raise _cannot_open(path, error) from error
+
+
+def _cannot_open(path: Path, error: OSError) -> HistogradeError:
+    return HistogradeError(f"Cannot open the table {path} ({error.strerror}). Check the path.")
 
 
 def _only_match(path: Path, header: Sequence[str], name: str) -> str | None:

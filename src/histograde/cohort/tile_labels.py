@@ -10,14 +10,17 @@ from numpy.typing import NDArray
 
 from histograde.cohort import columns as usual
 from histograde.cohort.annotations.annotation import NO_CLASS, Annotation, Shares
+from histograde.cohort.cells import MISSING_VALUES
+from histograde.cohort.folders import files_under
 from histograde.cohort.labels import SlideRow
+from histograde.cohort.slide_ids import slide_ids
 from histograde.cohort.table import Column, Row, Table, read_number, read_table
 from histograde.execution.errors import HistogradeError, Problems
 from histograde.execution.files import PathLike
 from histograde.scales.gleason import PATTERNS, scores_in_group
 from histograde.scales.scale import Scale
 from histograde.slides.base import Corners, Slide
-from histograde.slides.names import slide_id_of
+from histograde.slides.discovery import warn_of_broken_link
 from histograde.slides.overview import read_overview
 from histograde.slides.quality.tissue import find_tissue
 from histograde.slides.sources import tile_files, visible_entries
@@ -94,10 +97,11 @@ def read_tile_table(path: PathLike, scale: Scale, problems: Problems) -> dict[st
     if not any(table.cell(row, "grade") for row in table.rows):
         raise HistogradeError(f"Column '{table.found['grade']}' of {table.path.name} is empty. Give each tile's class.")
     slides: dict[str, TileTable] = {}
-    for row in table.rows:
+    for row, slide_id in zip(table.rows, slide_ids(table), strict=True):
+        grade = table.cell(row, "grade")
         try:
-            if grade := table.cell(row, "grade"):
-                _add_tile(slides, table, row, scale.read_tile_class(grade))
+            if grade.casefold() not in MISSING_VALUES or scale.is_spelling(grade):
+                _add_tile(slides, table, row, slide_id, scale.read_tile_class(grade))
         except HistogradeError as error:
             problems.add(f"{table.place(row)}: {error}", "tile label")
     return slides
@@ -105,7 +109,10 @@ def read_tile_table(path: PathLike, scale: Scale, problems: Problems) -> dict[st
 
 def read_class_folders(folder: Path, scale: Scale, problems: Problems) -> dict[int, list[Path]]:
     """List the images under each sub-folder, by the class that it is named after."""
-    children = [path for path in visible_entries(folder) if path.is_dir()] if folder.is_dir() else []
+    entries = visible_entries(folder) if folder.is_dir() else []
+    for path in entries:
+        warn_of_broken_link(path)
+    children = [path for path in entries if path.is_dir()]
     if not children:
         problems.add(f"{folder} holds no folders. Make one for each class: {', '.join(scale.tile_classes)}.")
     elif loose := tile_files(folder):
@@ -136,8 +143,8 @@ def _on_tissue(slide: Slide, corners: Corners, side_level0: int, mpp: float) -> 
     return np.array(areas) >= Tiling().min_tissue * side**2
 
 
-def _add_tile(slides: dict[str, TileTable], table: Table, row: Row, index: int) -> None:
-    slide_id, name = slide_id_of(table.cell(row, "slide")), table.cell(row, "tile")
+def _add_tile(slides: dict[str, TileTable], table: Table, row: Row, slide_id: str, index: int) -> None:
+    name = table.cell(row, "tile")
     name, corner = unicodedata.normalize("NFC", re.split(r"[/\\]", name)[-1]), _corner(table, row)
     if not slide_id or not (name or corner):
         raise HistogradeError(f"the {'tile' if slide_id else 'slide id'} is empty. Fill it in, or remove the row.")
@@ -171,5 +178,4 @@ def _pixel(text: str) -> int | None:
 
 
 def _images_under(folder: Path) -> list[Path]:
-    below = [path for path in visible_entries(folder) if path.is_dir() and not path.is_symlink()]
-    return tile_files(folder) + [image for child in below for image in _images_under(child)]
+    return [image for each in dict.fromkeys(path.parent for path in files_under(folder)) for image in tile_files(each)]

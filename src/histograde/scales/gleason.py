@@ -17,16 +17,27 @@ _GROUPS = {
     **dict.fromkeys([(4, 4), (3, 5), (5, 3)], 4),
     **dict.fromkeys([(4, 5), (5, 4), (5, 5)], 5),
 }
+_LONGEST_PHRASE = 200
 _ROMAN = {"i": "1", "ii": "2", "iii": "3", "iv": "4", "v": "5"}
 
-# A cell may state the pair, the sum and the group in any order, as in "Gleason 3+4=7 (grade group 2)".
+# A cell may state the pair, the sum and the group in any order, as in "Gleason 3+4=7 (grade group 2)". It may also
+# name the cancer, and a tertiary pattern or a pattern's percentage, none of which changes the score.
 _PART = re.compile(
-    r"""[ =:,;()\[\]]* (?:
-        (?: (?:isup|who) [ /-]* (?:who)? [ ]? (?:grade[ -]?group|grade|group|gg|g)?
+    r"""[ =:,;()\[\]]* (?:-[ ](?=[a-z]))? (?:
+        (?P<cancer>(?:(?:invasive|prostat(?:e|ic)|acinar|conventional)[ ])* (?:(?:adeno)?carcinoma|cancer|adenoca|pca)
+          (?:[ ]of[ ](?:the[ ])?prostate)? (?:,?[ ](?:acinar|conventional)[ ]type)? )
+      | (?P<remark>
+          (?:with[ ])? (?:a[ ])? (?:tertiary|tert\.?|minor) (?:[ ]?(?:gleason|pattern|grade|component|of|gp|g))*
+            [ :=]* [345]
+        | tp?[ ]?[345]
+        | (?:with[ ])? [<>]?\d{1,3}[ ]?%[ ]? (?:gleason[ ])? (?:pattern|gp|g)[ ]?[345]
+        | (?:gleason[ ])? (?:pattern|gp|g)[ ]?[345] [ :=]+ [<>]?\d{1,3}[ ]?% )
+      | (?: (?:isup|who) [ /-]* (?:who)? [ ]? (?:grade[ -]?group|grade|group|gg|g)?
           | (?:gleason[ ]?)? (?:grade[ -]?group|group|grgp?|ggg?)
-        ) [ :=-]* (?P<group>\d|iv|v|i{1,3})
-      | (?:gleason[ -]?(?:score|sum|grade)?|gs|score)? [ :=]*
-        (?: (?P<primary>\d) [ ]?\+[ ]? (?P<secondary>\d) | (?P<sum>7[ ]?[ab]|10|\d) )
+        ) [ :=-]* (?P<group>\d|iv|v|i{1,3}) (?:[ ]?(?:/|of|out[ ]of)[ ]?5)?
+      | (?:gleason(?:'?s)?[ -]?(?:score|sum|grade|patterns?)?|gs|gl|score|patterns?)? (?:[ ]of)? [ :=]*
+        (?: (?:gp?[ ]?)? (?P<primary>\d) [ ]?\+[ ]? (?:gp?[ ]?)? (?P<secondary>\d)
+          | (?P<sum>7[ ]?[ab](?![a-z])|10|\d) (?:[ ]?(?:/|of|out[ ]of)[ ]?10)? )
     ) (?!\d) [ )\]]*""",
     re.VERBOSE,
 )
@@ -95,6 +106,9 @@ def _read_number(key: str, text: str, column: str) -> list[Patterns] | None:
 
 def _read_phrase(text: str) -> list[Patterns] | None:
     rest, parts = plain(text), []
+    # Alone, "9/10" may as well be "9 or 10", a count of cores, or a date.
+    if len(rest) > _LONGEST_PHRASE or re.fullmatch(r"\d+ ?/ ?10", rest):
+        return None
     while rest:
         part = _PART.match(rest)
         if not part:
@@ -103,7 +117,7 @@ def _read_phrase(text: str) -> list[Patterns] | None:
             return None
         parts.append(part)
         rest = rest[part.end() :]
-    if not parts:
+    if all(part["cancer"] or part["remark"] for part in parts):
         return None
     allowed = [_allowed_by(part, text) for part in parts]
     scores = [patterns for patterns in _GROUPS if all(patterns in each for each in allowed)]
@@ -113,6 +127,8 @@ def _read_phrase(text: str) -> list[Patterns] | None:
 
 
 def _allowed_by(part: re.Match[str], text: str) -> list[Patterns]:
+    if part["cancer"] or part["remark"]:
+        return [patterns for patterns, group in _GROUPS.items() if group]
     if part["primary"]:
         patterns = int(part["primary"]), int(part["secondary"])
         grade_group(*patterns)

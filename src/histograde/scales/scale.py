@@ -99,7 +99,19 @@ class Scale(BaseModel):
                 f"'{text}' is a number, and labs number their grades differently. Write the grade ({listed}), or "
                 "give --scale a scale file that lists the numbers under [spellings]."
             )
-        return HistogradeError(f"'{text}' is not a {what} of the {self.name} scale. Write one of: {listed}.")
+        return HistogradeError(
+            f"'{text}' is not a {what} of the {self.name} scale. Write one of: {listed}.{self._how_to_map(text)}"
+        )
+
+    def _how_to_map(self, text: str) -> str:
+        """Say how a diagnosis that is no grade, such as HGPIN or ASAP, can be counted as one."""
+        if not text[:1].isalpha() or any(map(str.isdigit, text)) or '"' in text:
+            return ""
+        start = f'extends = "{self.name}"' if self.name in ("gleason", "dysplasia") else "your grades"
+        return (
+            f" Or empty the cell, to leave it unlabelled. To count it as {self.grades[0]} or another grade, give "
+            f'--scale a TOML file with {start} and, under [spellings], "{self.grades[0]}" = ["{text}"].'
+        )
 
     @model_validator(mode="after")
     def _complete_and_check(self) -> Self:

@@ -36,6 +36,7 @@ class Slide(AbstractContextManager["Slide"], ABC):
     pixel_size_um: tuple[float, float] | None = None  # across and down, as the file states it, right or wrong
     mpp_source: str = ""  # where the file states it
     objective_power: float | None = None
+    offset_from_glass_centre_um: tuple[float, float] | None = None  # of the picture's centre; NDPA counts from there
 
     @property
     def scanned_level0(self) -> tuple[int, int, int, int]:

@@ -6,6 +6,7 @@ from pathlib import Path
 from PIL import Image
 
 from histograde.execution.errors import HistogradeError, Problems
+from histograde.execution.progress import log
 from histograde.slides import names
 from histograde.slides.formats.dicom_series import is_dicom, series_id, series_in
 from histograde.slides.names import MIRAX_INDEX, extension_of, folder_id, masked_id, pictured_id, slide_id_of
@@ -125,11 +126,19 @@ def _dicom_slides(folder: Path, expected_ids: Collection[str]) -> list[tuple[Sli
     return [(SlideSource(series_id(files, is_alone), files[0], "file"), files) for files in series]
 
 
+def warn_of_broken_link(path: Path) -> None:
+    """Warn of a link to a missing folder. One that is named as a slide gets a failed row instead."""
+    if not extension_of(path.name) and path.is_symlink() and not path.exists():
+        log.warning("%s is a link to %s, which is missing, so nothing in it is used.", path, path.readlink())
+
+
 def _search(folder: Path, rule: str, expected_ids: Collection[str], seen: set[Path]) -> Iterator[SlideSource]:
     if folder.resolve() in seen:  # links can make loops
         return
     seen.add(folder.resolve())
     entries = visible_entries(folder)
+    for path in entries:
+        warn_of_broken_link(path)
     yield from (
         _file_source(path) for path in entries if extension_of(path.name) not in ("", ".dcm") and not path.is_dir()
     )

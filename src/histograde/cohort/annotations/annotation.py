@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 from numpy.typing import NDArray
 
-from histograde.slides.base import Corners
+from histograde.slides.base import Corners, Slide
 
 Shares = NDArray[np.float64]  # (tiles, tile classes)
 
@@ -15,6 +15,10 @@ NO_CLASS = -1
 class Annotation(ABC):
     notes: list[str]
     """The notes say what was skipped or mended. Each starts with the file's name."""
+
+    def placed_on(self, slide: Slide) -> "Annotation":
+        """Return the annotation in the level-0 pixels of `slide`. Most formats are in those already."""
+        return self
 
     @abstractmethod
     def shares(

@@ -1,5 +1,6 @@
 """Map the names and numbers in an annotation to tile classes, by the user's `--classes` and never by a guess."""
 
+import shlex
 from collections.abc import Iterable, Mapping
 
 from histograde.cohort.annotations.annotation import NO_CLASS
@@ -76,7 +77,9 @@ class ClassMap:
         return self._mapped.get(str(value))
 
     def advice(self, example: object) -> str:
-        return f'Say what each means, as in --classes "{str(example)[:60]}=CLASS", where CLASS is {self._choices}.'
+        entry = f"{' '.join(str(example).replace(',', ' ').split())}=CLASS"
+        quoted = shlex.quote(entry) if set(entry) & set('"$`\\!') else f'"{entry}"'
+        return f"Say what each means, as in --classes {quoted}, where CLASS is {self._choices}."
 
     @property
     def _choices(self) -> str:

@@ -31,6 +31,8 @@ class Shape:
 @dataclass
 class Drawing:
     counts_from_bounds: bool = False
+    in_micrometres: bool = False
+    """The vertices are micrometres from the centre of the glass, as in NDPA, and not pixels."""
     shapes: list[Shape] = field(default_factory=list)
     skipped: Counter[str] = field(default_factory=Counter)
     mended: int = 0

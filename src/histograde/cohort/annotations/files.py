@@ -5,6 +5,8 @@ import unicodedata
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 
+import shapely
+
 from histograde.cohort.annotations.annotation import Annotation
 from histograde.cohort.annotations.classes import ClassMap, quoted_list
 from histograde.cohort.annotations.drawing import Drawing
@@ -12,11 +14,25 @@ from histograde.cohort.annotations.masks import LabelMask
 from histograde.cohort.annotations.outlines import Outlines
 from histograde.cohort.annotations.qupath import read_geojson
 from histograde.cohort.annotations.xml_files import read_xml
+from histograde.cohort.folders import files_under
 from histograde.execution.errors import HistogradeError, Problems
+from histograde.execution.progress import log
 from histograde.scales.scale import Scale
 from histograde.slides.names import extension_of, slide_id_of
 
-_OUTLINE_READERS = {".geojson": read_geojson, ".json": read_geojson, ".xml": read_xml}
+_OUTLINE_READERS = {".geojson": read_geojson, ".json": read_geojson, ".xml": read_xml, ".ndpa": read_xml}
+_ANNOTATION_ENDINGS = (
+    ".geojson",
+    ".ndpa",
+    ".xml",
+    ".json",
+    ".qpdata",
+    ".geojson.gz",
+    ".geojson.zip",
+    "_mask.png",
+    "_mask.tif",
+    "_mask.tiff",
+)
 _MASK_SUFFIXES = (".png", ".tif", ".tiff")
 
 
@@ -29,14 +45,23 @@ def find_annotations(
         return {}
     ids, slides = set(slide_ids), {path.resolve() for path in slide_paths}
     candidates: dict[str, list[Path]] = {}
-    for path in sorted(folder.rglob("*")):
-        hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
-        if not hidden and (slide_id := _slide_of(path, ids)) and not path.is_dir() and path.resolve() not in slides:
+    unused = []
+    for path in sorted(files_under(folder)):
+        if (slide_id := _slide_of(path, ids)) and path.resolve() not in slides:
             candidates.setdefault(slide_id, []).append(path)
+        elif path.name.lower().endswith(_ANNOTATION_ENDINGS):
+            unused.append(path.relative_to(folder))
+    if candidates and unused:
+        log.warning(
+            "These files in %s are not used, since they are not named <slide id>.geojson, .xml, .ndpa or _mask.png "
+            "after a listed slide: %s.",
+            folder,
+            quoted_list(unused),
+        )
     if not candidates:
         problems.add(
             f"{folder} holds no annotation of any of the slides. Name each after its slide: <id>.geojson, <id>.xml, "
-            "or for a PNG or TIFF mask <id>, <id>_mask or mask_<id>."
+            "<id>.ndpi.ndpa, or for a PNG or TIFF mask <id>, <id>_mask or mask_<id>."
         )
     found = {}
     for slide_id, paths in candidates.items():
@@ -61,6 +86,8 @@ def read_annotation(path: Path, scale: Scale, classes: Mapping[str, str] | None,
         fault = "It is not GeoJSON, XML, or a PNG or TIFF mask. Export it as one of those; JPEG alters a mask's values."
     except OSError as error:
         fault = f"It cannot be read ({error.strerror})."
+    except shapely.errors.GEOSException as error:
+        fault = f"It has an outline that cannot be mended ({error}). Draw that one again."
     except HistogradeError as error:
         fault = str(error)
     # Files with the same fault are cut short together, so that a name which only one file uses is still shown.

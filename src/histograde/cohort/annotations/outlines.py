@@ -1,5 +1,7 @@
 """Turn drawn shapes into regions of one class each, which do not overlap."""
 
+import copy
+
 import numpy as np
 import shapely
 
@@ -7,7 +9,7 @@ from histograde.cohort.annotations.annotation import NO_CLASS, Annotation, Share
 from histograde.cohort.annotations.classes import ClassMap, quoted_list
 from histograde.cohort.annotations.drawing import Drawing, Shape, past_limit
 from histograde.execution.errors import HistogradeError, SlideError
-from histograde.slides.base import Corners
+from histograde.slides.base import Corners, Slide
 
 MAX_OVERLAPS = 200_000
 # A hand strays over the outer line, so a region is nested when this share of it is inside. Two outlines that are
@@ -19,6 +21,7 @@ class Outlines(Annotation):
     def __init__(self, name: str, drawing: Drawing, class_map: ClassMap) -> None:
         self._name = name
         self._counts_from_bounds = drawing.counts_from_bounds
+        self._in_micrometres = drawing.in_micrometres
         self._class_count = len(class_map.scale.tile_classes)
         self.notes = []
         for what, count in drawing.skipped.items():
@@ -27,9 +30,31 @@ class Outlines(Annotation):
             self._note(f"outlines that cross themselves were mended ({drawing.mended:,}).")
         self._regions = self._without_overlaps(self._classified(drawing.shapes, class_map))
 
+    def placed_on(self, slide: Slide) -> Annotation:
+        if not self._in_micrometres:
+            return self
+        offset_um, pixel_um, centre = (
+            slide.offset_from_glass_centre_um,
+            slide.pixel_size_um,
+            np.divide(slide.size_level0, 2),
+        )
+        if offset_um is None or pixel_um is None:
+            raise SlideError(
+                f"{self._name} counts from the centre of the glass, which only Hamamatsu's own files record. "
+                "Give the NDPI file that it was drawn on."
+            )
+        placed = copy.copy(self)
+        placed._in_micrometres = False
+        placed._regions = {
+            index: shapely.transform(region, lambda points: (points - offset_um) / pixel_um + centre)
+            for index, region in self._regions.items()
+        }
+        return placed
+
     def shares(
         self, corners: Corners, side_level0: int, size_level0: tuple[int, int], origin: tuple[int, int] = (0, 0)
     ) -> Shares:
+        assert not self._in_micrometres, "Call placed_on first."
         # Moving the tiles is cheaper than moving the outlines.
         offset = np.array(origin if self._counts_from_bounds else (0, 0))
         self._check_on_slide(shapely.box(*-offset, *(size_level0 - offset)), size_level0)

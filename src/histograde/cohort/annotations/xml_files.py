@@ -1,4 +1,4 @@
-"""Read the XML of ASAP and of Aperio ImageScope."""
+"""Read the XML of ASAP, Aperio ImageScope and Hamamatsu's NDP.view (NDPA)."""
 
 import io
 from collections.abc import Iterable
@@ -36,12 +36,18 @@ def read_xml(path: Path) -> Drawing:
         elif root.tag == "Annotations":
             for layer in root.iterfind("Annotation"):
                 _add_imagescope_layer(drawing, layer)
+        elif root.tag == "annotations" and all(child.tag == "ndpviewstate" for child in root):
+            drawing.in_micrometres = True
+            for state in root:
+                _add_ndpa_shapes(drawing, state)
         else:
-            raise HistogradeError("It is neither ASAP's XML nor ImageScope's. Export it as one of those, or GeoJSON.")
+            raise HistogradeError(
+                "It is neither ASAP's XML, ImageScope's nor NDPA. Export it as one of those, or as GeoJSON."
+            )
     except DefusedXmlException as error:
         raise HistogradeError("It declares XML entities, which are never expanded. Remove its DOCTYPE.") from error
     except (LookupError, ParseError, ValueError) as error:
-        raise HistogradeError("It is damaged or cut short. Save it again from ASAP or ImageScope.") from error
+        raise HistogradeError("It is damaged or cut short. Save it again from the viewer.") from error
     return drawing
 
 
@@ -84,12 +90,36 @@ def _add_imagescope_layer(drawing: Drawing, layer: Element) -> None:
         else:
             drawn.append((region, area))
     holes = shapely.STRtree(cut_out)
+    if stray := len(cut_out) - len({index for _, area in drawn for index in holes.query(area, "intersects")}):
+        drawing.skipped["negative regions that lie in no region of their own layer"] += stray
     layer_captions = [*_attribute_texts(layer), f"layer {layer.get('Id', '')}"]
     for region, area in drawn:
         # A region drawn inside a negative one is an island in the hole.
         own_holes = [cut_out[index] for index in holes.query(area) if not cut_out[index].contains(area)]
         captions = [region.get("Text", ""), *_attribute_texts(region), *layer_captions]
         drawing.add(area.difference(shapely.union_all(own_holes)), layer.get("Name", ""), captions)
+
+
+def _add_ndpa_shapes(drawing: Drawing, state: Element) -> None:
+    if (units := state.findtext("coordformat", "nanometers").strip()) != "nanometers":
+        raise HistogradeError(f"Its coordinates are in '{units[:60]}'. Save it again from NDP.view2, in nanometres.")
+    title = state.findtext("title", "").strip()
+    for element in state.iterfind("annotation"):
+        if element.get("type") == "circle":
+            *centre, radius = _micrometres(element, "x", "y", "radius")
+            ring = _outline(_ELLIPSE, vertices([np.subtract(centre, radius), np.add(centre, radius)]))
+        elif element.find("pointlist") is not None and element.findtext("closed", "1").strip() != "0":
+            ring = vertices([_micrometres(point, "x", "y") for point in element.iterfind("pointlist/point")])
+        else:
+            drawing.skipped[POINTS_AND_LINES] += 1
+            continue
+        # Many people leave the title empty, or number the regions in it, and give each class a colour.
+        captions = [title, state.findtext("details", ""), element.get("color", "")]
+        drawing.add(drawing.polygon([ring]), "" if title.isdecimal() else title, captions)
+
+
+def _micrometres(element: Element, *tags: str) -> list[float]:
+    return [float(element.findtext(tag, "")) / 1000 for tag in tags]
 
 
 def _attribute_texts(element: Element) -> list[str]:

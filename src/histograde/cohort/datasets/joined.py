@@ -51,11 +51,15 @@ class Section(BaseModel):
     def takes(self, row: SlideRow) -> bool:
         if not self.where:
             return True
-        # A layout's rows have a split, though no table of theirs has that column.
-        cells = {header_key(name): text for name, text in {**row.cells, "split": row.split}.items()}
-        if unknown := [name for name in self.where if header_key(name) not in cells]:
-            raise HistogradeError(f"`where` names the column '{unknown[0]}', which the table lacks. Correct it.")
-        return all(cells[header_key(name)].casefold() == text.casefold() for name, text in self.where.items())
+        columns = {header_key(name): name for name in row.cells}
+        for name, text in self.where.items():
+            key = header_key(name)
+            # A layout's rows have a split, though no table of theirs has that column.
+            if key != "split" and key not in columns:
+                raise HistogradeError(f"`where` names the column '{name}', which the table lacks. Correct it.")
+            if (row.split if key == "split" else row.cells[columns[key]]).casefold() != text.casefold():
+                return False
+        return True
 
 
 def is_joined(labels: Path) -> bool:

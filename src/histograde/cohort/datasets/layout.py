@@ -1,6 +1,5 @@
 """Define what a public data set's reader is given, and what it returns."""
 
-import os
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,6 +9,7 @@ from pathlib import Path
 from histograde.cohort.annotations.annotation import Annotation
 from histograde.cohort.annotations.classes import IGNORE, ClassMap, quoted_list
 from histograde.cohort.annotations.masks import LabelMask
+from histograde.cohort.folders import files_under
 from histograde.cohort.labels import ColumnNames, SlideRow
 from histograde.cohort.table import Column, read_table
 from histograde.cohort.tile_labels import TileTable
@@ -61,16 +61,7 @@ class DatasetRequest:
 
     @cached_property
     def _files(self) -> list[Path]:
-        files, seen = [path for path in self.slides if path.is_file()], set()
-        for top in self.slides:
-            for folder, children, names in os.walk(top, followlinks=True):
-                if (real := Path(folder).resolve()) in seen:  # links can make loops
-                    children.clear()
-                    continue
-                seen.add(real)
-                children[:] = sorted(name for name in children if not name.startswith((".", "__MACOSX")))
-                files += [Path(folder, name) for name in sorted(names) if not name.startswith(".")]
-        return files
+        return list(files_under(*self.slides))
 
 
 @dataclass(frozen=True)

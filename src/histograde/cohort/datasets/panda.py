@@ -13,11 +13,11 @@ from histograde.cohort.annotations.mask_files import Raster
 from histograde.cohort.annotations.masks import mask_shares
 from histograde.cohort.datasets.layout import DatasetContents, DatasetRequest, Layout, coded_mask, has_columns
 from histograde.cohort.labels import ColumnNames, SlideRow, label_rows, read_label_table
+from histograde.cohort.slide_ids import slide_ids
 from histograde.cohort.table import Column, read_table
 from histograde.execution.errors import HistogradeError
 from histograde.scales.scale import Scale
 from histograde.slides.base import Corners
-from histograde.slides.names import slide_id_of
 
 _COLUMNS = ("image_id", "data_provider", "isup_grade", "gleason_score")
 # The published table gives this slide 4+3 and grade group 2, and nobody knows which was meant.
@@ -106,8 +106,8 @@ def _group_duplicates(rows: list[SlideRow], path: Path) -> list[SlideRow]:
     """Treat each group of near-duplicates as one patient. Look-alike slides of two hospitals are still two men's."""
     table = read_table(path, [replace(usual.SLIDE, flag=""), _GROUP])
     groups: dict[str, str] = {}
-    for row in table.rows:
-        slide_id, group = slide_id_of(table.cell(row, "slide")), table.cell(row, "group")
+    for row, slide_id in zip(table.rows, slide_ids(table), strict=True):
+        group = table.cell(row, "group")
         if group and groups.setdefault(slide_id, group) != group:
             raise HistogradeError(f"{table.place(row)}: slide '{slide_id}' is in two groups. Merge them.")
     return [

@@ -52,6 +52,9 @@ class WholeSlide(Slide):
         self.format_name = _FORMAT_NAMES.get(vendor, vendor.capitalize())
         self.objective_power = self._number(openslide.PROPERTY_NAME_OBJECTIVE_POWER)
         self._read_pixel_size(vendor)
+        if "hamamatsu.XOffsetFromSlideCentre" in self._properties:
+            x_nm, y_nm = (self._number(f"hamamatsu.{axis}OffsetFromSlideCentre") or 0 for axis in "XY")
+            self.offset_from_glass_centre_um = x_nm / 1000, y_nm / 1000
         self._file = SharedFile(path)
         self._jpeg_levels: dict[int, StoredLevel] = {}
         if vendor in _PLAIN_TIFF_VENDORS:

@@ -1,0 +1,31 @@
+"""Normalise the text of one table cell, and parse a number from it."""
+
+import re
+import unicodedata
+
+from histograde.execution.spreadsheet import from_text
+
+# As R, pandas, databases and spreadsheets write a missing value.
+MISSING_VALUES = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null"})
+# This stands in a workbook's cell whose formula has no stored result.
+UNCALCULATED = "#UNCALCULATED"
+
+_INVISIBLE = " \t\u200b\u200e\u200f\u2060\ufeff\x1a"
+
+
+def clean_cell(cell: str) -> str:
+    """Remove stray spaces, invisible characters, and the apostrophe that keeps a spreadsheet from running a cell."""
+    return from_text(cell.replace("\xa0", " ").replace("\u202f", " ").strip().strip(_INVISIBLE)).strip()
+
+
+def read_number(text: str) -> float | None:
+    """Return the number in a cell, with a decimal point or comma, or None if it holds anything else."""
+    text = unicodedata.normalize("NFKC", text)
+    if not re.fullmatch(r"[-+]?(\d{1,99}([.,]\d*)?|[.,]\d+)([eE][-+]?\d{1,2})?", text):
+        return None
+    return float(text.replace(",", "."))
+
+
+def header_key(name: str) -> str:
+    """Return a key that is the same for "Slide ID", "slide_id" and "SlideId"."""
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
