@@ -4,16 +4,19 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import cast
 
 from histograde.cohort.datasets.catalogue import layout_named, layout_of
 from histograde.cohort.datasets.joined import Section, is_joined, join, locate, own_tile_labels, read_sections
 from histograde.cohort.datasets.layout import DatasetRequest, Layout
 from histograde.cohort.labels import ColumnNames, SlideRow, label_rows, read_label_table, read_slide_table
-from histograde.cohort.matching import Inputs, match_found, match_patients, match_rows, some_of
+from histograde.cohort.later_tables import overrule
+from histograde.cohort.matching import LEFT_OUT, Inputs, match_found, match_patients, match_rows, some_of
 from histograde.cohort.patients import is_graded_once_a_patient, join_slide_table
+from histograde.cohort.table import table_path
 from histograde.execution.errors import HistogradeError, Problems
 from histograde.execution.files import PathLike
-from histograde.options.shared import Slides
+from histograde.options.shared import LabelTables, Slides, TableSource
 from histograde.scales.builtin import GLEASON
 from histograde.scales.scale import Scale
 from histograde.slides.masks import attach_masks
@@ -33,14 +36,15 @@ class _Options:
     mpp: float | None
     folders: str
     by_patient: bool = False
-    table: PathLike | None = None
+    table: TableSource | None = None
     reader: int | None = None
     duplicates: Path | None = None
+    later: Sequence[TableSource] = ()
 
 
 def gather_slides(
     slides: Slides,
-    table: PathLike | None,
+    table: TableSource | None,
     problems: Problems,
     *,
     mpp: float | None,
@@ -56,7 +60,7 @@ def gather_slides(
 
 def read_cohort(
     slides: Slides,
-    labels: PathLike,
+    labels: LabelTables,
     scale: Scale,
     problems: Problems,
     *,
@@ -64,15 +68,24 @@ def read_cohort(
     mpp: float | None,
     folders: str,
     by_patient: bool = False,
-    table: PathLike | None = None,
+    table: TableSource | None = None,
     masks: PathLike | None = None,
 ) -> Inputs:
     """Return the slides that `labels` lists, with their grades. It is a table, a layout's name, or a TOML file.
 
     `by_patient` says that a grade on any of a patient's rows is the patient's. `table` gives the slides of each
-    patient, where `labels` lists patients and the slides' names and folders do not tell.
+    patient, where `labels` lists patients and the slides' names and folders do not tell. Where `labels` is a list,
+    each further table overrules those before it.
     """
-    return _read(slides, labels, scale, problems, _Options(columns, mpp, folders, by_patient, table), masks)
+    first, *later = label_tables(labels)
+    return _read(slides, first, scale, problems, _Options(columns, mpp, folders, by_patient, table, later=later), masks)
+
+
+def label_tables(labels: LabelTables) -> list[TableSource]:
+    """Return LABELS as a list of one table or more."""
+    if isinstance(labels, list | tuple) and not labels:
+        raise HistogradeError("No label table was given. Give the path of one, or a pandas DataFrame.")
+    return list(labels) if isinstance(labels, list | tuple) else [cast(TableSource, labels)]
 
 
 def match_slides(
@@ -99,37 +112,59 @@ def _checked_paths(slides: Slides, mpp: float | None, problems: Problems) -> lis
 
 
 def _read(
-    slides: Slides, labels: PathLike, scale: Scale | None, problems: Problems, options: _Options, masks: PathLike | None
+    slides: Slides,
+    labels: TableSource,
+    scale: Scale | None,
+    problems: Problems,
+    options: _Options,
+    masks: PathLike | None,
 ) -> Inputs:
     """Read a cohort of any kind, and attach its tissue masks. With no `scale`, the grades are not read."""
     paths, inputs = _checked_paths(slides, options.mpp, problems), None
     with problems.collecting():
-        if is_joined(Path(labels)):
-            inputs = _read_joined(paths, Path(labels), scale, problems, options)
+        if is_joined(table_path(labels)):
+            inputs = _read_joined(paths, table_path(labels), scale, problems, options)
         else:
             inputs = _read_one(paths, labels, scale, problems, options)
+        for source in options.later:
+            assert scale is not None
+            inputs = _with_later_table(inputs, source, paths, scale, problems, options)
     if inputs is None:
         # What is wrong with the slides is then told in the same message.
         inputs = match_rows(paths, None, problems, mpp=options.mpp, folders=options.folders)
     return replace(inputs, sources=attach_masks(inputs.sources, masks, problems))
 
 
+def _with_later_table(
+    inputs: Inputs, source: TableSource, paths: list[Path], scale: Scale, problems: Problems, options: _Options
+) -> Inputs:
+    rows, changes = overrule(inputs.rows, source, scale, options.columns, problems)
+    sources = [replace(each, mpp=rows[each.slide_id].mpp or each.mpp) for each in inputs.sources]
+    warnings = inputs.warnings
+    if new_rows := [row for slide_id, row in rows.items() if slide_id not in inputs.rows]:
+        added = match_rows(paths, new_rows, problems, mpp=options.mpp, folders=options.folders, earlier=inputs)
+        rows = {slide_id: rows[slide_id] for slide_id in inputs.rows} | added.rows
+        sources += added.sources
+        warnings = [warning for warning in warnings if not warning.startswith(LEFT_OUT)] + added.warnings
+    return replace(inputs, sources=sources, rows=rows, warnings=[*warnings, changes])
+
+
 def _read_one(
-    paths: Sequence[Path], labels: PathLike, scale: Scale | None, problems: Problems, options: _Options
+    paths: Sequence[Path], labels: TableSource, scale: Scale | None, problems: Problems, options: _Options
 ) -> Inputs:
     columns, mpp, folders = options.columns, options.mpp, options.folders
     layout, own_table = layout_of(labels, scale or GLEASON, columns) or (None, None)
     for name in ("reader", "duplicates"):
         if getattr(options, name) and name not in (layout.options if layout else ()):
             raise HistogradeError(f"'{name}' means nothing for {labels}. Remove it.")
-    if layout and not (options.by_patient or options.table):
+    if layout and not options.by_patient and options.table is None:
         request = DatasetRequest(paths, scale or GLEASON, problems, own_table, columns, folders)
         return _read_layout(layout, replace(request, reader=options.reader, duplicates=options.duplicates), mpp)
     if layout and not own_table:
         raise HistogradeError(f"{layout.name} says itself whose its grades are. Leave --by-patient and --table out.")
     if scale is None:
         return match_rows(paths, read_slide_table(labels, problems, columns), problems, mpp=mpp, folders=folders)
-    graded = read_label_table(labels, scale, replace(columns, slide=None) if options.table else columns)
+    graded = read_label_table(labels, scale, columns if options.table is None else replace(columns, slide=None))
     rows = label_rows(graded, scale, problems, columns.label, options.by_patient)
     if options.table is not None:
         rows = join_slide_table(graded, rows, options.table, columns, problems)
@@ -156,7 +191,7 @@ def _read_layout(layout: Layout, request: DatasetRequest, mpp: float | None) -> 
 
 
 def _read_joined(paths: list[Path], file: Path, scale: Scale | None, problems: Problems, options: _Options) -> Inputs:
-    if replace(options, folders="auto") != _Options(ColumnNames(), None, "auto"):
+    if options.mpp is not None or options.by_patient or options.table is not None or options.columns != ColumnNames():
         raise HistogradeError(
             f"--mpp, --by-patient, --table and the column flags differ from one data set to the next. Set them in "
             f"their section of {file.name}, as in mpp = 0.25."

@@ -14,7 +14,7 @@ from histograde.cohort.grade_columns import Disagreement, GradeReader, grade_col
 from histograde.cohort.slide_ids import path_in_slide_column, slide_ids
 from histograde.cohort.table import Column, MissingColumn, Row, Table, header_key, read_number, read_table
 from histograde.execution.errors import HistogradeError, Problems
-from histograde.execution.files import PathLike
+from histograde.options.shared import TableSource
 from histograde.scales.scale import ParsedGrade, Scale
 
 Split = Literal["train", "val", "test"]
@@ -75,13 +75,13 @@ _USUAL_NAMES = ColumnNames()
 
 
 def read_labels(
-    path: PathLike, scale: Scale, problems: Problems, columns: ColumnNames = _USUAL_NAMES
+    path: TableSource, scale: Scale, problems: Problems, columns: ColumnNames = _USUAL_NAMES
 ) -> list[SlideRow]:
     """Read every row of a label table. Faulty rows are added to `problems`, and come back without a grade."""
     return label_rows(read_table(path, _label_columns(scale, columns)), scale, problems, columns.label)
 
 
-def read_label_table(path: PathLike, scale: Scale, columns: ColumnNames = _USUAL_NAMES) -> Table:
+def read_label_table(path: TableSource, scale: Scale, columns: ColumnNames = _USUAL_NAMES) -> Table:
     """Read a table of slides or, if it has no slide column, of patients."""
     slide, patient, *others = _label_columns(scale, columns)
     try:
@@ -124,7 +124,7 @@ def label_rows(
     return rows
 
 
-def read_slide_table(path: PathLike, problems: Problems, columns: ColumnNames = _USUAL_NAMES) -> list[SlideRow]:
+def read_slide_table(path: TableSource, problems: Problems, columns: ColumnNames = _USUAL_NAMES) -> list[SlideRow]:
     """Read a table of slides that need have no grades. Faulty rows are added to `problems`."""
     table = read_table(path, _slide_columns(columns))
     return _RowReader(table, problems, grades=None).read_all()

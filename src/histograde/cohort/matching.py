@@ -21,6 +21,8 @@ from histograde.slides.names import extension_of, slide_id_of
 from histograde.slides.sources import SlideSource
 from histograde.slides.tiling import check_mpp
 
+LEFT_OUT = "Left out, since the table does not list them"
+
 
 @dataclass(frozen=True)
 class Inputs:
@@ -43,12 +45,24 @@ class Inputs:
 
 
 def match_rows(
-    paths: Sequence[Path], rows: Sequence[SlideRow] | None, problems: Problems, *, mpp: float | None, folders: str
+    paths: Sequence[Path],
+    rows: Sequence[SlideRow] | None,
+    problems: Problems,
+    *,
+    mpp: float | None,
+    folders: str,
+    earlier: Inputs | None = None,
 ) -> Inputs:
-    """Find the slides under `paths` that `rows` list, or all of them if `rows` is None."""
+    """Find the slides under `paths` that `rows` list, or all of them. Those of `earlier` are taken already."""
     ids = {name for row in rows or () for name in (row.slide_id, row.slide_id.rpartition("/")[2]) if name}
+    ids.update(earlier.rows if earlier else ())
     found = find_slides(paths, problems, folders=folders, expected_ids=ids, has_mpp=mpp is not None)
-    return match_found(paths, rows, found, problems, mpp)
+    if earlier is None:
+        return match_found(paths, rows, found, problems, mpp)
+    taken = {source.path.resolve() for source in earlier.sources}
+    inputs = match_found(paths, rows, [each for each in found if each.path.resolve() not in taken], problems, mpp)
+    _check_each_file_once([*earlier.sources, *inputs.sources], earlier.rows | inputs.rows, problems)
+    return inputs
 
 
 def match_patients(
@@ -119,13 +133,13 @@ def match_found(
             clash = " and ".join(str(source.path) for source in candidates)
             advice = "Rename one, or give a table with a 'path' column."
             problems.add(f"{clash} have the same id, '{slide_id}'. {advice}", "same id")
-        elif row and (found or row.path):
+        elif row and (found or row.path or not problems):
             problems.add(f"Row {row.row}: {_not_found_message(row, lookalikes)}", "not on disk")
 
     _check_each_file_once(sources, by_id, problems)
     taken = {source.path.resolve() for source in sources}
     unlisted = [s.slide_id for each in found.values() for s in each if s.path.resolve() not in taken]
-    warnings = [f"Left out, since the table does not list them: {some_of(unlisted)}."] if unlisted and rows else []
+    warnings = [f"{LEFT_OUT}: {some_of(unlisted)}."] if unlisted and rows else []
     return Inputs(sources, by_id, warnings)
 
 

@@ -8,9 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from histograde.cohort.labels import ColumnNames, SlideRow, read_slide_table
-from histograde.cohort.table import Table
+from histograde.cohort.table import Table, table_path
 from histograde.execution.errors import HistogradeError, Problems
-from histograde.execution.files import PathLike
+from histograde.options.shared import TableSource
 from histograde.slides.names import slide_id_of
 from histograde.slides.sources import SlideSource
 
@@ -59,7 +59,7 @@ def slides_of_patients(
 
 
 def join_slide_table(
-    labels: Table, patients: Sequence[SlideRow], path: PathLike, columns: ColumnNames, problems: Problems
+    labels: Table, patients: Sequence[SlideRow], path: TableSource, columns: ColumnNames, problems: Problems
 ) -> list[SlideRow]:
     """Read the slide table at `path`, and give each row what the table of patients says of its patient."""
     if "slide" in labels.found:
@@ -67,7 +67,7 @@ def join_slide_table(
     # The split may stand in either table.
     slides = read_slide_table(path, problems, replace(columns, split=None))
     if not any(slide.patient_id for slide in slides):
-        raise HistogradeError(f"{Path(path).name} has no patient column. Call it '{labels.found['patient']}'.")
+        raise HistogradeError(f"{table_path(path).name} has no patient column. Call it '{labels.found['patient']}'.")
     by_id = {row.patient_id: row for row in patients}
     joined = []
     for slide in slides:

@@ -12,8 +12,8 @@ from histograde.cohort.raters import CONFIDENCE, MISSING, read_confidence, read_
 from histograde.cohort.slide_ids import slide_ids
 from histograde.cohort.table import Column, Table, header_key, read_table
 from histograde.execution.errors import HistogradeError, Problems
-from histograde.execution.files import PathLike
 from histograde.execution.progress import log
+from histograde.options.shared import TableSource
 from histograde.scales.scale import Scale
 
 PREDICTED = Column(
@@ -52,7 +52,7 @@ class PredictionTable:
 
 
 def read_predictions(
-    path: PathLike, scale: Scale, problems: Problems, predicted: str | None = None, slide_column: str | None = None
+    path: TableSource, scale: Scale, problems: Problems, predicted: str | None = None, slide_column: str | None = None
 ) -> PredictionTable:
     """Read predictions, adding faulty rows to `problems`. `slide_column` is tried first, but need not be there."""
     slide = replace(usual.SLIDE, names=(slide_column, *usual.SLIDE.names)) if slide_column else usual.SLIDE

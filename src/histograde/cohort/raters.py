@@ -11,8 +11,8 @@ from histograde.cohort.grade_columns import GradeReader
 from histograde.cohort.slide_ids import slide_ids
 from histograde.cohort.table import Column, Table, header_key, read_number, read_table
 from histograde.execution.errors import HistogradeError, Problems
-from histograde.execution.files import PathLike
 from histograde.execution.progress import log
+from histograde.options.shared import TableSource
 from histograde.scales.scale import Scale
 
 MISSING = -1
@@ -35,7 +35,7 @@ def is_blank(text: str) -> bool:
 
 
 def read_rater_grades(
-    path: PathLike,
+    path: TableSource,
     raters: Sequence[str],
     scale: Scale,
     confidence: str | None = None,

@@ -1,6 +1,7 @@
 """Read a table: find its header and the wanted columns, and give every cell as text."""
 
 import io
+import os
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,9 +14,9 @@ from histograde.cohort.column_store import ColumnStore, RowCells
 from histograde.cohort.header import Column, find_header
 from histograde.cohort.sheets import MAX_BYTES, Sheet, check_size, text_sheets
 from histograde.execution.errors import HistogradeError
-from histograde.execution.files import PathLike
+from histograde.options.shared import DataFrameLike, TableSource
 
-__all__ = ["Column", "MissingColumn", "Row", "Table", "header_key", "read_number", "read_table"]
+__all__ = ["Column", "MissingColumn", "Row", "Table", "header_key", "read_number", "read_table", "table_path"]
 
 _MAX_LISTED_COLUMNS = 30
 _ZIP, _OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
@@ -69,10 +70,27 @@ class Table:
         return _missing(self.path, self.header, [column])
 
 
-def read_table(path: PathLike, columns: Sequence[Column] = ()) -> Table:
-    """Read CSV, TSV or xlsx. The header is the row that names most of `columns`; rows above it are a title."""
-    path = Path(path)
-    header = find_header(path, _read_sheets(path), columns)
+def table_path(source: TableSource) -> Path:
+    """Return a table's path. A DataFrame gets one that names it in messages, and lies in the working folder."""
+    if isinstance(source, DataFrameLike):
+        return Path("DataFrame")
+    if not isinstance(source, str | os.PathLike):
+        raise HistogradeError(
+            f"A table is the path of a CSV, TSV or xlsx file, or a pandas DataFrame, and not {type(source).__name__}."
+        )
+    return Path(source)
+
+
+def read_table(source: TableSource, columns: Sequence[Column] = ()) -> Table:
+    """Read CSV, TSV, xlsx or a DataFrame. The header is the row that names most of `columns`, below any title."""
+    path = table_path(source)
+    if isinstance(source, DataFrameLike):
+        # Only here, since pandas is slow to import.
+        from histograde.cohort.frames import frame_sheet
+
+        header = find_header(path, [frame_sheet(source)], columns)
+    else:
+        header = find_header(path, _read_sheets(path), columns)
     names = tuple(name for name in header.names if name)
     keys, found = set(map(header_key, names)), {}
     for column in columns:

@@ -16,7 +16,7 @@ from histograde.cohort.labels import SlideRow
 from histograde.cohort.slide_ids import slide_ids
 from histograde.cohort.table import Column, Row, Table, read_number, read_table
 from histograde.execution.errors import HistogradeError, Problems
-from histograde.execution.files import PathLike
+from histograde.options.shared import TableSource
 from histograde.scales.gleason import PATTERNS, scores_in_group
 from histograde.scales.scale import Scale
 from histograde.slides.base import Corners, Slide
@@ -86,7 +86,7 @@ def weak_class(row: SlideRow, scale: Scale) -> int | None:
     return PATTERNS.index(primaries.pop()) if len(primaries) == 1 else None
 
 
-def read_tile_table(path: PathLike, scale: Scale, problems: Problems) -> dict[str, TileTable]:
+def read_tile_table(path: TableSource, scale: Scale, problems: Problems) -> dict[str, TileTable]:
     """Read the labelled tiles by slide id. Faulty rows are added to `problems`; an empty grade is no label."""
     table = read_table(path, [_SLIDE, _CLASS, _TILE, _X, _Y])
     if "tile" not in table.found and not {"x", "y"} <= table.found.keys():

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, Protocol, runtime_checkable
 
 from histograde.execution.files import PathLike
 from histograde.options.declare import COHORT, ENCODER, TILING, Help
@@ -10,7 +10,17 @@ from histograde.options.declare import COHORT, ENCODER, TILING, Help
 if TYPE_CHECKING:
     from histograde.scales.scale import Scale
 
+
+@runtime_checkable
+class DataFrameLike(Protocol):
+    """This stands for `pandas.DataFrame`, so that declaring an option does not import pandas."""
+
+    def itertuples(self) -> Any: ...
+
+
 Slides = PathLike | Iterable[PathLike]
+TableSource = PathLike | DataFrameLike
+LabelTables = TableSource | Sequence[TableSource]
 
 SlidesArgument = Annotated[Slides, Help("Slides, or folders of slides, tile folders or feature files.", many=True)]
 GraderArgument = Annotated[PathLike, Help("The folder that `train` wrote.")]
@@ -51,7 +61,7 @@ class SlideOptions:
     """How slides are found."""
 
     table: Annotated[
-        PathLike | None, Help("A table of the slides to take, which may give patient_id, mpp and path.", COHORT)
+        TableSource | None, Help("A table of the slides to take, which may give patient_id, mpp and path.", COHORT)
     ] = None
     mpp: Annotated[float | None, Help("Micrometres per pixel, in place of what the files say.", TILING)] = None
     folders: Annotated[
@@ -65,7 +75,7 @@ class SlideOptions:
 class CohortOptions(SlideOptions, ColumnOptions):
     """How slides are found and matched with their labels."""
 
-    table: Annotated[PathLike | None, Help("Each patient's slides, where LABELS lists patients.", COHORT)] = None
+    table: Annotated[TableSource | None, Help("Each patient's slides, where LABELS lists patients.", COHORT)] = None
     by_patient: Annotated[bool, Help("A grade on any of a patient's rows is the patient's.", COHORT)] = False
     masks: Masks = None
 

@@ -1,5 +1,6 @@
 """Define a grading scale, and parse one table cell on it."""
 
+import re
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Literal, Self
@@ -105,7 +106,7 @@ class Scale(BaseModel):
 
     def _how_to_map(self, text: str) -> str:
         """Say how a diagnosis that is no grade, such as HGPIN or ASAP, can be counted as one."""
-        if not text[:1].isalpha() or any(map(str.isdigit, text)) or '"' in text:
+        if not re.fullmatch(r"[^\W\d]([^\W\d]|[ ,./()-]){,60}", text):
             return ""
         start = f'extends = "{self.name}"' if self.name in ("gleason", "dysplasia") else "your grades"
         return (

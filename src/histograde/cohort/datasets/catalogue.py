@@ -11,26 +11,28 @@ from histograde.cohort.datasets.sicap import SICAPV2
 from histograde.cohort.datasets.tcga import TCGA_PRAD
 from histograde.cohort.datasets.zurich import ZURICH
 from histograde.cohort.labels import ColumnNames, SlideRow, read_labels
-from histograde.cohort.table import header_key
+from histograde.cohort.table import header_key, table_path
 from histograde.execution.errors import HistogradeError, Problems
-from histograde.execution.files import PathLike
 from histograde.execution.progress import log
+from histograde.options.shared import DataFrameLike, TableSource
 from histograde.scales.scale import Scale
 
 LAYOUTS = (PANDA, SICAPV2, ZURICH, GLEASON2019, DIAGSET, TCGA_PRAD)
 NAMES = ", ".join(layout.name for layout in LAYOUTS)
 
 
-def layout_named(name: PathLike) -> Layout | None:
+def layout_named(name: TableSource) -> Layout | None:
     """Return the layout called `name`. `./panda` is a path, and so is `panda` if a file is called so."""
-    if Path(name).name != str(name) or Path(name).is_file():
+    if (path := table_path(name)).name != str(name) or path.is_file():
         return None
     return next((layout for layout in LAYOUTS if header_key(layout.name) == header_key(str(name))), None)
 
 
-def layout_of(labels: PathLike, scale: Scale, columns: ColumnNames) -> tuple[Layout, Path | None] | None:
+def layout_of(labels: TableSource, scale: Scale, columns: ColumnNames) -> tuple[Layout, Path | None] | None:
     """Return the layout that `labels` stands for, with its own table if that was given. Other tables give None."""
-    path = Path(labels)
+    if isinstance(labels, DataFrameLike):
+        return None
+    path = table_path(labels)
     if layout := layout_named(labels):
         if scale.scoring != "gleason":
             raise HistogradeError(f"{layout.name} is graded by Gleason score. Give --scale gleason.")
@@ -42,13 +44,13 @@ def layout_of(labels: PathLike, scale: Scale, columns: ColumnNames) -> tuple[Lay
 
 
 def read_true_grades(
-    path: Path, scale: Scale, problems: Problems, columns: ColumnNames, slide_ids: Sequence[str]
+    path: TableSource, scale: Scale, problems: Problems, columns: ColumnNames, slide_ids: Sequence[str]
 ) -> list[SlideRow]:
     """Read a label table or a data set's own. TCGA's lists patients, so it gives rows for `slide_ids`."""
-    known = layout_of(path, scale, columns) if path.is_file() else None
+    known = layout_of(path, scale, columns) if table_path(path).is_file() else None
     if known is None:
         return read_labels(path, scale, problems, columns)
-    listed = known[0].read(DatasetRequest((), scale, problems, path, columns, known_ids=slide_ids))
+    listed = known[0].read(DatasetRequest((), scale, problems, known[1], columns, known_ids=slide_ids))
     for warning in listed.warnings:
         log.warning("%s", warning)
     return listed.rows

@@ -1,0 +1,99 @@
+"""Let a later label table, such as a review's export, overrule the rows of the earlier ones."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+
+from histograde.cohort import columns as usual
+from histograde.cohort.grade_columns import grade_columns
+from histograde.cohort.labels import ColumnNames, SlideRow, Split, label_rows, read_label_table
+from histograde.cohort.matching import some_of
+from histograde.cohort.table import Column, Table, read_table
+from histograde.execution.errors import Problems
+from histograde.options.shared import TableSource
+from histograde.scales.scale import Scale
+
+# A review's export has this column, and marks in it the slides that a reviewer excluded.
+_SOURCE, _EXCLUDED = "source", "excluded"
+
+
+def overrule(
+    earlier: Mapping[str, SlideRow], source: TableSource, scale: Scale, columns: ColumnNames, problems: Problems
+) -> tuple[dict[str, SlideRow], str]:
+    """Return the rows as the table `source` leaves them, and a sentence that counts what it changed.
+
+    An empty cell, or a column that the table lacks, leaves what the earlier rows say.
+    """
+    columns = _columns_in(source, scale, columns)
+    table = read_label_table(source, scale, columns)
+    later, rows = label_rows(table, scale, problems, columns.label), dict(earlier)
+    if "slide" not in table.found:
+        later = _rows_of_their_slides(table, later, earlier, problems)
+    splits = {row.patient: row.split for row in earlier.values()}
+    counts = Counter[str]()
+    for row in later:
+        slide_id = row.written_id if row.written_id in earlier else row.slide_id
+        if (old := earlier.get(slide_id)) is None:
+            split = row.split if "split" in table.found else splits.get(row.patient, "train")
+            rows[slide_id] = replace(row, split=split)
+            counts["added"] += 1
+        else:
+            new = rows[slide_id] = _overruled(old, row, "split" in table.found)
+            counts["changed" if old.grade is not None else "labelled"] += new.grade != old.grade
+            counts["moved"] += new.split != old.split
+    _check_splits(table, rows, problems)
+    sentence = f"{table.path.name} changed {counts['changed']:,} grade{'' if counts['changed'] == 1 else 's'}."
+    others = {"labelled": "Slides that had no grade", "added": "Slides added", "moved": "Slides moved to another split"}
+    return rows, sentence + "".join(f" {words}: {counts[key]:,}." for key, words in others.items() if counts[key])
+
+
+def _columns_in(source: TableSource, scale: Scale, columns: ColumnNames) -> ColumnNames:
+    """Keep the column flags that fit this table. The others were meant for the first."""
+    flags = {"slide": columns.slide, "patient": columns.patient, "split": columns.split}
+    named = [Column(role, (name,)) for role, name in flags.items() if name]
+    grades = grade_columns(scale, columns.label) if columns.label else []
+    wanted = [*named, *(replace(column, required=False) for column in grades), Column("usual", usual.SLIDE.names)]
+    found = read_table(source, wanted).found if named or grades else {}
+    label = columns.label if any(column.role in found for column in grades) else None
+    return ColumnNames(found.get("slide"), label, found.get("patient"), found.get("split"))
+
+
+def _rows_of_their_slides(
+    table: Table, patients: list[SlideRow], earlier: Mapping[str, SlideRow], problems: Problems
+) -> list[SlideRow]:
+    slides = defaultdict(list)
+    for row in earlier.values():
+        slides[row.patient_id].append(row.slide_id)
+    if unknown := [row.patient for row in patients if row.patient_id not in slides]:
+        problems.add(
+            f"{table.path.name} lists patients that no earlier table has: {some_of(unknown)}. "
+            "List their slides, in a column 'slide_id'."
+        )
+    return [replace(row, slide_id=each, written_id="") for row in patients for each in slides.get(row.patient_id, ())]
+
+
+def _overruled(old: SlideRow, later: SlideRow, has_split: bool) -> SlideRow:
+    # An export gives a slide with no patient its fold's key in place of one.
+    patient_id = old.patient_id if later.patient_id in (None, f"slide/{old.slide_id}") else later.patient_id
+    new = replace(
+        old,
+        patient_id=patient_id,
+        split=later.split if has_split else old.split,
+        dataset=later.dataset or old.dataset,
+        mpp=old.mpp if later.mpp is None else later.mpp,
+    )
+    if later.grade is None:
+        return replace(new, grade=None, patterns=None) if later.cells.get(_SOURCE) == _EXCLUDED else new
+    patterns = later.patterns or (old.patterns if later.grade == old.grade else None)
+    return replace(new, grade=later.grade, patterns=patterns, grade_of_patient=later.grade_of_patient)
+
+
+def _check_splits(table: Table, rows: Mapping[str, SlideRow], problems: Problems) -> None:
+    splits: dict[str, set[Split]] = defaultdict(set)
+    for row in rows.values():
+        splits[row.patient].add(row.split)
+    if divided := [patient for patient, own in splits.items() if len(own) > 1]:
+        problems.add(
+            f"With {table.path.name}, these patients are in two splits: {some_of(divided)}. Put all of a patient's "
+            "slides in one split, or remove that table's split column."
+        )
