@@ -73,3 +73,27 @@ def test_bad_scale_files(from_toml, text, cause):
 def test_bad_flags(scale, grades, cause):
     with pytest.raises(HistogradeError, match=cause):
         load_scale(scale, grades)
+
+
+def test_the_order_of_unordered_classes_changes_nothing(tmp_path):
+    scale = load_scale(None, "MSS,POLE,MSI", unordered=True)
+    assert (
+        scale == load_scale(None, "POLE,MSI,MSS", unordered=True) == Scale.model_validate_json(scale.model_dump_json())
+    )
+    assert (scale.grades, scale.has_cancer, scale.groups) == (("MSI", "MSS", "POLE"), False, {})
+    assert scale.costs == ((0, 1, 1), (1, 0, 1), (1, 1, 0))
+    (tmp_path / "s.toml").write_text('grades = ["b", "a"]\nunordered = true\ncosts = [[0, 1], [3, 0]]')
+    assert load_scale(tmp_path / "s.toml").costs == ((0, 3), (1, 0))
+
+
+def test_an_ordered_scale_may_have_no_cancer(tmp_path):
+    (tmp_path / "s.toml").write_text('grades = ["F0", "F1", "F2"]\ncancer_from = false')
+    scale = Scale.model_validate_json(load_scale(tmp_path / "s.toml").model_dump_json())
+    assert (scale.ordered, scale.has_cancer, scale.cancer_index, scale.groups) == (True, False, 0, {})
+
+
+def test_a_scale_with_an_order_is_not_made_unordered(tmp_path):
+    (tmp_path / "s.toml").write_text('grades = ["a", "b"]\ncancer_from = "b"')
+    for scale in ("gleason", tmp_path / "s.toml"):
+        with pytest.raises(HistogradeError, match="nordered"):
+            load_scale(scale, unordered=True)

@@ -18,9 +18,16 @@ class Clam(MilHead):
     """This head computes h = ReLU(W x), a = softmax of gated scores, and output c = w_c' (sum of a_c h) + b_c."""
 
     def __init__(
-        self, width: int, grade_count: int, *, patterns: bool = False, hidden: int = HIDDEN, per_class: bool = True
+        self,
+        width: int,
+        grade_count: int,
+        *,
+        patterns: bool = False,
+        hidden: int = HIDDEN,
+        per_class: bool = True,
+        ordered: bool = True,
     ) -> None:
-        super().__init__(grade_count, patterns)
+        super().__init__(grade_count, patterns, ordered)
         self.embed = nn.Sequential(nn.Linear(width, hidden), nn.ReLU(), Dropout(DROPOUT))
         self.scores = AttentionScores(hidden, self.layout.count if per_class else 1, gated=True, dropout=DROPOUT)
         self.classifier = nn.Linear(hidden, self.layout.count)
@@ -39,7 +46,7 @@ class Clam(MilHead):
             attention=scores.detach().expand(self.layout.count, -1)[lesions],
             margins=self.clusters(hidden).T,
             present=targets.true_outputs[:, lesions].T,
-            benign=targets.grades == 0,
+            benign=(targets.grades == 0) & self.layout.ordered,
         )
         slide = slide_loss(bags.weighted_sum(scores, self.classifier(hidden)))
         return {"slide": SLIDE_WEIGHT * slide, "instance": (1 - SLIDE_WEIGHT) * instance}

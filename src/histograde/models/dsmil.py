@@ -15,8 +15,10 @@ class DualStream(MilHead):
     since a slide with cancer has benign tiles too.
     """
 
-    def __init__(self, width: int, grade_count: int, *, patterns: bool = False, hidden: int = HIDDEN) -> None:
-        super().__init__(grade_count, patterns)
+    def __init__(
+        self, width: int, grade_count: int, *, patterns: bool = False, hidden: int = HIDDEN, ordered: bool = True
+    ) -> None:
+        super().__init__(grade_count, patterns, ordered)
         lesions = len(self.layout.lesions)
         self.scorer = nn.Linear(width, lesions)
         # From random weights, the first critical tiles would be random too, and training tends to keep them.

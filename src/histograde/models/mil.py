@@ -20,9 +20,9 @@ class MilHead(Head):
 
     instance_based = False
 
-    def __init__(self, grade_count: int, patterns: bool) -> None:
+    def __init__(self, grade_count: int, patterns: bool, ordered: bool = True) -> None:
         super().__init__()
-        self.layout = PatternOutputs(grade_count) if patterns else GradeOutputs(grade_count)
+        self.layout = PatternOutputs(grade_count) if patterns else GradeOutputs(grade_count, ordered)
 
     @abstractmethod
     def outputs(self, bags: Bags) -> Tensor:

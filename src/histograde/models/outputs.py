@@ -29,12 +29,12 @@ class Targets:
 class GradeOutputs(nn.Module):
     """This layout has one output for each grade."""
 
-    lesions: Tensor  # the outputs that do not stand for the mildest grade
+    lesions: Tensor  # the outputs that do not stand for the mildest grade; all of them, for unordered classes
 
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, ordered: bool = True) -> None:
         super().__init__()
-        self.count = count
-        self.register_buffer("lesions", torch.arange(1, count), persistent=False)
+        self.count, self.ordered = count, ordered
+        self.register_buffer("lesions", torch.arange(1 if ordered else 0, count), persistent=False)
 
     def grade_logits(self, outputs: Tensor) -> Tensor:
         return outputs

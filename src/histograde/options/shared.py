@@ -44,6 +44,7 @@ class ScaleOptions:
     grades: Annotated[
         str | Sequence[str] | None, Help("In place of --scale: your own grades, mildest first, as a,b,c.", COHORT)
     ] = None
+    unordered: Annotated[bool, Help("The grades are classes with no order, such as subtypes.", COHORT)] = False
 
 
 @dataclass(frozen=True, kw_only=True)

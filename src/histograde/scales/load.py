@@ -16,27 +16,37 @@ from histograde.scales.spelling import spelling_key
 _CHOICES = f"{', '.join(BUILT_IN)} or a TOML file"
 
 
-def load_scale(scale: str | PathLike | Scale | None, grades: str | Sequence[str] | None = None) -> Scale:
-    """Return a built-in scale by name, the scale in a TOML file, or one made of `grades`, mildest first."""
+def load_scale(
+    scale: str | PathLike | Scale | None, grades: str | Sequence[str] | None = None, unordered: bool = False
+) -> Scale:
+    """Return a built-in scale by name, the scale in a TOML file, or one made of `grades`, mildest first.
+
+    With `unordered`, the grades are classes that have no order.
+    """
     if grades is not None:
         if scale is not None:
             raise HistogradeError("Both --scale and --grades were given. Give one of them.")
-        names = grades.split(",") if isinstance(grades, str) else grades
-        return _validated({"name": "custom", "grades": [str(name).strip() for name in names]}, "--grades")
+        names = [str(name).strip() for name in (grades.split(",") if isinstance(grades, str) else grades)]
+        return _validated({"name": "custom", "grades": names, "unordered": unordered}, "--grades")
     if scale is None:
         raise HistogradeError(f"No scale was given. Give --scale ({_CHOICES}), or --grades a,b,c, mildest first.")
-    if isinstance(scale, Scale):
-        return scale
-    return BUILT_IN.get(str(scale).strip().casefold()) or _read_file(Path(scale))
+    known = scale if isinstance(scale, Scale) else BUILT_IN.get(str(scale).strip().casefold())
+    if known is None:
+        return _read_file(Path(str(scale)), unordered)
+    if unordered and known.ordered:
+        raise HistogradeError(f"The {known.name} scale has an order. With --unordered, list the classes in --grades.")
+    return known
 
 
-def _read_file(path: Path) -> Scale:
+def _read_file(path: Path, unordered: bool) -> Scale:
     if not path.is_file():
         raise HistogradeError(f"'{path}' is neither a built-in scale nor a file. Give --scale {_CHOICES}.")
     try:
         settings = {"name": path.stem} | tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise HistogradeError(f"Cannot read the scale file {path}: {error}. It must be TOML, in UTF-8.") from error
+    if unordered:
+        settings["unordered"] = True
     if "extends" in settings:
         settings = _extended(settings, path)
     return _validated(settings, f"The scale file {path}")
@@ -48,9 +58,13 @@ def _extended(settings: dict[str, Any], path: Path) -> dict[str, Any]:
     base = BUILT_IN.get(name.casefold())
     if base is None:
         raise HistogradeError(f"{path} extends '{name}', which is not built in. Write {' or '.join(BUILT_IN)}.")
+    if settings.get("unordered"):
+        raise HistogradeError(f"{path} extends {base.name}, which has an order. List unordered classes under grades.")
     if "grades" in settings:
         raise HistogradeError(f"{path} has both extends and grades. Remove extends to define grades of your own.")
     merged: dict[str, Any] = base.model_dump() | {"spellings": {}} | settings
+    if settings.get("cancer_from") is False and "groups" not in settings:
+        merged["groups"] = {name: members for name, members in base.groups.items() if name != "cancer"}
     own = _validated(merged, f"The scale file {path}").spellings
     taken = {spelling_key(text) for texts in own.values() for text in texts}
     merged["spellings"] = {

@@ -3,10 +3,10 @@
 import re
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from histograde.execution.errors import HistogradeError
 from histograde.scales import gleason
@@ -22,19 +22,21 @@ class ParsedGrade:
 
 
 class Scale(BaseModel):
-    """A Scale holds ordered grades, mildest first. Settings that are left out are worked out from the grades."""
+    """A Scale holds grades, mildest first, or unordered classes. Settings that are left out get defaults."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True, allow_inf_nan=False)
 
     name: str
     grades: tuple[str, ...]
+    unordered: bool = False
+    """The grades are classes with no order, such as subtypes. They are sorted, so that their order changes nothing."""
     costs: tuple[tuple[float, ...], ...] = ()
-    """Costs are indexed [true][predicted]. The default is the squared distance, scaled to a maximum of 1."""
+    """Costs are indexed [true][predicted]. The default is the squared distance, at most 1; if unordered, 1."""
     spellings: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     ambiguous: tuple[str, ...] = ()
     """These terms straddle two grades, and are refused as such."""
-    cancer_from: str = ""
-    """This is the lowest grade that is cancer. The default is the second grade."""
+    cancer_from: str | None = ""
+    """This is the lowest grade that is cancer, or None if none is. The default is the second grade, if ordered."""
     tile_um: float = Field(default=224.0, gt=0)
     tile_classes: tuple[str, ...] = ()
     scoring: Literal["worst", "gleason"] = "worst"
@@ -46,8 +48,31 @@ class Scale(BaseModel):
         return np.array(self.costs, dtype=np.float64)
 
     @property
+    def ordered(self) -> bool:
+        return not self.unordered
+
+    @property
+    def has_cancer(self) -> bool:
+        return self.cancer_from is not None
+
+    @property
     def cancer_index(self) -> int:
-        return self.grades.index(self.cancer_from)
+        """Return the index of the lowest grade that is cancer. It is 0 if no grade is to be told from cancer."""
+        return 0 if self.cancer_from is None else self.grades.index(self.cancer_from)
+
+    @property
+    def kappa_weights(self) -> Literal["none", "quadratic"]:
+        """Return the weights of the kappa that leads reports and ranks methods."""
+        return "quadratic" if self.ordered else "none"
+
+    @property
+    def kappa_key(self) -> str:
+        """Return that kappa's name in results and tables."""
+        return "kappa_quadratic" if self.ordered else "kappa"
+
+    @property
+    def kappa_name(self) -> str:
+        return "quadratic kappa" if self.ordered else "kappa"
 
     def read(self, text: str, column: str = "") -> ParsedGrade:
         """Parse the grade that a cell names. The name of its `column` tells what a bare number means."""
@@ -114,13 +139,23 @@ class Scale(BaseModel):
             f'--scale a TOML file with {start} and, under [spellings], "{self.grades[0]}" = ["{text}"].'
         )
 
+    @field_validator("cancer_from", mode="before")
+    @classmethod
+    def _false_is_none(cls, value: Any) -> Any:
+        # TOML cannot write None.
+        return None if value is False else value
+
     @model_validator(mode="after")
     def _complete_and_check(self) -> Self:
         if len(self.grades) < 2 or not all(map(spelling_key, self.grades)):
             raise ValueError("A scale needs two grades or more, each with a name, mildest first.")
         steps = range(len(self.grades))
+        if self.unordered:
+            self._default("costs", tuple(tuple(float(a != b) for b in steps) for a in steps))
+            self._sort_classes()
         self._default("costs", tuple(tuple(((a - b) / steps[-1]) ** 2 for b in steps) for a in steps))
-        self._default("cancer_from", self.grades[1])
+        if self.has_cancer:
+            self._default("cancer_from", self.grades[1])
         self._default("tile_classes", self.grades)
         self._check_names()
         self._check_costs()
@@ -130,12 +165,22 @@ class Scale(BaseModel):
             self._default("groups", {"cancer": cancer})
         return self
 
+    def _sort_classes(self) -> None:
+        if self.cancer_from or self.scoring != "worst":
+            raise ValueError("Unordered classes have no cancer_from and no Gleason scoring. Leave one of the two out.")
+        self._check_costs()
+        order = sorted(range(len(self.grades)), key=lambda index: spelling_key(self.grades[index]))
+        object.__setattr__(self, "costs", tuple(tuple(self.costs[a][b] for b in order) for a in order))
+        object.__setattr__(self, "grades", tuple(self.grades[index] for index in order))
+        object.__setattr__(self, "tile_classes", tuple(sorted(self.tile_classes, key=spelling_key)))
+        object.__setattr__(self, "cancer_from", None)
+
     def _default(self, field: str, value: object) -> None:
         if not getattr(self, field):
             object.__setattr__(self, field, value)
 
     def _check_names(self) -> None:
-        mentions = {"cancer_from": (self.cancer_from,), "spellings": tuple(self.spellings)}
+        mentions = {"cancer_from": (self.cancer_from,) if self.cancer_from else (), "spellings": tuple(self.spellings)}
         mentions |= {f"group '{name}'": members for name, members in self.groups.items()}
         for where, names in mentions.items():
             for name in names:
