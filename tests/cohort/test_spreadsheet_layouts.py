@@ -61,6 +61,7 @@ def grades(path, **names):
         ("slide,Grade,Secondary\na,3,4\nb,4,3\nc,0,0", None),
         ("slide,Grade,Secondary\na,3,4\nb,2,4\nc,benign,\nd,4,4", None),
         ("slide,Grade,age,other\na,3,60,4\nb,4,61,3", None),
+        ("slide,Grade,Secondary,Gleason\na,3,4,7\nb,4,4,8", None),
         ("slide,primary,label\na,3,4\nb,4,3", None),
         ("slide,diagnosis,2nd\na,3.0,GP4\nb,5.0,GP3", None),
         ("slide,Grade,\na,3,4\nb,4,3", None),

@@ -22,20 +22,22 @@ _OTHER_ROLES = re.compile(rf"{usual.SLIDE.role}|{usual.PATIENT.role}|{usual.DATA
 def check_not_patterns(table: Table, scale: Scale, names: Sequence[str], is_asked_for: bool) -> None:
     """Refuse grade columns that hold only 3, 4 and 5 beside another such column. Only warn if the user named them."""
     counts = table.categorical_columns()
-    if any(gleason.names_groups(name) for name in names):
+    # Grade groups or full scores in another column would contradict patterns. Sums may not: 3 beside 7 is also GG3.
+    if any(gleason.names_groups(name) or any("+" in text for text in counts.get(name, ())) for name in names[1:]):
         return
-    least = min(_share_of_patterns(counts.get(name, Counter()), scale) for name in names)
+    name = names[0]
+    own_share = 0.0 if gleason.names_groups(name) else _share_of_patterns(counts.get(name, Counter()), scale)
     taken = {*names, *(name for role, name in table.found.items() if _OTHER_ROLES.fullmatch(role))}
     shares = {name: _share_of_patterns(values, scale) for name, values in counts.items() if name not in taken}
     partners = [name for name, share in shares.items() if share >= _MOST and not gleason.names_groups(name)]
     # With no heading of its own, the next column lies under the same heading as the grade.
-    headless = f"column {table.store.positions.get(names[0], -2) + 2}"
+    headless = f"column {table.store.positions.get(name, -2) + 2}"
     likely = [name for name in partners if name == headless or _SAYS_SECONDARY.search(header_key(name))]
-    if not (likely and len(partners) == 1 and least >= _MOST):
-        likely = [name for name in (*likely, *partners) if min(least, shares[name]) >= _NEARLY_ALL]
+    if not (likely and len(partners) == 1 and own_share >= _MOST):
+        likely = [name for name in (*likely, *partners) if min(own_share, shares[name]) >= _NEARLY_ALL]
     if not likely:
         return
-    name, other = names[0], likely[0]
+    other = likely[0]
     has_heading = other in table.header
     partner = f"column '{other}'" if has_heading else f"{other}, which has no heading,"
     doubt = (
