@@ -2,18 +2,20 @@
 
 from collections import Counter
 from contextlib import suppress
-from pathlib import Path
 
 from histograde.cohort.labels import ColumnNames, read_labels
+from histograde.cohort.table import table_path
 from histograde.execution.errors import HistogradeError, Problems
+from histograde.options.shared import DataFrameLike, TableSource
 from histograde.scales.builtin import BUILT_IN, GLEASON
 from histograde.scales.scale import Scale
 
 
-def guess_scale(labels: Path, columns: ColumnNames) -> tuple[Scale | None, str]:
+def guess_scale(labels: TableSource, columns: ColumnNames) -> tuple[Scale | None, str]:
     """Return the built-in scale that reads most of the grades, if any does, and a warning that says which."""
     likeliest = GLEASON  # as are all the public layouts
-    if labels.is_file() and labels.suffix.lower() != ".toml":
+    path = table_path(labels)
+    if isinstance(labels, DataFrameLike) or (path.is_file() and path.suffix.lower() != ".toml"):
         graded = Counter[str]()
         for name, candidate in BUILT_IN.items():
             with suppress(HistogradeError):

@@ -13,6 +13,7 @@ class HeadSpec:
     path: str
     keywords: Mapping[str, Any] = field(default_factory=dict)
     instance_based: bool = False  # it classifies each tile on its way to a grade
+    singles_out_benign: bool = False  # it treats the first grade apart, unless it is given `ordered=False`
 
     def __call__(self, width: int, grade_count: int, **options: Any) -> Any:
         head = resolve_name(f"histograde.models.{self.path}")(width, grade_count, **{**self.keywords, **options})
@@ -26,10 +27,10 @@ MIL_HEADS = {
     "class-attention": HeadSpec("abmil:EmbeddingAttention", {"per_class": True}),
     "class-attention-instance": HeadSpec("abmil:InstanceAttention", {"per_class": True}, instance_based=True),
     "additive": HeadSpec("additive:Additive", instance_based=True),
-    "dsmil": HeadSpec("dsmil:DualStream", instance_based=True),
+    "dsmil": HeadSpec("dsmil:DualStream", instance_based=True, singles_out_benign=True),
     "transmil": HeadSpec("transmil:TransMil"),
-    "clam": HeadSpec("clam:Clam"),
-    "clam-sb": HeadSpec("clam:Clam", {"per_class": False}),
+    "clam": HeadSpec("clam:Clam", singles_out_benign=True),
+    "clam-sb": HeadSpec("clam:Clam", {"per_class": False}, singles_out_benign=True),
 }
 HEADS = {
     "linear": HeadSpec("linear:MeanLinear"),

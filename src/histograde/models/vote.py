@@ -11,6 +11,7 @@ from histograde.scales.gleason import PATTERNS
 from histograde.scales.voting import vote, worst
 
 DRAWS = 1000
+_GLEASON_RULES = ("biopsy", "majority")
 _SPILL = 0.02  # of a grade's share to the next grade, so that none is impossible and the far ones are least likely
 
 
@@ -24,7 +25,7 @@ class TileVote(Head):
     def __init__(self, width: int, grade_count: int, *, rule: str, min_tiles: int = 1, sharpness: float = 1.0) -> None:
         super().__init__()
         self.grade_count, self.rule, self.min_tiles, self.sharpness = grade_count, rule, min_tiles, sharpness
-        self.classifier = nn.Linear(width, grade_count if rule == "worst" else len(PATTERNS))
+        self.classifier = nn.Linear(width, len(PATTERNS) if rule in _GLEASON_RULES else grade_count)
 
     def forward(self, bags: Bags) -> Tensor:
         logits = self.classifier(bags.tiles)
@@ -38,7 +39,7 @@ class TileVote(Head):
         return self.classifier(tiles)
 
     def score_probabilities(self, bags: Bags) -> Tensor | None:
-        if self.rule == "worst":
+        if self.rule not in _GLEASON_RULES:
             return None
         logits, shares = self.classifier(bags.tiles), np.zeros((len(bags.membership), len(PATTERNS), len(PATTERNS)))
         for bag, own in enumerate(bags.membership):
@@ -49,9 +50,9 @@ class TileVote(Head):
     def grade_shares(self, tile_logits: Tensor) -> NDArray[np.float64]:
         """Return each grade's probability for one slide: its smoothed share of the random draws."""
         grades = np.arange(self.grade_count)
-        shares = np.bincount(self._voted(tile_logits)[0], minlength=len(grades)) @ _SPILL ** abs(
-            grades - grades[:, None]
-        )
+        steps = abs(grades - grades[:, None])
+        spill = _SPILL ** (np.sign(steps) if self.rule == "commonest" else steps)
+        shares = np.bincount(self._voted(tile_logits)[0], minlength=len(grades)) @ spill
         return shares / shares.sum()
 
     def _voted(self, tile_logits: Tensor) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
@@ -60,6 +61,9 @@ class TileVote(Head):
         counts = np.random.default_rng(0).multinomial(len(tile_logits), mean / mean.sum(), DRAWS)
         if self.rule == "worst":
             return worst(counts, self.min_tiles), counts[:, :0]
+        if self.rule == "commonest":
+            # The fraction that is added gives a tie to the likelier class, and not to the first.
+            return (counts + mean / 2).argmax(axis=1), counts[:, :0]
         grades, patterns = vote(counts, GLEASON, "biopsy" if self.rule == "biopsy" else "majority", self.min_tiles)
         assert patterns is not None
         return grades, patterns

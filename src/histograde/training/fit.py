@@ -67,7 +67,7 @@ def fit_grader(data: TrainingSet, embedder: Embedder, scale: Scale, settings: Tr
     seen = task
     if settings.bluest and not settings.spec.votes:
         seen = replace(task, bags=task.bags.narrowed([bluest(np.asarray(each.bag().blue_ratios)) for each in examples]))
-    for name in settings.spec.candidates or (settings.method,):
+    for name in settings.spec.fitted_methods(scale.ordered):
         if not METHODS[name].votes:
             fitted[name] = fit_heads(name, name, seen)
     held_out = np.sort(np.concatenate([fold.held_out for fold in folds]))
@@ -127,6 +127,8 @@ def _grader_settings(
     features, scale, settings = embedder.setup.settings, task.scale, task.settings
     members = tuple(Member(head=each.head, options=each.options, folds=len(each.heads)) for each in chosen.values())
     tile_mpp = features.tiling.tile_um / features.encoder.recipe.input_px
+    # No threshold is set on `val` rows, and most methods only pick a checkpoint by them.
+    trained_grades = [example.grade for example in examples if example.row.split != "val"]
     return GraderSettings(
         scale=scale,
         **dict(features),
@@ -138,7 +140,7 @@ def _grader_settings(
         by_patient=is_pooled(examples),
         trained_on=tuple(sorted({slide.digest for example in examples for slide in example.slides})),
         coarsest_mpp=max(tile_mpp, *(slide.mpp or 0 for example in examples for slide in example.slides)),
-        slides_by_grade=tuple(np.bincount(task.truth, minlength=len(scale.grades)).tolist()),
+        slides_by_grade=tuple(np.bincount(trained_grades, minlength=len(scale.grades)).tolist()),
         usual_scores=_usual_scores(examples) if scale.scoring == "gleason" else (),
         seed=settings.seed,
         # The teacher may be named by a path on this machine.

@@ -8,7 +8,16 @@ from histograde.confidence.goals import DEFAULT_COVERAGE, DEFAULT_MAX_ERROR, Goa
 from histograde.execution.errors import HistogradeError
 from histograde.execution.files import PathLike
 from histograde.options.declare import COHORT, THRESHOLDS, TRAINING, Help
-from histograde.options.shared import CohortOptions, EmbeddingOptions, Out, ScaleOptions, Seed, Slides
+from histograde.options.shared import (
+    CohortOptions,
+    EmbeddingOptions,
+    LabelTables,
+    Out,
+    ScaleOptions,
+    Seed,
+    Slides,
+    TableSource,
+)
 
 INITS = ("pretrained-frozen", "simclr-frozen", "random-frozen", "pretrained", "simclr", "random")
 
@@ -18,7 +27,10 @@ class LabelledSlides(CohortOptions):
     """The slides and their labels."""
 
     slides: Annotated[Slides, Help("A folder of slides, tile folders or feature files.")]
-    labels: Annotated[PathLike, Help("A CSV, TSV or xlsx table with a slide column and a grade column.")]
+    labels: Annotated[
+        LabelTables,
+        Help("A CSV, TSV or xlsx table of slides and grades. Of several, a later one overrules an earlier.", many=True),
+    ]
     _: KW_ONLY
     out: Out
 
@@ -55,7 +67,7 @@ class FitOptions(TrainingOptions, EmbeddingOptions, LabelledSlides, ScaleOptions
         PathLike | None, Help("A folder of QuPath GeoJSON, ASAP or ImageScope XML, or label masks.", COHORT)
     ] = None
     tile_labels: Annotated[
-        PathLike | None, Help("A table of tile labels, or a folder with a sub-folder for each class.", COHORT)
+        TableSource | None, Help("A table of tile labels, or a folder with a sub-folder for each class.", COHORT)
     ] = None
     classes: Annotated[
         str | Mapping[str, str] | None,

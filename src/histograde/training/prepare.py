@@ -65,8 +65,10 @@ class TrainingPlan:
     @property
     def available(self) -> AvailableInputs:
         has_pixels = all(source.kind != "features" for source in self.inputs.sources)
-        has_tile_labels = bool(self.tile_labels or self.options.annotations or self.options.tile_labels)
-        return AvailableInputs(has_pixels, has_tile_labels, self.options.context_um is not None)
+        has_tile_labels = bool(self.tile_labels or self.options.annotations or self.options.tile_labels is not None)
+        return AvailableInputs(
+            has_pixels, has_tile_labels, self.options.context_um is not None, ordered=self.scale.ordered
+        )
 
     def check_size(self, held_out: Collection[str], problems: Problems) -> None:
         """Add a problem if too few patients or grades are left to train on."""
@@ -102,7 +104,7 @@ class TrainingPlan:
         warnings = label_warnings(self.rows)
         if uses_tile_labels:
             warnings += self.tile_labels.warnings
-        elif self.options.annotations or self.options.tile_labels:
+        elif self.options.annotations or self.options.tile_labels is not None:
             methods = ", ".join(dict.fromkeys(run.method for run in runs))
             warnings.append(f"{methods} does not learn from the tile labels. For one that does, try supervised.")
         warnings += unused_option_warnings(self.options, runs, self.scale)
@@ -141,7 +143,7 @@ class TrainingPlan:
 def plan_training(options: FitOptions, problems: Problems, **chosen: str | None) -> TrainingPlan:
     """Read the cohort, and add what is wrong with it to `problems`. `chosen` may give the method and the init."""
     preset = find_preset(options.preset, options.encoder is not None)
-    scale = load_scale(options.scale or (None if options.grades else preset.scale), options.grades)
+    scale = load_scale(options.scale or (None if options.grades else preset.scale), options.grades, options.unordered)
     settings = preset.training
     with problems.collecting():
         settings = preset.settings_for(options, **chosen)

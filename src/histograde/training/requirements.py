@@ -19,6 +19,7 @@ class AvailableInputs:
     pixels: bool
     tile_labels: bool
     context: bool  # its vectors join two magnifications
+    ordered: bool = True  # its grades have an order
     weak_labels: bool = True
     blue_ratios: bool = True
 
@@ -36,6 +37,8 @@ class AvailableInputs:
 def unmet_requirement(settings: TrainingSettings, available: AvailableInputs) -> str | None:
     """Return why the method cannot be trained with these inputs, or None if it can."""
     method = settings.spec
+    if method.needs_order and not available.ordered:
+        return "It needs grades that have an order, and these classes have none. Try auto, linear or abmil."
     if method.needs_tile_labels and not available.tile_labels:
         return "It learns from labelled tiles of the training patients. Give --annotations or --tile-labels."
     if settings.fine_tunes and not method.votes:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from histograde.cohort.raters import read_rater_grades
-from histograde.cohort.table import header_key
+from histograde.cohort.table import header_key, table_path
 from histograde.evaluation.agreement import measure_agreement
 from histograde.evaluation.bootstrap import check_draws
 from histograde.execution.errors import HistogradeError
@@ -35,7 +35,7 @@ def agreement(options: AgreementOptions) -> AgreementResult:
     `confidence` names a model's confidence, to compare between slides that raters agree and differ on. `model` names
     that model's own column among the raters, which is left out of this one comparison.
     """
-    grading, folder = load_scale(options.scale, options.grades), Path(options.out)
+    grading, folder = load_scale(options.scale, options.grades, options.unordered), Path(options.out)
     raters, model = options.raters, options.model
     check_draws(options.draws)
     names = [name.strip() for name in (raters.split(",") if isinstance(raters, str) else raters)]
@@ -52,5 +52,5 @@ def agreement(options: AgreementOptions) -> AgreementResult:
     content, report = found.to_json(), folder / "report.html"
     content["grades"] = list(grading.grades)
     write_text(folder / "agreement.json", json.dumps(content, indent=2, allow_nan=False) + "\n")
-    write_agreement_page(report, found, grading, Path(options.table).name)
+    write_agreement_page(report, found, grading, table_path(options.table).name)
     return AgreementResult(content["pairs"], content["alpha"], content["confidence"], report)

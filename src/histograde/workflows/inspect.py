@@ -50,19 +50,20 @@ def inspect(options: InspectOptions) -> InspectResult:
     slides, labels, problems = options.slides, options.labels, Problems()
     paths = [Path(slides)] if isinstance(slides, str | os.PathLike) else [Path(path) for path in slides]
     columns = ColumnNames(options.slide_column, options.label, options.patient_column, options.split_column)
+    listing = options.table if labels is None else labels
     known, warnings = None, list[str]()
     if options.scale is not None or options.grades is not None:
-        known = load_scale(options.scale, options.grades)
+        known = load_scale(options.scale, options.grades, options.unordered)
     elif labels is not None:
-        known, *warnings = guess_scale(Path(labels), columns)
+        known, *warnings = guess_scale(labels, columns)
     given: dict[str, Any] = {"columns": columns, "mpp": options.mpp, "folders": options.folders, "masks": options.masks}
     if labels is not None and known is not None:
         inputs = read_cohort(
             paths, labels, known, problems, by_patient=options.by_patient, table=options.table, **given
         )
     else:
-        inputs = gather_slides(paths, labels or options.table, problems, **given)
-    if not inputs.rows and (labels or options.table or not inputs.sources):
+        inputs = gather_slides(paths, listing, problems, **given)
+    if not inputs.rows and (listing is not None or not inputs.sources):
         problems.refuse_if_any()
     asked = {name: value for name in ("tile_um", "min_tissue") if (value := getattr(options, name)) is not None}
     tiling = Tiling(**{"tile_um": (known or Tiling()).tile_um, **asked})

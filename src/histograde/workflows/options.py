@@ -67,7 +67,7 @@ class EmbedOptions(shared.EmbeddingOptions, shared.SlideOptions):
 class InspectOptions(shared.GridOptions, shared.CohortOptions, shared.ScaleOptions):
     slides: shared.SlidesArgument
     _: KW_ONLY
-    labels: Annotated[PathLike | None, Help("A table of grades to check the slides against.")] = None
+    labels: Annotated[shared.TableSource | None, Help("A table of grades to check the slides against.")] = None
     out: Annotated[PathLike | None, Help("A folder for a page of pictures, a CSV file and the masks.")] = None
     encoder: Annotated[PathLike | None, Help("Time this encoder here, for a closer estimate.", ENCODER)] = None
     device: shared.Device = "auto"
@@ -75,8 +75,8 @@ class InspectOptions(shared.GridOptions, shared.CohortOptions, shared.ScaleOptio
 
 @dataclass(frozen=True)
 class EvaluateOptions(shared.ColumnOptions, shared.ScaleOptions):
-    predictions: Annotated[PathLike, Help("A grades.csv, or another tool's table.")]
-    labels: Annotated[PathLike, Help("A table of true grades; it may be the same file.")]
+    predictions: Annotated[shared.TableSource, Help("A grades.csv, or another tool's table.")]
+    labels: Annotated[shared.TableSource, Help("A table of true grades; it may be the same file.")]
     _: KW_ONLY
     out: shared.Out
     by: Annotated[str | None, Help("A column of either table to break the results down by.")] = None
@@ -91,7 +91,7 @@ class EvaluateOptions(shared.ColumnOptions, shared.ScaleOptions):
 
 @dataclass(frozen=True)
 class AgreementOptions(shared.ScaleOptions):
-    table: Annotated[PathLike, Help("A row for each slide, a column for each rater.")]
+    table: Annotated[shared.TableSource, Help("A row for each slide, a column for each rater.")]
     _: KW_ONLY
     raters: Annotated[str | Sequence[str], Help("The raters' columns, as A,B,... A model is one more.")]
     out: shared.Out
@@ -148,7 +148,7 @@ class TrainFilterOptions(_NetworkOptions):
 class _GradedFolder(shared.ColumnOptions):
     folder: Annotated[PathLike, Help("The folder that `grade` wrote.", metavar="DIR")]
     _: KW_ONLY
-    labels: Annotated[PathLike | None, Help("The slides' original labels, patients and splits.")] = None
+    labels: Annotated[shared.TableSource | None, Help("The slides' original labels, patients and splits.")] = None
 
 
 @dataclass(frozen=True, kw_only=True)

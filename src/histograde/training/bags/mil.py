@@ -28,6 +28,8 @@ def mil_schedule(name: str, settings: TrainingSettings, slides: int) -> Schedule
 
 def head_options(name: str, scale: Scale) -> dict[str, str | int | float | bool]:
     """Return what a grader must store to build this head again, which is nothing unless it is a MIL head."""
+    if scale.unordered and name in MIL_HEADS and MIL_HEADS[name].singles_out_benign:
+        return {"ordered": False}
     return {"patterns": scale.scoring == "gleason"} if name in MIL_HEADS else {}
 
 

@@ -21,6 +21,7 @@ class Method:
     needs_tile_labels: bool = False
     needs_weak_labels: bool = False
     needs_teacher: bool = False
+    needs_order: bool = False  # it cannot learn unordered classes
     one_label_each: bool = False  # a tile that has a true label gets no weak one
     has_epochs: bool = True
     options: tuple[str, ...] = ("bluest",)  # which it uses, of the options that only some methods do
@@ -29,6 +30,11 @@ class Method:
     @property
     def uses_tile_labels(self) -> bool:
         return self.needs_tile_labels or any(METHODS[name].needs_tile_labels for name in self.candidates)
+
+    def fitted_methods(self, ordered: bool) -> list[str]:
+        """Return its candidates, or else itself. For unordered classes, attention replaces those that need an order."""
+        names = (name if ordered or not METHODS[name].needs_order else "abmil" for name in self.candidates)
+        return list(dict.fromkeys(names)) or [self.name]
 
     def fit_function(self) -> Callable[..., Any]:
         return resolve_name(f"histograde.training.methods.{self.fit}")
@@ -55,8 +61,8 @@ METHODS = {
             Method(name, "heads:fit_mil_head", scores_tiles=head.instance_based, options=("bluest", "loss"))
             for name, head in MIL_HEADS.items()
         ),
-        Method("ordinal", "heads:fit_ordinal"),
-        Method("topk", "heads:fit_top_k", has_epochs=False),
+        Method("ordinal", "heads:fit_ordinal", needs_order=True),
+        Method("topk", "heads:fit_top_k", needs_order=True, has_epochs=False),
         Method("linear", "heads:fit_linear", has_epochs=False),
     )
 }

@@ -115,9 +115,10 @@ def tile_pool(data: TrainingSet, scale: Scale, settings: TrainingSettings) -> Ti
 
 def _check_classes(pool: TilePool, data: TrainingSet, scale: Scale, settings: TrainingSettings) -> list[str]:
     """Refuse tiles with no benign class. Log and return warnings of lesser gaps."""
-    present = {int(index) for group in pool.groups for index in np.unique(group.classes)}
+    trained_on = (group for group in pool.groups if group.row is None or group.row.split != "val")
+    present = {int(index) for group in trained_on for index in np.unique(group.classes)}
     absent = [name for index, name in enumerate(scale.tile_classes) if index not in present]
-    if 0 not in present:
+    if 0 not in present and scale.ordered:
         raise HistogradeError(
             f"No tile to learn from is {absent[0]}, so every slide would be given a lesion. Unmarked tissue "
             f"has no label: outline or list some {absent[0]} tissue too."

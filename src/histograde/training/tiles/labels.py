@@ -16,12 +16,14 @@ from histograde.cohort.annotations.classes import parse_classes
 from histograde.cohort.annotations.files import find_annotations, read_annotation
 from histograde.cohort.inputs import Inputs, some_of
 from histograde.cohort.labels import SlideRow
+from histograde.cohort.table import table_path
 from histograde.cohort.tile_labels import TileTable, label_grid, read_class_folders, read_tile_table, sample_core
 from histograde.execution.errors import HistogradeError, Problems
 from histograde.execution.files import PathLike
 from histograde.execution.progress import log, progress
 from histograde.features.bag import Bag
 from histograde.features.store import read_bag
+from histograde.options.shared import TableSource
 from histograde.scales.scale import Scale
 from histograde.slides.formats.images import TileFolder
 from histograde.training.dataset import EmbeddedSlide, TileGroup
@@ -81,7 +83,7 @@ def read_tile_labels(
     problems: Problems,
     *,
     annotations: PathLike | None,
-    tile_labels: PathLike | None,
+    tile_labels: TableSource | None,
     classes: str | Mapping[str, str] | None,
 ) -> TileLabels:
     """Gather the tile labels that the options and the data set give, and add their faults to `problems`."""
@@ -92,8 +94,8 @@ def read_tile_labels(
             drawn |= _read_annotations(Path(annotations), inputs, scale, legend, problems)
     elif classes and annotations is None:
         problems.add("--classes says what the names in annotations mean, and none were given. Give --annotations.")
-    if tile_labels is not None and Path(tile_labels).is_dir():
-        root = Path(tile_labels).absolute()
+    if tile_labels is not None and table_path(tile_labels).is_dir():
+        root = table_path(tile_labels).absolute()
         loose = _by_slide(read_class_folders(root, scale, problems), root, inputs.rows)
         if strays := sum(len(group) for group in loose if group.row is None):
             warnings.append(
@@ -105,7 +107,7 @@ def read_tile_labels(
             listed = read_tile_table(tile_labels, scale, problems)
             if unknown := [slide_id for slide_id in listed if slide_id not in inputs.rows and inputs.rows]:
                 if len(unknown) == len(listed):
-                    problems.add(f"{tile_labels} labels none of the slides. Write their ids as LABELS does.")
+                    problems.add(f"{table_path(tile_labels)} labels none of the slides. Use the ids of LABELS.")
                 log.warning("Tile labels left out, since LABELS lacks their slides: %s.", some_of(unknown))
             if both := [slide_id for slide_id in listed if annotations is not None and slide_id in drawn]:
                 problems.add(

@@ -23,7 +23,7 @@ _SLIDES_TO_TUNE_ON = 500
 @torch.no_grad()
 def fit_votes(layers: Sequence[nn.Linear], curves: list[LossCurve], task: BagTask) -> FittedHeads:
     """Build the heads, with the sharpness and minimum area that give the least out-of-fold log loss."""
-    rule = task.settings.rule if task.scale.scoring == "gleason" else "worst"
+    rule = task.settings.rule if task.scale.scoring == "gleason" else "worst" if task.scale.ordered else "commonest"
     width, grade_count, standardiser = task.bags.width, len(task.costs), task.bags.standardiser
     classifiers, tile_logits = [], dict[int, Tensor]()
     for layer, fold in zip(layers, task.folds, strict=True):
@@ -44,7 +44,7 @@ def fit_votes(layers: Sequence[nn.Linear], curves: list[LossCurve], task: BagTas
         shares = np.stack([head.grade_shares(tile_logits[slide]) for slide in sample])
         return log_loss(tempered(shares, fit_temperature(shares, truth)), truth)
 
-    largest = 1 if rule == "majority" else max(_LARGEST_MINIMUM * float(np.median(task.bags.sizes)), 1)
+    largest = 1 if rule in ("majority", "commonest") else max(_LARGEST_MINIMUM * float(np.median(task.bags.sizes)), 1)
     min_tiles, sharpness = min(product([each for each in _MIN_TILES if each <= largest], _SHARPNESS), key=loss)
     head, logits = voter(min_tiles, sharpness), np.full((len(task.truth), grade_count), np.nan)
     for slide, own_logits in tile_logits.items():
