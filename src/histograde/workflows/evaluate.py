@@ -10,7 +10,7 @@ from histograde.cohort.datasets.catalogue import read_true_grades
 from histograde.cohort.grade_columns import grade_columns
 from histograde.cohort.labels import ColumnNames, Split
 from histograde.cohort.predictions import PredictionTable, read_predictions
-from histograde.cohort.table import Column, header_key, read_table
+from histograde.cohort.table import Column, header_key, read_table, table_path
 from histograde.evaluation.bootstrap import check_draws
 from histograde.evaluation.findings import evaluate_slides
 from histograde.evaluation.matching import MatchedSlides, match_slides
@@ -19,6 +19,7 @@ from histograde.execution.errors import HistogradeError, Problems
 from histograde.execution.files import claim_output, write_text
 from histograde.execution.progress import log
 from histograde.options.declare import public
+from histograde.options.shared import TableSource
 from histograde.reports.evaluation import write_evaluation_page, write_outcomes
 from histograde.scales.load import load_scale
 from histograde.scales.scale import Scale
@@ -36,14 +37,15 @@ class Evaluation:
 @public(EvaluateOptions)
 def evaluate(options: EvaluateOptions) -> Evaluation:
     """Judge a table of predictions, and write `metrics.json`, `slides.csv` and `report.html` in `out`."""
-    grading, folder, labels = load_scale(options.scale, options.grades), Path(options.out), Path(options.labels)
+    grading = load_scale(options.scale, options.grades, options.unordered)
+    folder, labels = Path(options.out), options.labels
     check_draws(options.draws)
     if options.split is not None and options.split not in get_args(Split):
         raise HistogradeError(f"'{options.split}' is not a split. Give --split train, val or test.")
     if options.threshold is not None and not math.isfinite(options.threshold):
         raise HistogradeError(f"{options.threshold} is not a confidence. Give --threshold a number such as 0.5.")
     columns = ColumnNames(options.slide_column, options.label, options.patient_column, options.split_column)
-    match = _read_and_match(Path(options.predictions), labels, grading, options.predicted, columns, options.split)
+    match = _read_and_match(options.predictions, labels, grading, options.predicted, columns, options.split)
     claim_output(folder, "evaluate")
     findings = evaluate_slides(match, grading, options.by, options.threshold, options.draws, options.seed)
     for warning in findings.warnings:
@@ -51,16 +53,22 @@ def evaluate(options: EvaluateOptions) -> Evaluation:
     metrics, report = findings.to_json(), folder / "report.html"
     write_text(folder / "metrics.json", json.dumps(metrics, indent=2, allow_nan=False) + "\n")
     write_outcomes(folder / "slides.csv", findings, grading)
-    write_evaluation_page(report, findings, grading, labels.name)
+    write_evaluation_page(report, findings, grading, table_path(labels).name)
     return Evaluation(metrics, findings.summary, report)
 
 
 def _read_and_match(
-    predictions: Path, labels: Path, scale: Scale, predicted: str | None, columns: ColumnNames, split: str | None
+    predictions: TableSource,
+    labels: TableSource,
+    scale: Scale,
+    predicted: str | None,
+    columns: ColumnNames,
+    split: str | None,
 ) -> MatchedSlides:
     problems = Problems()
     source = read_predictions(predictions, scale, problems, predicted, columns.slide)
-    if labels.exists() and labels.samefile(predictions):
+    paths = table_path(labels), table_path(predictions)
+    if labels is predictions or (all(map(Path.exists, paths)) and Path.samefile(*paths)):
         _refuse_self_comparison(source, scale, columns.label)
     elif columns.slide and header_key(columns.slide) == header_key(source.table.found["slide"]):
         # The flag may have been meant for the predictions alone.

@@ -6,10 +6,11 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from histograde.cohort.labels import ColumnNames, read_labels
+from histograde.cohort.table import table_path
 from histograde.execution.errors import HistogradeError, Problems
 from histograde.execution.progress import log
 from histograde.options.declare import public
-from histograde.options.shared import ColumnOptions
+from histograde.options.shared import ColumnOptions, TableSource
 from histograde.reviewing.export import is_export, reviewed_table
 from histograde.reviewing.original_labels import labels_to_json
 from histograde.reviewing.run_slides import GRADES_FILE
@@ -29,7 +30,7 @@ def review(options: ReviewOptions) -> ReviewServer:
         study = on_refusal.enter_context(ReviewStudy(Path(options.folder)))
         cache = OpenSlideCache(study)
         if options.labels is not None:
-            _keep_labels(study, Path(options.labels), options)
+            _keep_labels(study, options.labels, options)
         if (slides := options.slides) is not None:
             log.info("Slides found in %s: %d. Still missing: %d.", slides, *cache.find_missing(Path(slides)))
         elif absent := cache.count_missing():
@@ -50,13 +51,13 @@ def export_review(options: ExportReviewOptions) -> Path:
     """Write the review so far as the CSV file `out`, which `train`, `evaluate` and `agreement` take as it is."""
     path, labels = Path(options.out), options.labels
     with ReviewStudy(Path(options.folder)) as study:
-        inputs = [study.folder / GRADES_FILE, *([Path(labels)] if labels is not None else [])]
+        inputs = [study.folder / GRADES_FILE, *([table_path(labels)] if labels is not None else [])]
         if path.suffix.lower() != ".csv" or path.resolve() in map(Path.resolve, inputs):
             raise HistogradeError(f"The export cannot be {path}. Give --export a CSV file of its own: reviewed.csv.")
         if path.exists() and path.stat().st_size and not is_export(path):
             raise HistogradeError(f"{path} exists, and is not an earlier export. Give --export another name.")
         if labels is not None:
-            _keep_labels(study, Path(labels), options)
+            _keep_labels(study, labels, options)
         _warn_of_dropped_slides(study)
         if not (table := reviewed_table(study)).rows:
             raise HistogradeError(f"No slide of {study.folder} has been read yet. Review some first, without --export.")
@@ -75,12 +76,13 @@ def _names(names: str | Sequence[str]) -> list[str]:
     return [name for name in (names.split(",") if isinstance(names, str) else names) if name.strip()]
 
 
-def _keep_labels(study: ReviewStudy, path: Path, named: ColumnOptions) -> None:
+def _keep_labels(study: ReviewStudy, source: TableSource, named: ColumnOptions) -> None:
+    path = table_path(source)
     if path.resolve() == (study.folder / GRADES_FILE).resolve():
         raise HistogradeError(f"{path} holds the model's grades. Give --labels the table of original diagnoses.")
     problems = Problems()
     columns = ColumnNames(named.slide_column, named.label, named.patient_column, named.split_column)
-    rows = read_labels(path, study.scale, problems, columns)
+    rows = read_labels(source, study.scale, problems, columns)
     problems.refuse_if_any()
     unlisted = study.run.slides.keys() - {row.slide_id for row in rows}
     if len(unlisted) == len(study.slides):
