@@ -137,3 +137,21 @@ def test_a_patients_grade_is_compared_with_the_worst_slide(run, tmp_path):
             "r2": ("failed", ""),
             "s1": ("wrong", "accept"),
         }
+
+
+def test_outcomes_figures_and_tables_are_written_for_a_paper(run, tmp_path):
+    table = "slide_id,truth,predicted,dead,<b>days\ns1,a,a,0,90\ns2,a,b,1,50\ns3,b,b,1,10\ns4,b,a,1,20\ns5,a,a,,\n"
+    result = run(table, None, label="truth", event="dead", time="<b>days", by="dead")
+    survival, page = result.metrics["survival"], result.report.read_text(encoding="utf-8")
+    assert survival["concordance"]["label"]["value"] == pytest.approx(5 / 6)
+    assert survival["concordance"]["model"]["value"] == pytest.approx(4 / 6)
+    assert "no follow-up (1)" in page
+    assert "<b>days" not in page
+    figures = sorted(path.name for path in (tmp_path / "out/figures").iterdir())
+    assert figures == ["confusion_matrix.png", "confusion_matrix.svg", "kaplan_meier.png", "kaplan_meier.svg"]
+    tables = {path.stem: list(csv.DictReader(path.read_text().splitlines())) for path in tmp_path.glob("out/tables/*")}
+    assert float(tables["metrics"][0]["accuracy"]) == result.metrics["accuracy"]["value"] == 0.6
+    assert tables["confusion_matrix"][0] == {"true_grade": "a", "predicted_a": "2", "predicted_b": "1"}
+    assert [row["group"] for row in tables["by"]] == ["(empty)", "0", "1"]
+    run(table, None, label="truth")
+    assert not list(tmp_path.glob("out/*/kaplan_meier.*"))

@@ -94,6 +94,8 @@ def evaluate(**options: Any) -> None:
     log.info("Accuracy: %s", summary.accuracy)
     if summary.auc_macro:
         log.info("Macro AUC: %s", summary.auc_macro)
+    for name, index in (result.metrics["survival"] or {}).get("concordance", {}).items():
+        log.info("Concordance index, %s: %s", name.replace("_", " "), f"{index['value']:.3f}" if index else "undefined")
     if decisions := summary.decisions:
         log.info(
             "Accepted: %d, of which wrong: %d. Cancers accepted as not cancer: %d of %d.",

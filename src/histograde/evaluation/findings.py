@@ -5,13 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from histograde.evaluation.bootstrap import Bootstrap
+from histograde.evaluation.bootstrap import DRAWS, Bootstrap
 from histograde.evaluation.intervals import as_json
 from histograde.evaluation.matching import MatchedSlides
 from histograde.evaluation.metrics import Flags
 from histograde.evaluation.reliability import Reliability, reliability
 from histograde.evaluation.selection import RemovalCurve, removal_curves
 from histograde.evaluation.summary import Predictions, Summary, summarise
+from histograde.evaluation.survival import Survival, measure_survival
 from histograde.execution.errors import HistogradeError
 from histograde.execution.progress import progress
 from histograde.scales.scale import Scale
@@ -32,10 +33,11 @@ class Findings:
     by_level: dict[str, Summary]
     removal: dict[str, RemovalCurve]
     reliability: Reliability | None
+    survival: Survival | None
 
     @property
     def warnings(self) -> list[str]:
-        return [*self.match.warnings, *self.summary.warnings]
+        return [*self.match.warnings, *self.summary.warnings, *(self.survival.warnings if self.survival else [])]
 
     def to_json(self) -> dict[str, Any]:
         return self.summary.to_json() | {
@@ -47,14 +49,24 @@ class Findings:
             "by_column": self.by_column,
             "by": {level: summary.to_json() for level, summary in self.by_level.items()},
             "reliability": as_json(self.reliability),
+            "survival": self.survival and self.survival.to_json(),
         }
 
 
 def evaluate_slides(
-    match: MatchedSlides, scale: Scale, by: str | None, threshold: float | None, draws: int, seed: int
+    match: MatchedSlides,
+    scale: Scale,
+    *,
+    by: str | None = None,
+    threshold: float | None = None,
+    event: str | None = None,
+    time: str | None = None,
+    draws: int = DRAWS,
+    seed: int = 0,
 ) -> Findings:
     """Compute every metric. `threshold` accepts slides from that confidence up, in place of the table's decisions."""
     levels = np.empty(0) if by is None else match.levels(by)
+    follow_up = None if event is None and time is None else match.follow_up(event, time)
     predictions = _with_confidence(match.predictions)
     confidence, probabilities = predictions.confidence, predictions.probabilities
     if threshold is not None:
@@ -82,7 +94,12 @@ def evaluate_slides(
     if probabilities is not None:
         bootstrap = Bootstrap(predictions.patients, draws, seed)
         calibration = reliability(predictions.truth, predictions.predicted, probabilities, bootstrap)
-    return Findings(match, predictions, summary, threshold, by_confidence, by, by_level, removal, calibration)
+    survival = (
+        measure_survival(predictions, follow_up, (event, time), scale, draws, seed)
+        if follow_up and event and time
+        else None
+    )
+    return Findings(match, predictions, summary, threshold, by_confidence, by, by_level, removal, calibration, survival)
 
 
 def _with_confidence(predictions: Predictions) -> Predictions:

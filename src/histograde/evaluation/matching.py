@@ -2,10 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from histograde.cohort.follow_up import FollowUp, read_follow_up
 from histograde.cohort.labels import SlideRow
 from histograde.cohort.predictions import PredictionTable
 from histograde.cohort.raters import MISSING
@@ -50,6 +51,14 @@ class MatchedSlides:
                 return levels
         names = ", ".join(dict.fromkeys([*tables[0][0], *tables[1][0]]))
         raise HistogradeError(f"Neither table has a column '{column}'. Give --by one of: {names}.")
+
+    def follow_up(self, event: str | None, time: str | None) -> dict[str, FollowUp] | None:
+        """Read each patient's follow-up from two columns of the labels, or else of the predictions."""
+        rows = [
+            replace(label, patient_id=str(patient), cells={**self.source.table.rows[row].cells, **label.cells})
+            for label, row, patient in zip(self.labels, self.rows, self.predictions.patients, strict=True)
+        ]
+        return read_follow_up(rows, event, time)
 
 
 def match_slides(source: PredictionTable, labels: Sequence[SlideRow], split: str | None = None) -> MatchedSlides:

@@ -14,6 +14,7 @@ from histograde.execution.errors import HistogradeError
 from histograde.scales.scale import Scale
 
 FEW_PATIENTS_IN_A_GRADE = 10
+MAIN_METRICS = "kappa", "kappa_linear", "kappa_quadratic", "accuracy", "within_one_grade", "auc_macro", "mean_cost"
 
 
 @dataclass(frozen=True)
@@ -85,12 +86,11 @@ class Summary:
         return self.macro.auc
 
     def to_json(self) -> dict[str, Any]:
-        figures = "kappa", "kappa_linear", "kappa_quadratic", "accuracy", "within_one_grade", "auc_macro", "mean_cost"
         return {
             "version": 1,
             "n": self.n,
             "patients": self.patients,
-            **{name: as_json(getattr(self, name)) for name in figures},
+            **{name: as_json(getattr(self, name)) for name in MAIN_METRICS},
             "grades": list(self.per_grade),
             "confusion_matrix": self.confusion_matrix.tolist(),
             "per_grade": as_json(self.per_grade),

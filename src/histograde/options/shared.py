@@ -58,6 +58,14 @@ class ColumnOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
+class FollowUpOptions:
+    """The columns of each patient's outcome, against which the grades are tested."""
+
+    event: Annotated[str | None, Help("The column that is 1 for an event, such as progression, else 0.", COHORT)] = None
+    time: Annotated[str | None, Help("The column of the time to that event, or to the last contact.", COHORT)] = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class SlideOptions:
     """How slides are found."""
 

@@ -1,8 +1,10 @@
 """Write the evaluation page. The training report embeds its section on performance too."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from markupsafe import Markup
 
@@ -10,10 +12,13 @@ from histograde.evaluation.bootstrap import Bootstrap
 from histograde.evaluation.findings import Findings
 from histograde.evaluation.matching import LEFT_OUT
 from histograde.evaluation.ranking import roc_curve
-from histograde.evaluation.summary import Predictions, Summary
+from histograde.evaluation.summary import MAIN_METRICS, Predictions, Summary
+from histograde.execution.files import write_text
 from histograde.execution.spreadsheet import write_csv
 from histograde.reports import plots
-from histograde.reports.page import data_uri, figure_uri, render, write_page
+from histograde.reports.exports import NO_EXPORTS, Exports, estimate_cells
+from histograde.reports.page import data_uri, render, write_page
+from histograde.reports.survival import survival_section
 from histograde.scales.scale import Scale
 from histograde.slides.names import slide_id_of
 
@@ -21,6 +26,7 @@ from histograde.slides.names import slide_id_of
 BAND_DRAWS = 2_000
 MOST_MISGRADED = 40
 MOST_STRIPS = 20
+DECISION_METRICS = "share_accepted", "error_among_accepted", "share_of_cancers_accepted_as_not_cancer"
 RANK_COLUMNS = {"auc": "AUC", "average_precision": "Average precision"}
 COUNT_COLUMNS = {
     "recall": "Recall",
@@ -41,20 +47,60 @@ class SlideOutcome(NamedTuple):
     decision: str | None
 
 
-def performance_section(predictions: Predictions, summary: Summary, scale: Scale, noun: str = "slide") -> Markup:
+@dataclass(frozen=True)
+class PageAdditions:
+    """These are what another command adds to an evaluation. Each section is rendered HTML, with its own heading."""
+
+    title: str = "Evaluation"
+    lead: str = ""  # in place of the sentence that names the two tables
+    before: Sequence[Markup] = ()
+    after: Sequence[Markup] = ()
+    metrics: Mapping[str, Any] = field(default_factory=dict)  # further keys of metrics.json
+
+
+NO_ADDITIONS = PageAdditions()
+
+
+def performance_section(
+    predictions: Predictions, summary: Summary, scale: Scale, noun: str = "slide", exports: Exports = NO_EXPORTS
+) -> Markup:
     """Render the main metrics, confusion matrix, ROC curves and table of grades. They name no slide or patient."""
+    columns = COUNT_COLUMNS if predictions.probabilities is None else RANK_COLUMNS | COUNT_COLUMNS
+    classes = [*summary.per_grade.items(), ("average of grades", summary.macro), *summary.groups.items()]
+    exports.table("metrics", [_summary_cells(summary)])
+    exports.table(
+        "per_grade",
+        (
+            {"grade": name, "n": own.n} | estimate_cells(**{column: getattr(own, column) for column in columns})
+            for name, own in classes
+        ),
+    )
     return render(
         "performance.html",
         things=f"{noun.capitalize()}s",
         summary=summary,
         scale=scale,
-        columns=COUNT_COLUMNS if predictions.probabilities is None else RANK_COLUMNS | COUNT_COLUMNS,
-        confusion=figure_uri(plots.confusion_plot(summary.confusion_matrix, scale.grades)),
-        roc=_roc_uri(predictions, summary),
+        columns=columns,
+        confusion=_confusion_uri("confusion_matrix", summary, scale, exports),
+        roc=_roc_uri(predictions, summary, exports),
     )
 
 
-def _roc_uri(predictions: Predictions, summary: Summary) -> str | None:
+def _summary_cells(summary: Summary) -> dict[str, object]:
+    estimates = {name: getattr(summary, name) for name in MAIN_METRICS}
+    if summary.decisions:
+        estimates |= {name: getattr(summary.decisions, name) for name in DECISION_METRICS}
+    return {"n": summary.n, "patients": summary.patients, **estimate_cells(**estimates)}
+
+
+def _confusion_uri(name: str, summary: Summary, scale: Scale, exports: Exports) -> str:
+    called = [f"predicted_{grade}" for grade in scale.grades]
+    rows = zip(scale.grades, summary.confusion_matrix.tolist(), strict=True)
+    exports.table(name, ({"true_grade": grade, **dict(zip(called, row, strict=True))} for grade, row in rows))
+    return exports.figure(name, plots.confusion_plot(summary.confusion_matrix, scale.grades))
+
+
+def _roc_uri(predictions: Predictions, summary: Summary, exports: Exports) -> str | None:
     if predictions.probabilities is None:
         return None
     bootstrap = Bootstrap(predictions.patients, min(summary.draws, BAND_DRAWS), summary.seed)
@@ -63,42 +109,50 @@ def _roc_uri(predictions: Predictions, summary: Summary) -> str | None:
         curve = roc_curve(predictions.truth == index, predictions.probabilities[:, index], bootstrap)
         if curve and figures.auc:
             curves[grade] = curve, figures.auc.value
-    return figure_uri(plots.roc_plot(curves)) if curves else None
+    return exports.figure("roc", plots.roc_plot(curves)) if curves else None
 
 
-def write_evaluation_page(path: Path, findings: Findings, scale: Scale, labels_name: str) -> None:
+def write_evaluation(
+    folder: Path, findings: Findings, scale: Scale, labels_name: str, additions: PageAdditions = NO_ADDITIONS
+) -> dict[str, Any]:
+    """Write `metrics.json`, `slides.csv`, `report.html`, `figures/` and `tables/`, and return the metrics."""
+    metrics, exports = {**findings.to_json(), **additions.metrics}, Exports(folder)
+    write_text(folder / "metrics.json", json.dumps(metrics, indent=2, allow_nan=False) + "\n")
     outcomes = _outcomes(findings, scale)
+    left_out = [
+        {"slide_id": slide_id, "outcome": reason} for reason, ids in findings.match.left_out.items() for slide_id in ids
+    ]
+    write_csv(folder / "slides.csv", SlideOutcome._fields, [*(outcome._asdict() for outcome in outcomes), *left_out])
+    for name, summaries in {"by": findings.by_level, "by_confidence": findings.by_confidence}.items():
+        exports.table(name, ({"group": group, **_summary_cells(own)} for group, own in summaries.items()))
     # An accepted error is the one that nobody will catch, so those come first, and the costliest first among them.
     misgraded = sorted(
         (outcome for outcome in outcomes if outcome.outcome == "wrong"),
         key=lambda outcome: (outcome.decision != "accept", -outcome.cost, -(outcome.confidence or 0)),
     )
+    exports.table("misgraded", (outcome._asdict() for outcome in misgraded))
     write_page(
-        path,
+        folder / "report.html",
         "evaluation.html",
         findings=findings,
         scale=scale,
         labels_name=labels_name,
+        additions=additions,
         left_out=[(LEFT_OUT[reason], len(ids)) for reason, ids in findings.match.left_out.items() if ids],
-        performance=performance_section(findings.predictions, findings.summary, scale),
+        performance=performance_section(findings.predictions, findings.summary, scale, exports=exports),
+        survival=findings.survival and survival_section(findings.survival, scale.grades, exports),
         matrices={
-            name: figure_uri(plots.confusion_plot(summary.confusion_matrix, scale.grades))
+            name: _confusion_uri(f"confusion_matrix_{name}", summary, scale, exports)
             for name, summary in findings.by_confidence.items()
         },
-        removal=figure_uri(plots.removal_plot(findings.removal)) if findings.removal else None,
-        reliability=figure_uri(plots.reliability_plot(findings.reliability)) if findings.reliability else None,
+        removal=findings.removal and exports.figure("confidence", plots.removal_plot(findings.removal)),
+        reliability=findings.reliability
+        and exports.figure("reliability", plots.reliability_plot(findings.reliability)),
         misgraded=misgraded[:MOST_MISGRADED],
         misgraded_count=len(misgraded),
         tiles=_tile_strips(findings.match.source.table.path.parent / "tiles", misgraded[:MOST_MISGRADED]),
     )
-
-
-def write_outcomes(path: Path, findings: Findings, scale: Scale) -> None:
-    """Write a row for every slide of either table, saying whether it was right, wrong or left out, and why."""
-    left_out = [
-        {"slide_id": slide_id, "outcome": reason} for reason, ids in findings.match.left_out.items() for slide_id in ids
-    ]
-    write_csv(path, SlideOutcome._fields, [*(outcome._asdict() for outcome in _outcomes(findings, scale)), *left_out])
+    return metrics
 
 
 def _outcomes(findings: Findings, scale: Scale) -> list[SlideOutcome]:

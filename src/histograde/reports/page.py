@@ -44,6 +44,10 @@ def data_uri(content: bytes, media_type: str) -> str:
 
 def figure_uri(figure: Figure) -> str:
     """Return the figure as an SVG data URI, which stays sharp in print and shows at the figure's own size."""
+    return data_uri(figure_svg(figure), "image/svg+xml")
+
+
+def figure_svg(figure: Figure) -> bytes:
     content = io.BytesIO()
     figure.savefig(content, format="svg", dpi=DOTS_PER_INCH, metadata={"Date": None, "Creator": None})
-    return data_uri(content.getvalue(), "image/svg+xml")
+    return content.getvalue()

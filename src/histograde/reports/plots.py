@@ -27,12 +27,15 @@ def escaped_label(text: str, width: int = 24) -> str:
     return textwrap.fill(text, width, max_lines=3, placeholder="…").replace("$", r"\$")
 
 
-def panels(count: int, columns: int, width: float, height: float) -> tuple[Figure, list[Axes]]:
+def panels(
+    count: int, columns: int, width: float, height: float, height_ratios: Sequence[float] | None = None
+) -> tuple[Figure, list[Axes]]:
     """Make a figure of `count` axes in the pages' style, each `width` by `height` inches."""
     columns = min(count, columns)
     rows = math.ceil(count / columns)
     figure = Figure(figsize=(columns * width, rows * height), layout="constrained")
-    axes = [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
+    grid = figure.add_gridspec(rows, columns, height_ratios=height_ratios)
+    axes = [figure.add_subplot(grid[index]) for index in range(count)]
     for plot in axes:
         plot.spines[["top", "right"]].set_visible(False)
         plot.spines[["left", "bottom"]].set_color(GREY)

@@ -1,6 +1,5 @@
 """The `evaluate` command compares predictions with true grades."""
 
-import json
 import math
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,11 +15,11 @@ from histograde.evaluation.findings import evaluate_slides
 from histograde.evaluation.matching import MatchedSlides, match_slides
 from histograde.evaluation.summary import Summary
 from histograde.execution.errors import HistogradeError, Problems
-from histograde.execution.files import claim_output, write_text
+from histograde.execution.files import claim_output
 from histograde.execution.progress import log
 from histograde.options.declare import public
 from histograde.options.shared import TableSource
-from histograde.reports.evaluation import write_evaluation_page, write_outcomes
+from histograde.reports.evaluation import write_evaluation
 from histograde.scales.load import load_scale
 from histograde.scales.scale import Scale
 from histograde.workflows.options import EvaluateOptions
@@ -36,7 +35,7 @@ class Evaluation:
 
 @public(EvaluateOptions)
 def evaluate(options: EvaluateOptions) -> Evaluation:
-    """Judge a table of predictions, and write `metrics.json`, `slides.csv` and `report.html` in `out`."""
+    """Judge a table of predictions, and write `metrics.json`, `report.html`, and its figures and tables in `out`."""
     grading = load_scale(options.scale, options.grades, options.unordered)
     folder, labels = Path(options.out), options.labels
     check_draws(options.draws)
@@ -47,14 +46,20 @@ def evaluate(options: EvaluateOptions) -> Evaluation:
     columns = ColumnNames(options.slide_column, options.label, options.patient_column, options.split_column)
     match = _read_and_match(options.predictions, labels, grading, options.predicted, columns, options.split)
     claim_output(folder, "evaluate")
-    findings = evaluate_slides(match, grading, options.by, options.threshold, options.draws, options.seed)
+    findings = evaluate_slides(
+        match,
+        grading,
+        by=options.by,
+        threshold=options.threshold,
+        event=options.event,
+        time=options.time,
+        draws=options.draws,
+        seed=options.seed,
+    )
     for warning in findings.warnings:
         log.warning("%s", warning)
-    metrics, report = findings.to_json(), folder / "report.html"
-    write_text(folder / "metrics.json", json.dumps(metrics, indent=2, allow_nan=False) + "\n")
-    write_outcomes(folder / "slides.csv", findings, grading)
-    write_evaluation_page(report, findings, grading, table_path(labels).name)
-    return Evaluation(metrics, findings.summary, report)
+    metrics = write_evaluation(folder, findings, grading, table_path(labels).name)
+    return Evaluation(metrics, findings.summary, folder / "report.html")
 
 
 def _read_and_match(

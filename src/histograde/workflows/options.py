@@ -74,7 +74,7 @@ class InspectOptions(shared.GridOptions, shared.CohortOptions, shared.ScaleOptio
 
 
 @dataclass(frozen=True)
-class EvaluateOptions(shared.ColumnOptions, shared.ScaleOptions):
+class EvaluateOptions(shared.FollowUpOptions, shared.ColumnOptions, shared.ScaleOptions):
     predictions: Annotated[shared.TableSource, Help("A grades.csv, or another tool's table.")]
     labels: Annotated[shared.TableSource, Help("A table of true grades; it may be the same file.")]
     _: KW_ONLY
