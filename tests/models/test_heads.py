@@ -50,7 +50,7 @@ def test_company_does_not_matter(name, options, training):
     close(head(Bags.of(bags)), alone)
 
 
-@every()
+@every("pooled")
 def test_a_tiles_logits_are_those_of_a_bag_of_one(name, options):
     head, tiles = build(name, options), torch.randn(5, WIDTH)
     close(head.tile_logits(tiles), head(Bags.of(tiles.split(1))))

@@ -34,18 +34,20 @@ def test_topk_finds_three_tiles_among_a_hundred():
 
 def test_auto_takes_one_missed_cancer_for_worse_than_several_near_misses():
     truth = np.array([0, 0, 1, 2, 3, 4, 5, 5])
-    calls = {"misses": [0, 0, 0, 2, 3, 4, 5, 5], "near": [0, 1, 2, 3, 3, 4, 5, 5]}
-    weighed = weigh_candidates({name: 0.9 * np.eye(6)[own] + 0.1 / 6 for name, own in calls.items()}, truth, GLEASON)
-    assert (weighed[0].methods, weighed[0].missed_cancers) == (("near",), 0)
+    calls = {"abmil": [0, 0, 0, 2, 3, 4, 5, 5], "topk": [0, 1, 2, 3, 3, 4, 5, 5]}
+    weighed = weigh_candidates(
+        {name: 0.9 * np.eye(6)[own] + 0.1 / 6 for name, own in calls.items()}, truth, GLEASON, []
+    )
+    assert (weighed[0].methods, weighed[0].missed_cancers) == (("topk",), 0)
 
 
 def test_auto_does_not_reward_calling_everything_cancer():
     truth = np.repeat([0, 1], 6)
-    benign = {"blind": np.tile([0.4, 0.3], 6), "sees": np.array([0.9] * 6 + [0.6] + [0.1] * 5)}
+    benign = {"linear": np.tile([0.4, 0.3], 6), "topk": np.array([0.9] * 6 + [0.6] + [0.1] * 5)}
     given = {name: np.pad(np.column_stack([p, 1 - p]), ((0, 0), (0, 4))) for name, p in benign.items()}
-    weighed = {each.methods: each for each in weigh_candidates(given, truth, GLEASON)}
-    assert (weighed["blind",].missed_cancers, weighed["sees",].missed_cancers) == (0, 1)
-    assert weighed["sees",].cost < weighed["blind",].cost
+    weighed = {each.methods: each for each in weigh_candidates(given, truth, GLEASON, [])}
+    assert (weighed["linear",].missed_cancers, weighed["topk",].missed_cancers) == (0, 1)
+    assert weighed["topk",].cost < weighed["linear",].cost
 
 
 def test_no_patient_both_picks_a_folds_checkpoint_and_judges_it():

@@ -37,7 +37,7 @@ def test_auto_learns_the_cohort_and_says_what_it_chose(trained):
     assert trained.metrics["n"] == 12
     assert trained.metrics["kappa_quadratic"]["value"] == 1
     assert trained.metrics == json.loads((trained.grader / "metrics.json").read_text())
-    assert len(trained.training["candidates"]) == 7
+    assert len(trained.training["candidates"]) == 4
     assert f"{trained.method} was chosen" in trained.report.read_text()
 
 
@@ -248,6 +248,7 @@ def test_the_lubrano_preset_takes_the_users_encoder_as_it_is(painted, tmp_path):
     result = train(painted, tmp_path, preset="lubrano", method=None, epochs=2)
     stored = json.loads((result.grader / "grader.json").read_text())
     assert (stored["method"], stored["training"]["init"]) == ("ordinal", "pretrained-frozen")
+    assert (stored["thresholds"]["temperature"], stored["training"]["pretrain_epochs"]) == (1, 143)
     assert "macro AUC above 0.9" in result.statement
     assert any("--filter" in warning for warning in result.training["warnings"])
 

@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
+from histograde.confidence.grade_rule import GradeRule, choose_grades
 from histograde.confidence.ranges import grade_ranges
 from histograde.confidence.temperature import margin, tempered
 from histograde.evaluation.metrics import Flags, Floats, Integers
@@ -56,6 +57,7 @@ class SlideDecisions:
 class Policy(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
+    grade_rule: GradeRule | None = None  # None gives the likeliest grade
     temperature: float = 1.0
     confidence: float | None = None  # the least that is accepted; None accepts nothing
     confidence_not_cancer: float | None = 0.0  # a second threshold, for grades below cancer; None accepts none
@@ -75,12 +77,16 @@ class Policy(BaseModel):
 
     def judge(self, scores: Scores, cancer_index: int) -> SlideDecisions:
         probabilities = tempered(scores.probabilities, self.temperature)
-        grades, confidence = probabilities.argmax(axis=1), margin(probabilities)
+        # The rule reads the raw probabilities, so that no calibration changes a grade.
+        grades = choose_grades(scores.probabilities, self.grade_rule)
+        is_likeliest = grades == scores.probabilities.argmax(axis=1)
+        confidence = np.where(is_likeliest, margin(probabilities), 0.0)
         lowest, highest = grade_ranges(probabilities, self.range_mass)
         # Written so that a score that is not a number counts against the slide.
-        unsure = ~(confidence >= self.required_confidence(grades, cancer_index))
+        unsure = ~(is_likeliest & (confidence >= self.required_confidence(grades, cancer_index)))
         # A slide that is too unsure to accept must not show a range of one grade. Widening can only add coverage.
         runner_up = np.where(unsure, np.argsort(-probabilities, axis=1, kind="stable")[:, 1], grades)
+        runner_up = np.where(is_likeliest, runner_up, grades)
         return SlideDecisions(
             probabilities=probabilities,
             grades=grades,

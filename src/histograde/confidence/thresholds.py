@@ -7,6 +7,7 @@ import numpy as np
 
 from histograde.confidence.conformal import conformal_limit, patient_weights
 from histograde.confidence.goals import DEFAULT_MAX_MISSED, Goals
+from histograde.confidence.grade_rule import GradeRule
 from histograde.confidence.policy import Policy, Scores, SlideDecisions
 from histograde.confidence.ranges import fit_range_mass
 from histograde.confidence.temperature import fit_temperature
@@ -24,6 +25,7 @@ def estimate_policy(
     cancer_index: int,
     goals: Goals,
     usual_focus: float | None = None,
+    grade_rule: GradeRule | None = None,
 ) -> Policy:
     """Set the limits of the focus and novelty checks, then the confidence thresholds on the slides that pass them.
 
@@ -32,6 +34,7 @@ def estimate_policy(
     is_cancer = truth >= cancer_index
     focus = focus_limit(scores.focus, is_cancer)
     policy = Policy(
+        grade_rule=grade_rule,
         temperature=fit_temperature(scores.probabilities, truth) if goals.calibrate else 1.0,
         focus=usual_focus if focus is None else focus,
         # With too few patients for that share, more false alarms are better than no check.

@@ -114,9 +114,8 @@ class Grader:
 
     def _reason(self, bag: Bag, output: EnsembleOutput, decisions: SlideDecisions) -> str:
         scale = self.settings.scale
-        second, first = (scale.grades[grade] for grade in np.argsort(decisions.probabilities[0], kind="stable")[-2:])
+        first, second = (scale.grades[grade] for grade in np.argsort(-decisions.probabilities[0], kind="stable")[:2])
         called = scale.grades[decisions.grades[0]]
-        other = second if first == called else first
         confidence = decisions.confidence[0]
         needed = self.settings.thresholds.required_confidence(decisions.grades, scale.cancer_index)[0]
         if decisions.accepted[0]:
@@ -131,10 +130,14 @@ class Grader:
             reasons.append(f"Called {called}, but a few tiles look like {'cancer' if is_cancer else 'a lesion'}.")
         if np.isinf(needed):
             reasons.append(f"This grader is not reliable enough to accept a call of {called}.")
-        elif decisions.unsure[0]:
+        elif decisions.unsure[0] and first == called:
             digits = 2 if round(confidence, 2) < round(needed, 2) else 4
             figures = f"confidence {confidence:.{digits}f}, where {needed:.{digits}f} is needed"
-            reasons.append(f"Not sure enough of {called} against {other}: {figures}.")
+            reasons.append(f"Not sure enough of {called} against {second}: {figures}.")
+        if first != called:
+            reasons.append(
+                f"{called} is the best estimate over all the grades' probabilities; {first} is the likeliest."
+            )
         return " ".join(reasons)
 
 

@@ -35,6 +35,7 @@ MIL_HEADS = {
 HEADS = {
     "linear": HeadSpec("linear:MeanLinear"),
     "topk": HeadSpec("topk:TopK"),
+    "pooled": HeadSpec("pooled:PooledOrdinal"),
     "ordinal": HeadSpec("ordinal:OrdinalAttention"),
     "vote": HeadSpec("vote:TileVote"),
     **MIL_HEADS,

@@ -8,6 +8,8 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
+NEVER = -30.0  # the logit of a grade that training did not see
+
 
 @dataclass(frozen=True)
 class Bags:

@@ -79,7 +79,7 @@ def build_grader(
     """Fit a grader to `data`, add its safeguards, and set its thresholds. The patients `aside` only certify those."""
     fit = fit_grader(data.without(aside), embedder, scale, settings)
     if settings.spec.candidates:
-        log.info("%s chose %s, by out-of-fold cost.", settings.method, fit.grader.settings.chosen)
+        log.info("%s chose %s, by its out-of-fold predictions.", settings.method, fit.grader.settings.chosen)
     grader, out_of_fold = add_safeguards(fit)
     certifying = score(grader, fit.with_own_features(data.of(aside)).examples)
     grader = with_thresholds(grader, out_of_fold, certifying, goals, settings.seed)
@@ -99,8 +99,8 @@ def with_thresholds(
     usual_focus: float | None = EVEN_ODDS,
 ) -> Grader:
     """Return `grader` with thresholds estimated on `seen` and, if the goals ask for it, certified on `aside`."""
-    cancer_index = grader.settings.scale.cancer_index
-    policy = estimate_policy(seen.scores, seen.truth, seen.patients, cancer_index, goals, usual_focus)
+    cancer_index, rule = grader.settings.scale.cancer_index, grader.settings.thresholds.grade_rule
+    policy = estimate_policy(seen.scores, seen.truth, seen.patients, cancer_index, goals, usual_focus, rule)
     if goals.certify:
         picked = np.arange(0) if aside is None else one_slide_each(aside.patients, seed)
         independent = (aside or seen).scores[picked], (aside or seen).truth[picked]

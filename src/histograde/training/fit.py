@@ -8,6 +8,7 @@ from importlib.metadata import version
 import numpy as np
 from torch import nn
 
+from histograde.confidence.policy import Policy
 from histograde.execution.errors import HistogradeError
 from histograde.execution.progress import log, progress
 from histograde.features.embedder import Embedder
@@ -72,7 +73,9 @@ def fit_grader(data: TrainingSet, embedder: Embedder, scale: Scale, settings: Tr
             fitted[name] = fit_heads(name, name, seen)
     held_out = np.sort(np.concatenate([fold.held_out for fold in folds]))
     out_of_fold = {name: each.probabilities[held_out] for name, each in fitted.items()}
-    candidates = weigh_candidates(out_of_fold, task.truth[held_out], scale)
+    candidates = weigh_candidates(
+        out_of_fold, task.truth[held_out], scale, [task.rows[slide].patient for slide in held_out]
+    )
     chosen = {name: fitted[name] for name in candidates[0].methods}
 
     grader_settings = _grader_settings(chosen, examples, embedder, task)
@@ -80,7 +83,7 @@ def fit_grader(data: TrainingSet, embedder: Embedder, scale: Scale, settings: Tr
     ensemble.standardiser = task.bags.standardiser
     ensemble.members = nn.ModuleList(nn.ModuleList(each.heads) for each in chosen.values())
     curves = {name: each.curves for name, each in fitted.items() if each.curves}
-    grader = Grader(grader_settings, ensemble, embedder.setup)
+    grader = Grader(grader_settings, ensemble, embedder.setup).with_policy(Policy(grade_rule=candidates[0].grade_rule))
     return Fit(grader, embedder, examples, task, held_out, candidates, curves, list(voters.values()))
 
 
@@ -96,7 +99,7 @@ def task_of(
 ) -> BagTask:
     bags = BagSet(len(examples), lambda index: examples[index].features(), device)
     truth, patterns = np.array([each.grade for each in examples]), [each.row.patterns for each in examples]
-    return BagTask(bags, truth, scale.cost_matrix, folds, scale, patterns, settings)
+    return BagTask(bags, truth, scale.cost_matrix, folds, scale, patterns, settings, [each.row for each in examples])
 
 
 def fit_heads(label: str, method: str, task: BagTask) -> FittedHeads:

@@ -20,6 +20,12 @@ class Fold:
     train: Indices
     validation: Indices  # picks the checkpoint
     held_out: Indices
+    validation_is_given: bool = False  # those are the user's `val` rows, which nothing may learn from
+
+    @property
+    def train_without_checkpoint(self) -> Indices:
+        """Return the training slides of a method that picks no checkpoint, so needs no patients drawn for that."""
+        return self.train if self.validation_is_given else np.concatenate([self.train, self.validation])
 
 
 def make_folds(
@@ -33,7 +39,7 @@ def make_folds(
     for number in range(count):
         rest, held_out = pool[fold_of != number], pool[fold_of == number]
         if len(given):
-            folds.append(Fold(rest, given, held_out))
+            folds.append(Fold(rest, given, held_out, validation_is_given=True))
         else:
             aside = hold_out_patients(names[rest].tolist(), truth[rest].tolist(), VALIDATION_SHARE, seed + number)
             folds.append(Fold(rest[~aside], rest[aside], held_out))

@@ -103,6 +103,7 @@ class ThresholdOptions:
             raise HistogradeError("--max-error and --target-auc are two rules for one threshold. Give one of them.")
         has_rule = self.max_error is not None or self.target_auc is not None or self.certify
         max_error = DEFAULT_MAX_ERROR if self.max_error is None else self.max_error
-        return Goals(
-            max_error, self.max_missed, self.target_auc if has_rule else preset_auc, self.coverage, self.certify
-        )
+        auc = self.target_auc if has_rule else preset_auc
+        # The paper that a preset's AUC comes from sets its threshold on raw margins.
+        calibrate = has_rule or preset_auc is None
+        return Goals(max_error, self.max_missed, auc, self.coverage, self.certify, calibrate)

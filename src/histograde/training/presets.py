@@ -57,7 +57,7 @@ _PRESETS = {
         repeats=10,
     ),
     "lubrano": Preset(
-        TrainingSettings(method="ordinal", init="simclr-frozen"),
+        TrainingSettings(method="ordinal", init="simclr-frozen", pretrain_epochs=143),
         scale="dysplasia",
         encoder="densenet121",
         target_auc=0.9,

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from histograde.cohort.labels import SlideRow
 from histograde.evaluation.metrics import Floats
 from histograde.execution.errors import HistogradeError
 from histograde.execution.progress import Advance
@@ -36,6 +37,7 @@ class BagTask:
     scale: Scale
     patterns: Sequence[Patterns | None]
     settings: TrainingSettings
+    rows: Sequence[SlideRow] = ()  # for the methods that use each slide's patient and hospital
 
 
 @dataclass(frozen=True)
@@ -56,9 +58,11 @@ class FittedHeads:
 def cross_validate(method: str, task: BagTask, advance: Advance) -> FittedHeads:
     """Fit `method` to each fold, and score the slides that the fold holds out."""
     heads, curves, logits = [], [], np.full((len(task.truth), len(task.costs)), np.nan)
+    fit = METHODS[method].fit_function()
+    together = fit(task) if METHODS[method].fits_all_folds else None
     for number, fold in enumerate(task.folds):
         with seeded(task.bags.device, task.settings.seed, number) as seed, _threads_for(task.bags):
-            head, curve = METHODS[method].fit_function()(method, task, fold, seed)
+            head, curve = (together[number], None) if together else fit(method, task, fold, seed)
             logits[fold.held_out] = logits_of(head, task.bags, fold.held_out).cpu().numpy()
         if not np.isfinite(logits[fold.held_out]).all():
             raise HistogradeError(f"Training {method} diverged. Give a lower --learning-rate.")

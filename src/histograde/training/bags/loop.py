@@ -33,6 +33,7 @@ class Schedule:
     batch_bags: int
     max_epochs: int
     patience: int
+    upsample: bool = False  # show rare grades more often, which only Lubrano et al. do
 
     def under(self, settings: TrainingSettings, slides: int) -> "Schedule":
         """Apply `settings`. Where they give no value, a large cohort takes larger batches and fewer epochs."""
@@ -43,6 +44,7 @@ class Schedule:
             batch_bags=settings.batch_size or min(max(self.batch_bags, slides // _LEAST_STEPS), _MAX_BATCH_BAGS),
             max_epochs=settings.epochs or max(round(self.max_epochs * shorter), 10),
             patience=settings.patience or max(round(self.patience * shorter), 3),
+            upsample=self.upsample,
         )
 
 
@@ -75,7 +77,8 @@ def train_on_bags(
     )
 
     def batch_losses(epoch: int, first_batch: int) -> Iterator[Tensor]:
-        for batch in batches(rng.permutation(upsampled(fold.train, truth, rng)), bags, schedule.batch_bags):
+        slides = upsampled(fold.train, truth, rng) if schedule.upsample else fold.train
+        for batch in batches(rng.permutation(slides), bags, schedule.batch_bags):
             yield train_loss(bags.batch(batch), batch)
 
     validate = partial(_mean_loss, head, validation_loss, bags, fold.validation)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from sklearn.linear_model import LogisticRegression
 
-from histograde.models.head import Head
+from histograde.models.head import NEVER, Head
 from histograde.models.linear import MeanLinear
 from histograde.models.losses import one_sided_regression
 from histograde.models.ordinal import OrdinalAttention
@@ -20,15 +20,14 @@ from histograde.training.settings import TrainingSettings
 
 # The prior variance of a logit for a typical tile. It is shared among the features, so it suits any encoder's width.
 _LINEAR_PRIOR = 8.0
-_NEVER = -30.0
-_ORDINAL = Schedule(learning_rate=2e-4, weight_decay=5e-4, batch_bags=16, max_epochs=150, patience=60)
+_ORDINAL = Schedule(learning_rate=2e-4, weight_decay=5e-4, batch_bags=16, max_epochs=150, patience=60, upsample=True)
 
 
 def fit_linear(name: str, task: BagTask, fold: Fold, seed: int) -> tuple[Head, LossCurve | None]:
     """Fit a logistic regression to the bags' means."""
-    slides = np.concatenate([fold.train, fold.validation])  # it has no checkpoint to pick
+    slides = fold.train_without_checkpoint
     grades, width = np.unique(task.truth[slides]), task.bags.width
-    weight, bias = np.zeros((len(task.costs), width)), np.full(len(task.costs), _NEVER)
+    weight, bias = np.zeros((len(task.costs), width)), np.full(len(task.costs), NEVER)
     bias[grades] = 0
     if len(grades) > 1:
         model = LogisticRegression(C=_LINEAR_PRIOR / width, max_iter=1000)
@@ -42,7 +41,7 @@ def fit_linear(name: str, task: BagTask, fold: Fold, seed: int) -> tuple[Head, L
 
 def fit_top_k(name: str, task: BagTask, fold: Fold, seed: int) -> tuple[Head, LossCurve | None]:
     """Fit a linear scorer of each bag's highest-scoring tiles."""
-    slides, prior = np.concatenate([fold.train, fold.validation]), _LINEAR_PRIOR / task.bags.width
+    slides, prior = fold.train_without_checkpoint, _LINEAR_PRIOR / task.bags.width
     return fit_topk(task.bags, task.truth, len(task.costs), slides, prior, seed), None
 
 

@@ -24,6 +24,8 @@ class Method:
     needs_order: bool = False  # it cannot learn unordered classes
     one_label_each: bool = False  # a tile that has a true label gets no weak one
     has_epochs: bool = True
+    fits_all_folds: bool = False  # `fit` takes the task alone, and returns every fold's head
+    regresses: bool = False  # it gives a slide one score along the grades
     options: tuple[str, ...] = ("bluest",)  # which it uses, of the options that only some methods do
     candidates: tuple[str, ...] = ()  # the methods that it fits and chooses among
 
@@ -47,7 +49,7 @@ def _tile_method(name: str, stages: str, *options: str, **needs: Any) -> Method:
 METHODS = {
     method.name: method
     for method in (
-        Method("auto", options=("bluest", "rule"), candidates=("linear", "topk", "ordinal", "supervised")),
+        Method("auto", options=("bluest", "rule"), candidates=("pooled", "linear", "topk", "supervised")),
         _tile_method("supervised", "supervised", needs_tile_labels=True),
         _tile_method("weak", "weak", needs_weak_labels=True),
         _tile_method("weak-finetune", "weak_then_supervised", needs_tile_labels=True, needs_weak_labels=True),
@@ -62,6 +64,7 @@ METHODS = {
             for name, head in MIL_HEADS.items()
         ),
         Method("ordinal", "heads:fit_ordinal", needs_order=True),
+        Method("pooled", "pooled:fit_pooled", needs_order=True, has_epochs=False, fits_all_folds=True, regresses=True),
         Method("topk", "heads:fit_top_k", needs_order=True, has_epochs=False),
         Method("linear", "heads:fit_linear", has_epochs=False),
     )
