@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import cohen_kappa_score
 
-from histograde.evaluation.comparison import Truth, rank, verdict
+from histograde.evaluation.comparison import TrueLabels, describe_ranking, rank, verdict
 
 A, B = ("a", "pretrained"), ("b", "pretrained")
 
@@ -10,7 +10,7 @@ A, B = ("a", "pretrained"), ("b", "pretrained")
 def cohort(rng, patients=40, slides=3):
     classes = rng.integers(4, size=patients * slides)
     owners = np.repeat(np.arange(patients), slides)
-    return Truth(classes, 4, owners, np.where(owners < patients // 4, "small", "large"))
+    return TrueLabels(classes, 4, owners, np.where(owners < patients // 4, "small", "large"))
 
 
 def noisy(truth, rng, error, repeats=1):
@@ -40,8 +40,10 @@ def test_a_clear_lead_is_named_and_an_equal_is_tied():
     rng = np.random.default_rng(0)
     truth = cohort(rng)
     good = noisy(truth, rng, 0.05)
-    assert verdict(rank(truth, {B: noisy(truth, rng, 0.8), A: good}, seed=0)).startswith("a (pretrained) is best")
-    assert "tied with b" in verdict(rank(truth, {A: good, B: good}, seed=0))
+    assert describe_ranking(rank(truth, {B: noisy(truth, rng, 0.8), A: good}, seed=0)).startswith(
+        "a (pretrained) is best"
+    )
+    assert "tied with b" in describe_ranking(rank(truth, {A: good, B: good}, seed=0))
 
 
 def test_equal_methods_are_seldom_told_apart():
@@ -53,7 +55,17 @@ def test_equal_methods_are_seldom_told_apart():
 
 
 def test_a_data_set_of_one_grade_has_no_kappa_and_no_say():
-    truth = Truth(np.array([0, 1, 2, 1, 1]), 3, np.arange(5), np.array(["mixed"] * 3 + ["plain"] * 2))
+    truth = TrueLabels(np.array([0, 1, 2, 1, 1]), 3, np.arange(5), np.array(["mixed"] * 3 + ["plain"] * 2))
     (standing,) = rank(truth, {A: np.array([[0, 1, 2, 1, 0]])}, seed=0)
     assert np.isnan(standing.means[1])
     assert standing.combined == 1
+
+
+def test_the_verdict_chooses_out_of_fold_and_gives_that_methods_test_figure():
+    rng = np.random.default_rng(0)
+    truth = cohort(rng)
+    good, bad = noisy(truth, rng, 0.05), noisy(truth, rng, 0.8)
+    on_test = rank(truth, {A: bad, B: good}, seed=0, draws=100)
+    said = verdict(rank(truth, {A: good, B: bad}, seed=0, draws=100), on_test)
+    assert "a (pretrained) is best" in said
+    assert said.endswith(f"the kappa of a is {on_test[1].combined:.3f}.")

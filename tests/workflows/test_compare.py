@@ -26,6 +26,8 @@ def test_every_method_runs_and_those_that_classify_tiles_are_scored_on_them(pain
     assert all(float(row["kappa_quadratic"]) > 0.5 for row in rows if row["method"] == "supervised")
     assert "tied" in result.verdict
     assert result.verdict in result.report.read_text()
+    assert f"{read_rows(tmp_path / 'tables/out_of_fold.csv')[0]['method']} (pretrained-frozen)" in result.verdict
+    assert {path.suffix for path in tmp_path.glob("figures/tile_confusion_matrix.*")} == {".png", ".svg"}
     assert {row["slide_id"] for row in read_rows(tmp_path / "predictions.csv")} == set(painted.test_slides)
 
 

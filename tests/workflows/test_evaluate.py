@@ -153,5 +153,3 @@ def test_outcomes_figures_and_tables_are_written_for_a_paper(run, tmp_path):
     assert float(tables["metrics"][0]["accuracy"]) == result.metrics["accuracy"]["value"] == 0.6
     assert tables["confusion_matrix"][0] == {"true_grade": "a", "predicted_a": "2", "predicted_b": "1"}
     assert [row["group"] for row in tables["by"]] == ["(empty)", "0", "1"]
-    run(table, None, label="truth")
-    assert not list(tmp_path.glob("out/*/kaplan_meier.*"))

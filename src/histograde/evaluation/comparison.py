@@ -18,7 +18,7 @@ Entrant = tuple[str, str]  # a method and an initialisation
 
 
 @dataclass(frozen=True)
-class Truth:
+class TrueLabels:
     """These are the true labels, with one entry for each test slide or each labelled test tile."""
 
     classes: Integers
@@ -32,7 +32,7 @@ class Truth:
 
 
 @dataclass(frozen=True)
-class Standing:
+class RankedMethod:
     entrant: Entrant
     kappas: Floats  # (repeats, data sets), NaN where undefined
     behind: Estimate | None  # the leader's combined kappa less this one's
@@ -60,7 +60,7 @@ class Standing:
         return self.behind is None or self.behind.low is None or self.behind.low <= 0
 
 
-def rank(truth: Truth, predicted: Mapping[Entrant, Integers], seed: int, draws: int = DRAWS) -> list[Standing]:
+def rank(truth: TrueLabels, predicted: Mapping[Entrant, Integers], seed: int, draws: int = DRAWS) -> list[RankedMethod]:
     """Rank the methods, best first, given the (repeats, entries) classes that each predicted.
 
     All entrants are judged on the same draws of patients. Each draw resamples an entrant's repeats too, so that a
@@ -77,12 +77,12 @@ def rank(truth: Truth, predicted: Mapping[Entrant, Integers], seed: int, draws: 
         series[entrant] = defined_mean(np.take_along_axis(combined, repeats, axis=0))
     order = sorted(predicted, key=lambda entrant: -np.nan_to_num(series[entrant][0], nan=-2))
     return [
-        Standing(entrant, kappas[entrant], _gap(series[order[0]] - series[entrant], bootstrap.patient_count))
+        RankedMethod(entrant, kappas[entrant], _gap(series[order[0]] - series[entrant], bootstrap.patient_count))
         for entrant in order
     ]
 
 
-def _kappa_series(truth: Truth, predicted: Integers, patient_of: Integers, weights: Floats) -> Floats:
+def _kappa_series(truth: TrueLabels, predicted: Integers, patient_of: Integers, weights: Floats) -> Floats:
     """Return the bootstrap series of kappa for each data set, in shape (data sets, 1 + draws)."""
     count, rows = truth.class_count, []
     for name in truth.dataset_names:
@@ -108,11 +108,23 @@ def _gap(series: Floats, patients: int) -> Estimate | None:
     return Estimate(value, min(float(low), value), max(float(high), value))
 
 
-def verdict(standings: list[Standing]) -> str:
+def verdict(out_of_fold: list[RankedMethod], on_test: list[RankedMethod]) -> str:
+    """Say which method to train with, going by `out_of_fold` alone, and how it then did on the test rows."""
+    chosen = out_of_fold[0].entrant
+    tested = next(each.combined for each in on_test if each.entrant == chosen)
+    figure = "undefined, since no data set has two grades there" if np.isnan(tested) else f"{tested:.3f}"
+    return (
+        f"Out of fold on the training patients: {describe_ranking(out_of_fold)} "
+        f"On the test rows, which had no part in that choice, the kappa of {chosen[0]} is {figure}."
+    )
+
+
+def describe_ranking(standings: list[RankedMethod]) -> str:
+    """Say which method leads, and which are tied with it."""
     leader, *others = standings
     name, figure = "{} ({})".format(*leader.entrant), f"{leader.combined:.3f}"
     if np.isnan(leader.combined):
-        return "Kappa is undefined, since no data set has two grades among its test rows. Add test rows of others."
+        return "Kappa is undefined, since no data set has two grades among these rows. Add rows of other grades."
     if not others:
         return f"{name} reached kappa {figure}. Nothing else ran to compare it with."
     if not (tied := [each for each in others if each.tied]):

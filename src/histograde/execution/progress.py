@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from datetime import timedelta
 log = logging.getLogger("histograde")
 
 SECONDS_BETWEEN_LINES = 15.0
+SECONDS_BETWEEN_REMINDERS = 60.0
 
 Advance = Callable[[float], None]
 
@@ -30,6 +32,24 @@ def progress(label: str, total: float) -> Iterator[Advance]:
     with Progress(*columns, console=console, transient=True, speed_estimate_period=300) as bar:
         task = bar.add_task(label, total=total)
         yield lambda amount: bar.advance(task, amount)
+
+
+@contextmanager
+def reminding(status: Callable[[], str]) -> Iterator[None]:
+    """Log `status()` now and then, while waiting on workers whose own progress cannot be seen from here."""
+    finished = threading.Event()
+
+    def remind() -> None:
+        while not finished.wait(SECONDS_BETWEEN_REMINDERS):
+            log.info("%s", status())
+
+    thread = threading.Thread(target=remind, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        finished.set()
+        thread.join()
 
 
 def _progress_lines(label: str, total: float) -> Advance:

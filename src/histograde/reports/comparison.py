@@ -1,17 +1,16 @@
-"""Write the page of `compare`: the verdict, the paper's two tables, the best model and each method's run time."""
+"""Write the page of `compare`: the verdict, the paper's two tables, the chosen model and each method's run time."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-import numpy as np
 from matplotlib.figure import Figure
 
-from histograde.evaluation.comparison import DRAWS, Entrant, Standing, verdict
-from histograde.evaluation.metrics import defined_mean
+from histograde.evaluation.comparison import DRAWS, Entrant, RankedMethod, describe_ranking, verdict
 from histograde.evaluation.summary import Predictions, summarise
 from histograde.reports import plots
 from histograde.reports.evaluation import performance_section
-from histograde.reports.page import figure_uri, write_page
+from histograde.reports.exports import Exports, estimate_cells
+from histograde.reports.page import write_page
 from histograde.study.results import Level
 from histograde.training.methods.table import METHODS
 
@@ -19,20 +18,32 @@ from histograde.training.methods.table import METHODS
 def write_comparison_page(
     path: Path,
     levels: Mapping[str, Level],
+    out_of_fold: list[RankedMethod],
     seconds: Mapping[Entrant, float],
     skipped: Mapping[str, Sequence[Entrant]],
     lead: str,
     warnings: Sequence[str],
     seed: int,
 ) -> None:
+    """Write the page, and beside it each figure in `figures/` and each table in `tables/`."""
+    exports = Exports(path.parent)
+    exports.table("out_of_fold", _kappa_rows(out_of_fold, []))
+    exports.table("seconds", ({"method": key[0], "init": key[1], "seconds": own} for key, own in seconds.items()))
+    shown = {}
+    for name, level in levels.items():
+        exports.table(f"{name}_kappa", _kappa_rows(level.standings, level.truth.dataset_names))
+        if entrant := next((each.entrant for each in out_of_fold if each.entrant in level.predicted), None):
+            shown[name] = entrant, _first_repeat(level, entrant, name, seed, Exports(path.parent, f"{name}_"))
     write_page(
         path,
         "comparison.html",
         levels=levels,
+        out_of_fold=out_of_fold,
+        verdict=verdict(out_of_fold, levels["slide"].standings),
         patients={name: len(set(level.truth.patients.tolist())) for name, level in levels.items()},
-        verdicts={name: verdict(level.standings) for name, level in levels.items()},
-        gaps={name: figure_uri(_gap_plot(level.standings)) for name, level in levels.items()},
-        best={name: _best_model(level, name, seed) for name, level in levels.items()},
+        rankings={name: describe_ranking(level.standings) for name, level in levels.items()},
+        gaps={name: exports.figure(f"{name}_gaps", _gap_plot(level.standings)) for name, level in levels.items()},
+        shown=shown,
         seconds=seconds,
         need_tile_labels=[name for name, method in METHODS.items() if method.needs_tile_labels],
         skipped=skipped,
@@ -42,17 +53,27 @@ def write_comparison_page(
     )
 
 
-def _best_model(level: Level, noun: str, seed: int) -> tuple[int, str]:
-    """Return the number of the best method's best repeat, and that repeat's section on performance."""
-    leader = level.standings[0]
-    repeat = int(np.argmax(np.nan_to_num(defined_mean(leader.kappas.T), nan=-2)))
-    probabilities = level.probabilities[leader.entrant][repeat]
-    predictions = Predictions(level.truth.classes, probabilities.argmax(axis=1), level.truth.patients, probabilities)
-    summary = summarise(predictions, level.scale, DRAWS, seed)
-    return repeat + 1, performance_section(predictions, summary, level.scale, noun)
+def _kappa_rows(standings: Sequence[RankedMethod], datasets: Sequence[str]) -> Iterator[dict[str, object]]:
+    """Yield each method's combined kappa and, if there are several data sets, its kappa on each."""
+    for each in standings:
+        row: dict[str, object] = {"method": each.entrant[0], "init": each.entrant[1]}
+        row |= {"kappa": each.combined, "sd": each.combined_spread, **estimate_cells(behind_leader=each.behind)}
+        if len(datasets) > 1:
+            for name, mean, spread in zip(datasets, each.means, each.spreads, strict=True):
+                row |= {f"kappa_{name}": mean, f"sd_{name}": spread}
+        yield row
 
 
-def _gap_plot(standings: Sequence[Standing]) -> Figure:
+def _first_repeat(level: Level, entrant: Entrant, noun: str, seed: int, exports: Exports) -> str:
+    """Render the performance of the repeat that `train` gives with the same seed. The best one would flatter it."""
+    called, probabilities = level.predicted[entrant][0], level.probabilities[entrant][0]
+    predictions = Predictions(level.truth.classes, called, level.truth.patients, probabilities)
+    return performance_section(
+        predictions, summarise(predictions, level.scale, DRAWS, seed), level.scale, noun, exports
+    )
+
+
+def _gap_plot(standings: Sequence[RankedMethod]) -> Figure:
     figure, (plot,) = plots.panels(1, 1, 8.0, 0.9 + 0.24 * len(standings))
     for place, each in enumerate(standings):
         if (gap := each.behind) is not None:

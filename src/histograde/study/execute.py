@@ -10,7 +10,7 @@ from histograde.encoders.runtime import gpu_environments
 from histograde.execution.executor import run_all
 from histograde.execution.parallel import usable_cores
 from histograde.execution.processes import Environment
-from histograde.execution.progress import log
+from histograde.execution.progress import log, reminding
 from histograde.study.plan import Entrants
 from histograde.study.runs import Run, RunResult, Study
 from histograde.study.time_estimate import TimeEstimate
@@ -32,15 +32,23 @@ def run_study(
     results = {run: saved for run in runs if (saved := study.load(folder, run))}
     due, began, workers = [run for run in runs if run not in results], time.monotonic(), _workers(device, estimate)
     ended, estimate = set(), replace(estimate, runs={run: estimate.runs[run] for run in due})
-    for done, (run, result) in enumerate(run_all(study.carry_out, due, workers=workers, cluster=cluster), 1):
-        ended.add(run)
-        if isinstance(result, str):
-            entrants.skip({(run.method, run.init): result})
-            continue
-        study.save(folder, run, result)
-        results[run] = result
-        left = timedelta(seconds=round(estimate.seconds_left(ended, time.monotonic() - began)))
-        log.info("%d of %d: %s, %s, repeat %d. About %s left.", done, len(due), run.method, run.init, run.repeat, left)
+
+    def status() -> str:
+        spent = timedelta(seconds=round(time.monotonic() - began))
+        return f"Still training after {spent}: {len(ended)} of {len(due)} runs are done."
+
+    with reminding(status):
+        for done, (run, result) in enumerate(run_all(study.carry_out, due, workers=workers, cluster=cluster), 1):
+            ended.add(run)
+            if isinstance(result, str):
+                entrants.skip({(run.method, run.init): result})
+                continue
+            study.save(folder, run, result)
+            results[run] = result
+            left = timedelta(seconds=round(estimate.seconds_left(ended, time.monotonic() - began)))
+            log.info(
+                "%d of %d: %s, %s, repeat %d. About %s left.", done, len(due), run.method, run.init, run.repeat, left
+            )
     if not entrants.settings:
         raise entrants.nothing_ran()
     return {run: result for run, result in results.items() if (run.method, run.init) in entrants.settings}

@@ -11,8 +11,9 @@ from pathlib import Path
 
 import numpy as np
 
+from histograde.confidence.grade_rule import choose_grades
 from histograde.encoders.resolve import resolve_encoder
-from histograde.evaluation.metrics import Floats
+from histograde.evaluation.metrics import Floats, Integers
 from histograde.execution.digests import digest
 from histograde.execution.errors import HistogradeError
 from histograde.execution.files import atomic_file
@@ -23,7 +24,8 @@ from histograde.training.fit import fit_grader
 from histograde.training.settings import TrainingSettings
 from histograde.training.tiles.vectors import tile_vectors, tiles_digest
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+NOT_HELD_OUT = -1
 _TILES_AT_ONCE = 8192
 
 
@@ -39,6 +41,8 @@ class RunResult:
     slides: Floats  # (test slides, grades) probabilities
     tiles: Floats  # (labelled test tiles, tile classes), NaN where unreadable; empty if the method classifies none
     seconds: float
+    grades: Integers  # of the test slides
+    out_of_fold: Integers  # the grades of the training slides, or `NOT_HELD_OUT`
 
 
 @dataclass(frozen=True)
@@ -56,7 +60,15 @@ class EncodedSplit:
         for part in (self.train, self.test):
             for slide in part.slides:
                 row, source = slide.row, slide.source
-                labels = row.slide_id, row.patient, row.grade, row.patterns, row.split, row.grade_of_patient
+                labels = (
+                    row.slide_id,
+                    row.patient,
+                    row.grade,
+                    row.patterns,
+                    row.split,
+                    row.grade_of_patient,
+                    row.dataset,
+                )
                 facts.append(repr((labels, source.signature(), source.mpp)))
             facts += [repr((tiles_digest(tiles), tiles.classes.tolist())) for tiles in part.labelled_tiles]
             facts.append("test rows follow")
@@ -115,17 +127,22 @@ class Study:
         if settings.fine_tunes:
             fit.embedder.forget([slide.source for slide in (*split.train.slides, *split.test.slides)])
             fit.discard_tuned()
-        return RunResult(slides, np.concatenate(parts), time.perf_counter() - began)
+        chosen, out_of_fold = fit.candidates[0], np.full(len(fit.examples), NOT_HELD_OUT)
+        out_of_fold[fit.held_out] = choose_grades(chosen.probabilities, chosen.grade_rule)
+        grades = choose_grades(slides, chosen.grade_rule)
+        return RunResult(slides, np.concatenate(parts), time.perf_counter() - began, grades, out_of_fold)
 
     def save(self, folder: Path, run: Run, result: RunResult) -> None:
         with atomic_file(_path(folder, run)) as temporary, temporary.open("wb") as file:
-            np.savez(file, key=self._key(run), slides=result.slides, tiles=result.tiles, seconds=result.seconds)
+            np.savez(file, key=self._key(run), **vars(result))
 
     def load(self, folder: Path, run: Run) -> RunResult | None:
         """Return the run's saved result, if an earlier command had the same slides, labels and settings."""
         with suppress(OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile), np.load(_path(folder, run)) as file:
             if file["key"] == self._key(run):
-                return RunResult(file["slides"], file["tiles"], float(file["seconds"]))
+                return RunResult(
+                    file["slides"], file["tiles"], float(file["seconds"]), file["grades"], file["out_of_fold"]
+                )
         return None
 
     def _key(self, run: Run) -> str:

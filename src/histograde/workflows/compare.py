@@ -18,7 +18,14 @@ from histograde.options.declare import public
 from histograde.reports.comparison import write_comparison_page
 from histograde.study.execute import run_study
 from histograde.study.plan import MAX_REPEATS, Entrants, by_reason, draw_test_patients, parse_names
-from histograde.study.results import RESULT_COLUMNS, by_entrant, levels_of, result_rows, write_predictions
+from histograde.study.results import (
+    RESULT_COLUMNS,
+    by_entrant,
+    levels_of,
+    rank_out_of_fold,
+    result_rows,
+    write_predictions,
+)
 from histograde.study.runs import EncodedSplit, Run, Study
 from histograde.study.time_estimate import estimate_time
 from histograde.training.methods.table import METHODS
@@ -32,7 +39,7 @@ class CompareResult:
     table: Path  # results.csv
     report: Path
     rows: list[dict[str, Any]]  # as in the table, with None for an undefined kappa
-    verdict: str  # on slides
+    verdict: str  # the method that leads out of fold, and its kappa on the test slides
     skipped: dict[tuple[str, str], str]  # reasons, by method and initialisation
     failed: dict[str, str]  # each failed slide's reason, by id
 
@@ -105,5 +112,8 @@ def compare(options: CompareOptions) -> CompareResult:
         f"{len(split.train.examples):,} slides."
     )
     seconds = {entrant: float(np.mean([each.seconds for each in own])) for entrant, own in results.items()}
-    write_comparison_page(report, levels, seconds, by_reason(entrants.skipped), lead, warnings, options.seed)
-    return CompareResult(table, report, rows, verdict(levels["slide"].standings), entrants.skipped, cohort.failed)
+    ranking = rank_out_of_fold(results, split.train, scale, options.seed)
+    write_comparison_page(report, levels, ranking, seconds, by_reason(entrants.skipped), lead, warnings, options.seed)
+    return CompareResult(
+        table, report, rows, verdict(ranking, levels["slide"].standings), entrants.skipped, cohort.failed
+    )
