@@ -36,6 +36,13 @@ def tiny_encoder(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def lab(tmp_path_factory, tiny_encoder):
+    from runs.lab import set_up_lab
+
+    return set_up_lab(tmp_path_factory.mktemp("lab"), tiny_encoder)
+
+
+@pytest.fixture(scope="session")
 def painted(tmp_path_factory, tiny_encoder):
     from workflows.painted import paint_cohort
 

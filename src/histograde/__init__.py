@@ -22,7 +22,9 @@ __all__ = [
     "export_review",
     "grade",
     "inspect",
+    "monitor",
     "pretrain",
+    "restore",
     "review",
     "train",
     "train_filter",
@@ -37,7 +39,9 @@ if TYPE_CHECKING:
     from histograde.workflows.evaluate import evaluate
     from histograde.workflows.grade import grade
     from histograde.workflows.inspect import inspect
+    from histograde.workflows.monitor import monitor
     from histograde.workflows.pretrain import pretrain
+    from histograde.workflows.restore import restore
     from histograde.workflows.review import export_review, review
     from histograde.workflows.train import train
     from histograde.workflows.train_filter import train_filter

@@ -27,6 +27,11 @@ def write_slide(path, seed=0, columns=6, rows=4, purple_columns=0):
     return path
 
 
+def timeless(rows):
+    """Return the rows of a run without their times, so that two runs can be compared."""
+    return [{column: cell for column, cell in row.items() if column != "graded_at"} for row in rows]
+
+
 def source_of(path):
     return SlideSource(path.stem, path, "file")
 

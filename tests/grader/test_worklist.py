@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from histograde.grader.worklist import Entry, by_need, cases_of
+from histograde.grader.worklist import Entry, cases_of, need_of
 from histograde.scales.builtin import GLEASON
 
 
@@ -42,4 +42,4 @@ def test_the_worklist_starts_with_failures_and_possible_missed_cancers():
         slide("unsure", 2, accepted=False, confidence=0.4),
         slide("accepted", 5, confidence=0.3),
     ]
-    assert by_need(entries[::-1]) == entries
+    assert sorted(entries[1::2] + entries[::2], key=need_of) == entries

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from histograde import HistogradeError
-from histograde.reports.record import RUN_FILE, TileRecord, read_run, read_tiles, write_run, write_tiles
+from histograde.reports.record import RUN_FILE, TileRecord, place_of, read_run, read_tiles, write_run, write_tiles
 from histograde.scales.builtin import GLEASON
 from histograde.slides.sources import SlideSource
 
@@ -23,7 +23,13 @@ def test_tiles_come_back_as_they_were_written(tmp_path, mpp, attention, votes):
 
 
 def test_a_run_finds_its_slides_from_any_working_folder(tmp_path):
-    write_run(tmp_path, GLEASON, "A statement.", [], [SlideSource("007", Path("slides/007.svs"), "file", 0.25)])
+    write_run(
+        tmp_path,
+        GLEASON,
+        "A statement.",
+        [],
+        {"007": place_of(SlideSource("007", Path("slides/007.svs"), "file", 0.25))},
+    )
     run = read_run(tmp_path)
     assert (run.scale, run.slides["007"].mpp) == (GLEASON, 0.25)
     assert run.slides["007"].path == Path.cwd() / "slides" / "007.svs"

@@ -7,7 +7,7 @@ import numpy as np
 
 from histograde.execution.spreadsheet import write_csv
 from histograde.reports.pictures import read_slide_pixels, write_pictures
-from histograde.reports.record import TileRecord, write_run, write_tiles
+from histograde.reports.record import TileRecord, place_of, write_run, write_tiles
 from histograde.reviewing.app import create_app
 from histograde.reviewing.slide_cache import OpenSlideCache
 from histograde.scales.builtin import GLEASON
@@ -55,7 +55,9 @@ def write_graded(folder, slides):
     sources = {source.slide_id: source for source in map(source_at, slides.iterdir())}
     rows = [row_of(slide_id, *call, f"patient-{i // 2}") for i, (slide_id, call) in enumerate(CALLS.items())]
     write_csv(folder / "grades.csv", list(rows[0]), rows)
-    write_run(folder, GLEASON, "The threshold is made up.", ["A warning."], list(sources.values()))
+    write_run(
+        folder, GLEASON, "The threshold is made up.", ["A warning."], {name: place_of(s) for name, s in sources.items()}
+    )
     for slide_id, source in sources.items():
         if CALLS[slide_id][0]:
             corners, side = ([(0, 0), (224, 0)], 224) if source.kind == "tiles" else ([(0, 0), MARKER], SIDE)

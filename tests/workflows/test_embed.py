@@ -10,11 +10,10 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from features.made import GRADES, SIDE, TILE_UM, write_cohort, write_slide
+from features.made import GRADES, SIDE, TILE_UM, timeless, write_cohort, write_slide
 
 import histograde
 from histograde import HistogradeError
-from histograde.execution.progress import log
 from histograde.features.store import read_bag
 
 # Notes and refuses each attempt to reach another machine, in the command and in every process that it starts.
@@ -166,10 +165,10 @@ def test_an_int8_calibration_is_made_once_and_goes_wherever_its_features_do(coho
     grown = histograde.embed(slides, out=features, precision="int8", **usual)
     assert read_bag(grown.files["011"]).settings == first.settings
     histograde.train(features, labels, grades=GRADES, method="linear", folds=3, out=grader)
-    from_features = histograde.grade(grader, features, out=tmp_path / "from features").rows
+    from_features = timeless(histograde.grade(grader, features, out=tmp_path / "from features").rows)
     shutil.rmtree(features)
     shutil.rmtree(tmp_path / "cache")
-    assert histograde.grade(grader, slides, out=tmp_path / "from slides").rows == from_features
+    assert timeless(histograde.grade(grader, slides, out=tmp_path / "from slides").rows) == from_features
     assert all(row["grade"] == GRADES[int(row["slide_id"]) % 2] for row in from_features)
     alike = histograde.embed(files[0], out=tmp_path / "alike", like=grader)
     assert read_bag(alike.files["000"]).settings == first.settings
@@ -187,28 +186,6 @@ def test_options_may_not_contradict_feature_files(embedded, tmp_path):
         histograde.embed(embedded.table.parent, out=tmp_path, tile_um=100, context_um=300)
     with pytest.raises(HistogradeError, match="--like is"):
         histograde.embed(embedded.table.parent, out=tmp_path, like=tmp_path)
-
-
-def test_grading_that_stops_leaves_no_table_and_resumes(cohort, embedded, tmp_path, monkeypatch, caplog):
-    (slides, labels), grader, out = cohort, tmp_path / "grader", tmp_path / "out"
-    histograde.train(embedded.table.parent, labels, grades=GRADES, method="linear", folds=3, out=grader)
-    whole = histograde.grade(grader, slides, out=out, device="cpu").rows
-    write_bytes = Path.write_bytes
-
-    def write_until_full(path, data):
-        if len(list((out / "heatmaps").glob("*.png"))) == 5:
-            raise OSError(errno.ENOSPC, "No space left on device")
-        return write_bytes(path, data)
-
-    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
-        patch.setattr(Path, "write_bytes", write_until_full)
-        histograde.grade(grader, slides, out=out, device="cpu")
-    # Not even the earlier run's, which these pictures no longer belong to.
-    assert not {"grades.csv", "report.html", "run.json"} & {path.name for path in out.iterdir()}
-    with caplog.at_level("INFO", "histograde"):
-        monkeypatch.setattr(log, "propagate", True)
-        assert histograde.grade(grader, slides, out=out, device="cpu").rows == whole
-    assert "ready for 12 of 12" in caplog.text and len(list((out / "thumbnails").iterdir())) == 12
 
 
 def test_a_folder_never_gets_features_of_two_settings(usual, tmp_path):

@@ -5,13 +5,15 @@ import os
 import shutil
 import subprocess
 import sys
+import threading
 from contextlib import ExitStack
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from execution import errands
-from features.made import GRADES, TILE_UM, write_cohort
+from features.made import GRADES, TILE_UM, timeless, write_cohort
 
 import histograde
 from histograde import HistogradeError
@@ -75,12 +77,28 @@ def test_results_equal_the_local_ones_though_a_worker_is_killed(cluster, tiny_en
         np.testing.assert_allclose(read_bag(remote.files[name]).features, read_bag(path).features, atol=1e-5)
 
     far = histograde.grade("grader", "copies", out="graded there", device="cpu", cluster=address)
-    far_rows, near_rows = ({row["slide_id"]: row for row in result.rows} for result in (far, graded))
+    far_rows, near_rows = ({row["slide_id"]: row for row in timeless(result.rows)} for result in (far, graded))
     assert far_rows == {name: pytest.approx(row, abs=1e-3) for name, row in near_rows.items()}
     pictures = [
         {path.name for path in (tmp_path / out / "thumbnails").iterdir()} for out in ("graded here", "graded there")
     ]
     assert pictures[0] == pictures[1] and len(pictures[0]) == 12
+
+
+def test_a_run_says_when_the_workers_fall_to_none_and_when_one_is_back(monkeypatch):
+    counts, said, finished = iter([2, 0, 0, 1]), [], threading.Event()
+
+    def nthreads():
+        count = next(counts, None)
+        return range(finished.set() or 1 if count is None else count)
+
+    monkeypatch.setattr(on_cluster, "_SECONDS_BETWEEN_COUNTS", 0)
+    monkeypatch.setattr(
+        on_cluster, "log", SimpleNamespace(**dict.fromkeys(["info", "warning"], lambda text, *_: said.append(text)))
+    )
+    with on_cluster._telling_of_no_workers(SimpleNamespace(nthreads=nthreads), "here"):
+        assert finished.wait(60)
+    assert len(said) == 2 and "no workers" in said[0] and "Going on" in said[1]
 
 
 def test_workers_that_cannot_see_the_cache_are_refused(tmp_path):

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import signal
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, fields
@@ -54,13 +55,31 @@ def train(**options: Any) -> None:
 @command(declared.GradeOptions)
 def grade(**options: Any) -> None:
     """Grade slides, and say which a pathologist should review."""
+    if options["watch"]:  # a service manager stops it as Ctrl-C does
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
     result = histograde.grade(**options)
-    accepted, failed = sum(row["decision"] == "accept" for row in result.rows), len(result.failed)
+    accepted = sum(row["decision"] == "accept" for row in result.rows)
+    failed = sum(row["status"] == "failed" for row in result.rows)
     log.info(
         "%d accepted, %d to review, %d failed: %s", accepted, len(result.rows) - accepted - failed, failed, result.table
     )
     log.info("Report: %s", result.report)
     _exit_if_any_failed(result.failed)
+
+
+@command(declared.RestoreOptions)
+def restore(**options: Any) -> None:
+    """Bring back the rows and evidence that `grade` set aside."""
+    log.info("Report: %s", histograde.restore(**options).report)
+
+
+@command(declared.MonitorOptions)
+def monitor(**options: Any) -> None:
+    """Show week by week whether a grader in service still works, and say what to do if not."""
+    result = histograde.monitor(**options)
+    for alarm in result.alarms:
+        log.warning("%s", alarm)
+    log.info("%s\nReport: %s", result.summary, result.report)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -67,6 +67,7 @@ class Policy(BaseModel):
     reference_patients: int = 0
     range_mass: float = 1.0
     coverage: float = 0.9
+    max_error: float | None = None  # the goal that the thresholds were set for, where that was recorded
     basis: Literal["estimated", "certified"] = "estimated"
     statement: str = ""  # what the thresholds promise, in words
 

@@ -42,6 +42,7 @@ def estimate_policy(
         novelty_reference=_quantiles(scores.novelty, patients),
         reference_patients=len(set(patients)),
         coverage=goals.coverage,
+        max_error=goals.max_error if goals.target_auc is None else None,
     )
     decisions = policy.judge(scores, cancer_index)
     missed = decisions.eligible & is_cancer & (decisions.grades < cancer_index)

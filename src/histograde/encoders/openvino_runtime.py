@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from histograde.encoders.graphs import GRAPH_FILE, graph_folder
 from histograde.encoders.spec import Encoder
+from histograde.execution.cache import cache_entry, is_cached
 from histograde.execution.errors import HistogradeError
-from histograde.execution.files import cache_entry, cache_folder
+from histograde.execution.files import cache_folder
 from histograde.execution.parallel import usable_cores
 from histograde.execution.progress import log
 from histograde.slides.base import Pixels
@@ -30,7 +31,7 @@ class ConversionError(Exception):
 def converted(encoder: Encoder) -> Path:
     """Return the cached folder that holds the encoder's graph, converting the encoder if there is none."""
     folder = graph_folder(encoder.pin.fingerprint, ov.__version__.partition("-")[0])
-    if not folder.is_dir():
+    if not is_cached(folder):
         log.info("Preparing %s for this processor, once.", encoder.pin.name)
         with cache_entry(folder) as temporary:
             _convert(encoder, temporary / GRAPH_FILE)

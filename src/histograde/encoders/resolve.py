@@ -13,9 +13,10 @@ from pydantic import ValidationError
 from histograde.encoders.hub import PICKLED_WEIGHTS_FILE, fetch_file, fetch_model
 from histograde.encoders.presets import PRESETS, find_preset
 from histograde.encoders.spec import CONFIG_FILE, RECIPE_FILE, WEIGHTS_FILE, Encoder, EncoderPin, Recipe, network_files
+from histograde.execution.cache import cache_entry, is_cached
 from histograde.execution.digests import digest
 from histograde.execution.errors import HistogradeError
-from histograde.execution.files import PathLike, atomic_file, cache_entry, cache_folder, write_text
+from histograde.execution.files import PathLike, atomic_file, cache_folder, write_text
 
 _PREPROCESSOR_FILE = "preprocessor_config.json"
 _LARGE_BYTES = 10_000_000
@@ -139,7 +140,7 @@ def _without_pickle(folder: Path) -> Path:
 def _repacked(config: bytes, weights: Path) -> Path:
     """Return a cached folder with these weights as safetensors, so that a grader which bundles them holds no pickle."""
     folder = cache_folder("weights") / _fingerprint(config, [weights])
-    if not folder.is_dir():
+    if not is_cached(folder):
         from histograde.encoders.networks import copy_as_safetensors
 
         with cache_entry(folder) as temporary:

@@ -14,8 +14,9 @@ from histograde.encoders.networks import TileNetwork, TimmNetwork, build_timm, l
 from histograde.encoders.presets import find_preset
 from histograde.encoders.resolve import resolve_encoder
 from histograde.encoders.spec import CONFIG_FILE, RECIPE_FILE, WEIGHTS_FILE, Encoder, Recipe
+from histograde.execution.cache import cache_entry, is_cached
 from histograde.execution.digests import digest
-from histograde.execution.files import PathLike, atomic_file, cache_entry, cache_folder, write_text
+from histograde.execution.files import PathLike, atomic_file, cache_folder, write_text
 
 
 def load_trainable(encoder: Encoder, input_px: int | None = None) -> TileNetwork:
@@ -55,7 +56,7 @@ def random_encoder(name: PathLike, seed: int) -> Encoder:
         label, (config, recipe) = str(name), known
     key = json.dumps([config, recipe.model_dump(mode="json"), seed], sort_keys=True)
     folder = cache_folder("weights") / f"random-{digest(key)[:32]}"
-    if not folder.is_dir():
+    if not is_cached(folder):
         with cache_entry(folder) as temporary, torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
             if "architecture" in config:

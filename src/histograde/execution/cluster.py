@@ -5,7 +5,7 @@ import re
 import threading
 import uuid
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Any, TypeVar
 
@@ -22,6 +22,8 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _CONNECT_SECONDS = 15
+_SECONDS_BETWEEN_COUNTS = 2.0
+_COUNTS_BETWEEN_REMINDERS = 150
 _MAX_PENDING = 10_000  # enough for any cluster to stay busy, and few enough for its scheduler
 
 
@@ -53,9 +55,7 @@ def run_on_cluster(
     function: Callable[[Item], Result], items: Iterable[Item], address: str
 ) -> Generator[tuple[Item, Result | WorkerLost], None, None]:
     name, lost = f"histograde-{uuid.uuid4().hex}", []
-    with _connect(address) as client:
-        if not client.nthreads():
-            log.info("Waiting for workers to join %s.", address)
+    with _connect(address) as client, _telling_of_no_workers(client, address):
         client.register_plugin(_FunctionPlugin(function), name)
         try:
             for item, result in _run(client, name, items):
@@ -74,6 +74,30 @@ def run_on_cluster(
             if client.status == "running":
                 with suppress(OSError):
                     client.unregister_worker_plugin(name)
+
+
+@contextmanager
+def _telling_of_no_workers(client: Any, address: str) -> Iterator[None]:
+    """Say, from a thread of its own, when the cluster has no workers, and when it has some again."""
+    ended = threading.Event()
+
+    def count_workers() -> None:
+        counts_without = 0
+        with suppress(Exception):  # the run itself reports a scheduler that has gone
+            while not ended.is_set():
+                if workers := len(client.nthreads()):
+                    if counts_without:
+                        log.info("Going on. Workers at %s: %d.", address, workers)
+                elif counts_without % _COUNTS_BETWEEN_REMINDERS == 0:
+                    log.warning("The scheduler at %s has no workers. Waiting until one joins.", address)
+                counts_without = 0 if workers else counts_without + 1
+                ended.wait(_SECONDS_BETWEEN_COUNTS)
+
+    threading.Thread(target=count_workers, name="histograde-workers", daemon=True).start()
+    try:
+        yield
+    finally:
+        ended.set()
 
 
 def _run(client: Any, plugin: str, items: Iterable[Item]) -> Iterator[tuple[Item, Any]]:

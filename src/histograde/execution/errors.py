@@ -35,6 +35,10 @@ class Problems:
         except HistogradeError as error:
             self.add(str(error))
 
+    def take(self, kind: str) -> list[str]:
+        """Remove and return the problems of one kind, which the caller can work round."""
+        return self._by_kind.pop(kind, [])
+
     def lines(self) -> list[str]:
         lines = []
         for messages in self._by_kind.values():

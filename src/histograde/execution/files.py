@@ -1,7 +1,7 @@
 """Write files atomically, and find the user's cache folder."""
 
+import errno
 import os
-import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,7 +21,7 @@ def cache_folder(name: str) -> Path:
     return Path(os.environ.get("HISTOGRADE_CACHE") or user_cache_path("histograde")) / name
 
 
-def _temporary_name(path: Path) -> Path:
+def temporary_name(path: Path) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
     return path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
 
@@ -29,9 +29,10 @@ def _temporary_name(path: Path) -> Path:
 @contextmanager
 def atomic_file(path: Path) -> Iterator[Path]:
     """Give a temporary name to write to, which becomes `path` when the block ends well."""
-    temporary = _temporary_name(path)
+    temporary = temporary_name(path)
     try:
         yield temporary
+        sync(temporary)
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
@@ -42,20 +43,18 @@ def write_text(path: Path, text: str) -> None:
         temporary.write_text(text, encoding="utf-8", newline="")
 
 
-@contextmanager
-def cache_entry(path: Path) -> Iterator[Path]:
-    """Give a temporary folder that becomes `path`. If another run made `path` first, that one stays."""
-    temporary = _temporary_name(path)
-    temporary.mkdir()
+def sync(path: Path) -> None:
+    """Wait until a file's content, or a folder's list of names, is on the disk and would survive a power cut."""
     try:
-        yield temporary
+        descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
         try:
-            temporary.rename(path)
-        except OSError:
-            if not path.is_dir():
-                raise
-    finally:
-        shutil.rmtree(temporary, ignore_errors=True)
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except OSError as error:
+        # Windows, and some network disks, cannot sync a folder.
+        if error.errno not in (errno.EACCES, errno.EINVAL, errno.ENOTSUP):
+            raise
 
 
 def check_output(folder: Path, command: str) -> None:

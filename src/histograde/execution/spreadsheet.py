@@ -4,6 +4,7 @@ import csv
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import TextIO
 
 from histograde.execution.files import atomic_file
 
@@ -20,10 +21,21 @@ def from_text(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
 
 
+class _UnixLines:
+    """This file wrapper ends each row that a CSV writer gives it with a line feed alone."""
+
+    def __init__(self, file: TextIO) -> None:
+        self._file = file
+
+    def write(self, row: str) -> int:
+        return self._file.write(row[:-2] + "\n")
+
+
 def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
     """Write `rows` atomically. A missing value or `None` is an empty cell."""
     with atomic_file(path) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
+        # The writer quotes only those line breaks that are in its own terminator, so it is given both.
+        writer = csv.writer(_UnixLines(file), lineterminator="\r\n")
         writer.writerow(map(as_text, columns))
         for row in rows:
             cells = (row.get(column) for column in columns)

@@ -9,6 +9,7 @@ from typing import Any
 
 from histograde.encoders.runtime import Hardware, Vector, choose_hardware
 from histograde.encoders.spec import Encoder
+from histograde.execution.cache import discard
 from histograde.execution.digests import digest
 from histograde.execution.errors import SlideError
 from histograde.execution.files import cache_folder
@@ -18,7 +19,7 @@ from histograde.features.pipeline import Pipeline, Timing
 from histograde.features.readers import Readers
 from histograde.features.reading import reason_for
 from histograde.features.setup import EmbeddingSetup
-from histograde.features.store import read_bag, write_bag
+from histograde.features.store import cached_bag, read_bag, write_bag
 from histograde.features.workers import EmbedTask, WorkerOptions, embed_on_workers
 from histograde.slides.base import Pixels
 from histograde.slides.sources import SlideSource
@@ -68,6 +69,11 @@ class Embedder:
             return self
         return self._like(self.setup, choose_hardware(self.workers.device, self.workers.precision), None)
 
+    def load_encoder(self) -> None:
+        """Load the encoder now, if this process is to run it, so that a fault in it shows before any slide comes."""
+        if self.workers is None and not self.settings.made_by:
+            _ = self._pipeline.runtime
+
     def encode(self, tiles: Iterable[Pixels]) -> Iterator[Vector]:
         """Yield the vectors of loose tiles of the encoder's input size, computed on this machine."""
         return self._pipeline.runtime.encode(tiles)
@@ -106,7 +112,7 @@ class Embedder:
         """Free the cache of these slides' bags and of the converted encoder, when it will not be used again."""
         for source in sources:
             with suppress(OSError, SlideError):
-                self._cache_path(source).unlink()
+                discard(self._cache_path(source))
         vars(self).pop("_pipeline", None)
         self.setup.forget_graph()
 
@@ -137,12 +143,10 @@ class Embedder:
             task = EmbedTask(source, self._cache_path(source))
         except (SlideError, OSError) as error:
             return Failed(source, reason_for(error))
-        try:
-            bag = read_bag(task.path)
-        except SlideError:  # a cached bag that is absent or damaged is made again
+        if (cached := cached_bag(task.path)) is None:
             return task
         # A disk that failed for a moment looks like a damaged tile, so each run gives such a slide another chance.
-        return task if bag.damaged_tiles and task.path not in self._read_now else Embedded(source, task.path, bag)
+        return task if cached.damaged_tiles and task.path not in self._read_now else Embedded(source, task.path, cached)
 
     def _cache_path(self, source: SlideSource) -> Path:
         if source.path.is_fifo():
@@ -160,7 +164,7 @@ class Embedder:
                 if isinstance(bag, str):
                     yield Failed(task.source, bag)
                 else:
-                    write_bag(task.path, bag)
+                    write_bag(task.path, bag, in_cache=True)
                     yield Embedded(task.source, task.path, bag)
 
     def _embed_on_workers(

@@ -3,20 +3,23 @@
 import filecmp
 import shutil
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from histograde.execution.errors import HistogradeError, SlideError
-from histograde.execution.files import PARTIAL, atomic_file, claim_output
+from histograde.execution.files import atomic_file
+from histograde.execution.output import locked_output, replacing
 from histograde.execution.spreadsheet import write_csv
 from histograde.features.bag import FeatureSettings
 from histograde.features.embedder import Embedder, Failed
 from histograde.features.pipeline import Timing
+from histograde.features.setup import SETUP_FOLDERS
 from histograde.features.store import read_settings, write_bag
 from histograde.slides.names import file_stem
 from histograde.slides.sources import SlideSource
 
+TABLE_FILE = "slides.csv"
 _COUNTS = "damaged_tiles", "blurred_tiles", "filtered_tiles"
 _COLUMNS = "slide_id", "status", "tiles", "reason", "tissue_share", *_COUNTS, "mpp"
 
@@ -30,32 +33,45 @@ class EmbedResult:
 
 
 def write_feature_folder(folder: Path, embedder: Embedder, sources: Sequence[SlideSource]) -> EmbedResult:
-    _refuse_to_mix(folder, embedder.settings, sources)
-    claim_output(folder, "embed")
-    (folder / "slides.csv").unlink(missing_ok=True)  # it stands for a finished run
-    for leftover in folder.glob(f".*{PARTIAL}"):
-        if leftover.is_file():
-            leftover.unlink(missing_ok=True)
-    embedder.setup.for_travel(bundle_encoder=False).save(folder)
+    """Write each slide's feature file, and then `slides.csv`. The files of other slides stay."""
+    setup = embedder.setup.for_travel(bundle_encoder=False)
+    with locked_output(folder, "embed"):
+        _refuse_to_mix(folder, embedder.settings, sources)
+        if any(folder.glob("*.h5")):
+            stale = [*SETUP_FOLDERS]
+            with replacing(folder, stale) as staged:
+                setup.save(staged)
+                return _write_files(folder, staged, embedder, sources, stale)
+        # There is nothing to lose, so each file may be used as soon as it is ready.
+        with replacing(folder, SETUP_FOLDERS) as staged:
+            setup.save(staged)
+        return _write_files(folder, folder, embedder, sources, [])
 
+
+def _write_files(
+    folder: Path, target: Path, embedder: Embedder, sources: Sequence[SlideSource], stale: list[str]
+) -> EmbedResult:
+    """Write to `target` what `folder` lacks, and add to `stale` the files of slides that have now failed."""
     rows: dict[str, dict[str, object]] = {}
-    result = EmbedResult(folder / "slides.csv", {}, {}, embedder.timing)
-    for outcome in embedder.embed(sources):
-        slide_id = outcome.source.slide_id
-        path = folder / f"{file_stem(slide_id)}.h5"
-        if isinstance(outcome, Failed):
-            if outcome.source.kind != "features":
-                path.unlink(missing_ok=True)  # an earlier run's file must not outlive its slide
-            result.failed[slide_id] = outcome.reason
-            rows[slide_id] = {"slide_id": slide_id, "status": "failed", "tiles": 0, "reason": outcome.reason}
-            continue
-        if outcome.bag.settings.made_by:
-            write_bag(path, outcome.bag)
-        else:
-            _copy(outcome.path, path)
-        result.files[slide_id] = path
-        rows[slide_id] = {"slide_id": slide_id, "status": "embedded", **outcome.bag.facts()}
-    write_csv(result.table, _COLUMNS, (rows[source.slide_id] for source in sources))
+    result = EmbedResult(folder / TABLE_FILE, {}, {}, embedder.timing)
+    with closing(embedder.embed(sources)) as outcomes:
+        for outcome in outcomes:
+            slide_id = outcome.source.slide_id
+            name = f"{file_stem(slide_id)}.h5"
+            if isinstance(outcome, Failed):
+                if outcome.source.kind != "features":
+                    stale.append(name)
+                result.failed[slide_id] = outcome.reason
+                rows[slide_id] = {"slide_id": slide_id, "status": "failed", "tiles": 0, "reason": outcome.reason}
+                continue
+            if outcome.bag.settings.made_by:
+                write_bag(target / name, outcome.bag)
+            elif not ((folder / name).exists() and filecmp.cmp(outcome.path, folder / name, shallow=False)):
+                with atomic_file(target / name) as temporary:
+                    shutil.copyfile(outcome.path, temporary)
+            result.files[slide_id] = folder / name
+            rows[slide_id] = {"slide_id": slide_id, "status": "embedded", **outcome.bag.facts()}
+    write_csv(target / TABLE_FILE, _COLUMNS, (rows[source.slide_id] for source in sources))
     return result
 
 
@@ -69,9 +85,3 @@ def _refuse_to_mix(folder: Path, settings: FeatureSettings, sources: Sequence[Sl
                     f"{folder} holds other slides' features of {earlier}, such as {path.name}, and these would be of "
                     f"{settings}. Give another --out, or --like {folder} to make more of those."
                 )
-
-
-def _copy(source: Path, target: Path) -> None:
-    if not (target.exists() and filecmp.cmp(source, target, shallow=False)):
-        with atomic_file(target) as temporary:
-            shutil.copyfile(source, temporary)

@@ -10,9 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from histograde.encoders.graphs import graph_digest
+from histograde.execution.cache import cache_entry, is_cached
 from histograde.execution.digests import digest
 from histograde.execution.errors import HistogradeError, SlideError
-from histograde.execution.files import cache_entry, cache_folder, write_text
+from histograde.execution.files import cache_folder, write_text
 from histograde.execution.progress import log
 from histograde.features.readers import Readers
 from histograde.features.reading import reason_for
@@ -39,7 +40,7 @@ def calibrated(setup: EmbeddingSetup, sources: Sequence[SlideSource], out: Path 
         with suppress(OSError, SlideError):
             key.append(f"{source.path.is_fifo() or source.signature()} {source.mpp}")
     folder = cache_folder("int8") / digest(*key)[:32]
-    if not folder.is_dir():
+    if not is_cached(folder):
         from histograde.encoders.int8 import check_installed, quantise
 
         check_installed()

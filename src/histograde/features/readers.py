@@ -46,7 +46,7 @@ class Readers:
 
     def guarded(self, source: SlideSource) -> SlideSource:
         """Return the source with an `open` that reads in these processes. A tile folder is left as it is."""
-        return _GuardedSource(**vars(source), readers=self, plain=source) if source.kind == "file" else source
+        return _GuardedSource(**vars(source), slide=self.open(source)) if source.kind == "file" else source
 
     def lay_tiles(self, handle: SlideHandle, tiling: Tiling) -> tuple[TileLayout, tuple[str, ...]]:
         return self.call(reading.lay_tiles, handle, tiling, whole=True)
@@ -97,6 +97,10 @@ class RemoteSlide(Slide):
         return self._extent[1]
 
     @cached_property
+    def scanner(self) -> str:  # type: ignore[override]
+        return self._readers.call(reading.read_scanner, self.handle)
+
+    @cached_property
     def _extent(self) -> tuple[tuple[int, int], tuple[int, int, int, int]]:
         return self._readers.call(reading.read_extent, self.handle)
 
@@ -114,11 +118,10 @@ class RemoteSlide(Slide):
 
 @dataclass(frozen=True, kw_only=True)
 class _GuardedSource(SlideSource):
-    readers: Readers
-    plain: SlideSource
+    slide: RemoteSlide
 
     def open(self) -> Slide:
-        return self.readers.open(self.plain)
+        return self.slide
 
 
 def blocks_of(corners: Corners, side_level0: int) -> list[NDArray[np.intp]]:

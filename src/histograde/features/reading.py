@@ -42,6 +42,12 @@ def read_extent(handle: SlideHandle) -> tuple[tuple[int, int], tuple[int, int, i
     return slide.size_level0, slide.scanned_level0
 
 
+def read_scanner(handle: SlideHandle) -> str:
+    """Return the scanner that the file names, or else the file's format."""
+    slide = _opened(handle)
+    return slide.scanner or slide.format_name
+
+
 def lay_tiles(handle: SlideHandle, tiling: Tiling) -> tuple[TileLayout, tuple[str, ...]]:
     """Return the slide's tile layout, and the file names of ready-cut tiles."""
     slide = _opened(handle)

@@ -10,7 +10,6 @@ from histograde.encoders.resolve import restore_encoder, save_encoder
 from histograde.encoders.runtime import Hardware, Runtime, start_runtime
 from histograde.encoders.spec import Encoder
 from histograde.execution.errors import HistogradeError
-from histograde.execution.files import cache_entry
 from histograde.features.bag import FeatureSettings
 
 if TYPE_CHECKING:
@@ -19,6 +18,7 @@ if TYPE_CHECKING:
 ENCODER_FOLDER = "encoder"
 FILTER_FOLDER = "filter"
 INT8_FOLDER = "int8"
+SETUP_FOLDERS = ENCODER_FOLDER, FILTER_FOLDER, INT8_FOLDER
 
 
 @dataclass(frozen=True)
@@ -82,26 +82,17 @@ class EmbeddingSetup:
             self._checked_int8()
 
     def save(self, folder: Path) -> None:
-        if self.encoder is None or self.encoder.folder.resolve() != (folder / ENCODER_FOLDER).resolve():
-            shutil.rmtree(folder / ENCODER_FOLDER, ignore_errors=True)
-            if self.encoder is not None:
-                save_encoder(self.encoder, folder / ENCODER_FOLDER)
+        """Write the encoder, filter and int8 calibration, where there are any, to a folder that has none of them."""
+        if self.encoder is not None:
+            save_encoder(self.encoder, folder / ENCODER_FOLDER)
         if found := self.load_filter():
             found.save(folder / FILTER_FOLDER)
-        else:
-            shutil.rmtree(folder / FILTER_FOLDER, ignore_errors=True)
         if self.settings.int8:
-            if graph_digest(folder / INT8_FOLDER) != self.settings.int8:
-                source = self._checked_int8()
-                shutil.rmtree(folder / INT8_FOLDER, ignore_errors=True)
-                with cache_entry(folder / INT8_FOLDER) as temporary:  # whole or not at all, since a later run trusts it
-                    shutil.copytree(source, temporary, dirs_exist_ok=True)
-        else:
-            shutil.rmtree(folder / INT8_FOLDER, ignore_errors=True)
+            shutil.copytree(self._checked_int8(), folder / INT8_FOLDER, copy_function=shutil.copyfile)
 
     @classmethod
     def load(cls, settings: FeatureSettings, folder: Path) -> Self:
-        bundled, tissue_filter, int8 = (folder / name for name in (ENCODER_FOLDER, FILTER_FOLDER, INT8_FOLDER))
+        bundled, tissue_filter, int8 = (folder / name for name in SETUP_FOLDERS)
         return cls(
             settings,
             restore_encoder(settings.encoder, bundled) if bundled.is_dir() else None,

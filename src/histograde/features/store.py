@@ -1,6 +1,7 @@
 """Write and read bags as HDF5 files, in TRIDENT's layout, with our own facts added as attributes."""
 
 import io
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,21 +10,34 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from histograde.execution.cache import cache_file, is_cached
 from histograde.execution.errors import SlideError
 from histograde.execution.files import atomic_file
 from histograde.features.bag import Bag, FeatureSettings
 from histograde.features.foreign import Foreign, from_hdf5, from_torch
 
 FORMAT_VERSION = 1
+_MAX_CHUNK_BYTES = 1 << 20
 
 
-def write_bag(path: Path, bag: Bag) -> None:
+@contextmanager
+def new_hdf5(path: Path, *, in_cache: bool = False) -> Iterator[h5py.File]:
+    """Yield an empty HDF5 file, which is written to `path` when the block ends well."""
     # In memory first: HDF5 does not recover from a full disk, and wants locks that network disks often cannot give.
     with h5py.File(content := io.BytesIO(), "w") as file:
+        yield file
+    with (cache_file if in_cache else atomic_file)(path) as temporary:
+        temporary.write_bytes(content.getbuffer())
+
+
+def write_bag(path: Path, bag: Bag, *, in_cache: bool = False) -> None:
+    with new_hdf5(path, in_cache=in_cache) as file:
         encoder = bag.settings.encoder
-        file.create_dataset("features", data=bag.features).attrs.update(
-            encoder=encoder.name, encoder_fingerprint=encoder.fingerprint, precision=bag.precision
-        )
+        # HDF5's own checksum goes wherever the file is copied, and makes a read of changed bytes fail.
+        rows = math.ceil(len(bag.features) / math.ceil(bag.features.nbytes / _MAX_CHUNK_BYTES))
+        file.create_dataset(
+            "features", data=bag.features, fletcher32=True, chunks=(rows, bag.features.shape[1])
+        ).attrs.update(encoder=encoder.name, encoder_fingerprint=encoder.fingerprint, precision=bag.precision)
         coords = file.create_dataset("coords", data=bag.corners)
         coords.attrs.update(patch_size_level0=bag.side_level0, patch_size=encoder.recipe.input_px)
         if bag.mpp is not None:
@@ -44,8 +58,14 @@ def write_bag(path: Path, bag: Bag) -> None:
             blurred_tiles=bag.blurred_tiles,
             filtered_tiles=bag.filtered_tiles,
         )
-    with atomic_file(path) as temporary:
-        temporary.write_bytes(content.getbuffer())
+
+
+def cached_bag(path: Path) -> Bag | None:
+    """Return the bag that the cache holds at `path`, or None if it is absent or damaged."""
+    try:
+        return read_bag(path) if is_cached(path) else None
+    except SlideError:
+        return None
 
 
 def read_bag(path: Path, mpp: float | None = None) -> Bag:

@@ -10,14 +10,14 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from histograde.encoders.runtime import choose_hardware
-from histograde.execution.errors import HistogradeError, SlideError
+from histograde.execution.errors import HistogradeError
 from histograde.execution.executor import run_all
 from histograde.execution.files import atomic_file, cache_folder
 from histograde.execution.processes import Environment
 from histograde.features.pipeline import Pipeline, Timing
 from histograde.features.readers import Readers
 from histograde.features.setup import EmbeddingSetup
-from histograde.features.store import read_bag, write_bag
+from histograde.features.store import cached_bag, write_bag
 from histograde.slides.sources import SlideSource
 
 KILLED_WORKERS = "It killed each worker that tried it. Give the workers more memory."
@@ -131,7 +131,7 @@ class _BagWriter:
                 if isinstance(bag, str):
                     reasons[task.path] = bag
                 else:
-                    write_bag(task.path, bag)
+                    write_bag(task.path, bag, in_cache=True)
         except BaseException:
             # Its readers are closed, and the next batch would take that for its own slides' fault.
             del self._started
@@ -140,7 +140,4 @@ class _BagWriter:
 
 
 def _is_cached(task: EmbedTask) -> bool:
-    try:
-        return not read_bag(task.path).damaged_tiles
-    except SlideError:
-        return False
+    return (bag := cached_bag(task.path)) is not None and not bag.damaged_tiles

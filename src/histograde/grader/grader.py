@@ -1,8 +1,10 @@
 """Turn a bag into a grade and a decision. Every table, picture and report uses this one path."""
 
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 import numpy as np
+from pydantic import PlainSerializer, PlainValidator
 
 from histograde.confidence.policy import Policy, Scores, SlideDecisions
 from histograde.confidence.temperature import margin
@@ -23,8 +25,11 @@ from histograde.slides.blue_ratio import bluest
 class Call:
     """A Call holds a grader's prediction and decision for one slide. Grades are indices into the scale."""
 
+    # A run stores each Call as JSON, so a new field needs a default, and a type that pydantic can write.
     grade: int
-    probabilities: Floats
+    probabilities: Annotated[
+        Floats, PlainValidator(lambda each: np.array(each)), PlainSerializer(lambda each: each.tolist())
+    ]
     confidence: float
     raw_margin: float  # before calibration: the confidence as Lubrano et al. define it
     lowest: int
@@ -44,6 +49,7 @@ class Grader:
     settings: GraderSettings
     ensemble: Ensemble
     setup: EmbeddingSetup
+    digest: str = ""  # of its grader.json, which names its weights' digest; empty until it is saved and loaded
 
     def with_policy(self, policy: Policy) -> "Grader":
         return replace(self, settings=self.settings.model_copy(update={"thresholds": policy}))

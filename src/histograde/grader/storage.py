@@ -9,6 +9,7 @@ from safetensors.torch import load, save
 from histograde.execution.digests import digest
 from histograde.execution.errors import HistogradeError
 from histograde.execution.files import atomic_file, write_text
+from histograde.execution.output import finish_replacement
 from histograde.features.setup import EmbeddingSetup
 from histograde.grader.ensemble import Ensemble
 from histograde.grader.grader import Grader
@@ -20,7 +21,7 @@ WEIGHTS_FILE = "weights.safetensors"
 
 
 def save_grader(grader: Grader, folder: Path) -> None:
-    """Write the weights, then the settings with the weights' digest, so that an interrupted save is never loaded."""
+    """Write the grader to an empty folder. Its settings name the weights' digest, which `load_grader` checks."""
     weights = save({name: tensor.contiguous() for name, tensor in grader.ensemble.state_dict().items()})
     with atomic_file(folder / WEIGHTS_FILE) as temporary:
         temporary.write_bytes(weights)
@@ -31,12 +32,13 @@ def save_grader(grader: Grader, folder: Path) -> None:
 
 def load_grader(folder: Path) -> Grader:
     cure = "Copy the whole folder again, or train again."
+    finish_replacement(folder)
     if not (folder / SETTINGS_FILE).is_file():
         raise HistogradeError(
             f"{folder} is not a grader: it has no {SETTINGS_FILE}. Give the folder that `train` wrote."
         )
     try:
-        stored = json.loads((folder / SETTINGS_FILE).read_bytes())
+        stored = json.loads(content := (folder / SETTINGS_FILE).read_bytes())
         if stored["format_version"] > FORMAT_VERSION or any(m["head"] not in HEADS for m in stored["members"]):
             raise HistogradeError(f"The grader {folder} was made by a newer histograde. Upgrade this one.")
         settings = GraderSettings.model_validate(stored)
@@ -53,4 +55,5 @@ def load_grader(folder: Path) -> Grader:
         ensemble.load_state_dict(load(weights))
     except RuntimeError as error:
         raise HistogradeError(f"{folder / SETTINGS_FILE} does not describe its weights. {cure}") from error
-    return Grader(settings, ensemble, EmbeddingSetup.load(settings.features, folder))
+    setup = EmbeddingSetup.load(settings.features, folder)
+    return Grader(settings, ensemble, setup, digest(content)[:16])

@@ -2,10 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from pathlib import Path
 
-from histograde.grader.grader import Call
+from histograde.execution.errors import SlideError
+from histograde.features.bag import Bag
+from histograde.grader.ensemble import Evidence
+from histograde.grader.grader import Call, Grader
 from histograde.grader.measurements import measurement_columns
 from histograde.grader.settings import GraderSettings
 from histograde.scales.scale import Scale
@@ -19,6 +23,9 @@ class Entry:
     reason: str
     facts: Mapping[str, object] = field(default_factory=dict)
     bag_path: Path | None = None
+    graded_at: str | None = None  # UTC, in ISO 8601
+    grader_id: str | None = None
+    audit: bool = False  # accepted, and drawn at random for review all the same
 
     @property
     def decision(self) -> str:
@@ -26,9 +33,11 @@ class Entry:
 
     def row(self, scale: Scale) -> dict[str, object]:
         status = "graded" if self.call else "failed"
-        row = {"slide_id": self.slide_id, "status": status, "decision": self.decision, "reason": self.reason}
+        outcome = {"slide_id": self.slide_id, "status": status, "decision": self.decision, "reason": self.reason}
+        row: dict[str, object] = {**outcome, "patient_id": self.patient_id, "audit": self.audit}
+        row |= {"graded_at": self.graded_at, "grader_id": self.grader_id}
         if (call := self.call) is None:
-            return {**row, "patient_id": self.patient_id}
+            return row
         return {
             **row,
             "grade": scale.grades[call.grade],
@@ -41,10 +50,25 @@ class Entry:
             "range_high": scale.grades[call.highest],
             "raw_margin": round(call.raw_margin, 6),
             "novelty": round(call.novelty, 3),
-            "patient_id": self.patient_id,
             **self.facts,
             **(call.measurements.as_row() if call.measurements else {}),
         }
+
+
+def grade_bag(grader: Grader, slide_id: str, bag: Bag) -> tuple[Entry, Evidence | None]:
+    """Grade one slide's bag, and return its entry and its tiles' evidence. One that cannot be graded has none."""
+    try:
+        call, evidence = grader.call(bag)
+    except SlideError as error:
+        return failed_entry(grader, slide_id, str(error)), None
+    if grader.settings.by_patient and call.accepted:
+        call = replace(call, accepted=False, reason="This grader learned from whole patients: see the slide's case.")
+    return replace(failed_entry(grader, slide_id, call.reason), call=call, facts=bag.facts()), evidence
+
+
+def failed_entry(grader: Grader, slide_id: str, reason: str) -> Entry:
+    now = datetime.now(UTC).isoformat(timespec="seconds")
+    return Entry(slide_id, None, None, reason, graded_at=now, grader_id=grader.digest)
 
 
 def slide_columns(settings: GraderSettings, with_patients: bool) -> list[str]:
@@ -56,28 +80,26 @@ def slide_columns(settings: GraderSettings, with_patients: bool) -> list[str]:
         *("range_low", "range_high", "raw_margin", "novelty", "tiles", "tissue_share", "damaged_tiles", "mpp"),
         *(measurement_columns(scale) if settings.votes else ()),
         *(("patient_id",) if with_patients else ()),
+        *("blurred_tiles", "filtered_tiles", "graded_at", "grader_id"),
     ]
 
 
-def core_rows(entries: Iterable[Entry]) -> list[dict[str, object]]:
+def core_rows(entries: Iterable[Entry], scale: Scale) -> list[dict[str, object]]:
     """Return a row for each piece of tissue on each measured slide, numbered in reading order."""
     return [
-        {"slide_id": entry.slide_id, "core": number, "tiles": len(core.tiles), **core.as_row()}
+        {"slide_id": entry.slide_id, "core": number, "tiles": len(core.tiles)}
+        | {name: value for name, value in core.as_row().items() if name in measurement_columns(scale)}
         for entry in entries
         if entry.call and entry.call.measurements
         for number, core in enumerate(entry.call.measurements.cores, start=1)
     ]
 
 
-def by_need(entries: Iterable[Entry]) -> list[Entry]:
-    """Sort slides for review: failures, possible missed cancers, untrusted grades, then by rising confidence."""
-
-    def need(entry: Entry) -> tuple[object, ...]:
-        if (call := entry.call) is None:
-            return (0, entry.slide_id)
-        return (1, not call.focal, call.trusted, call.accepted, call.confidence, entry.slide_id)
-
-    return sorted(entries, key=need)
+def need_of(entry: Entry) -> tuple[float, ...]:
+    """Return a key that sorts failures, possible missed cancers and untrusted grades first, then by confidence."""
+    if (call := entry.call) is None:
+        return (0,)
+    return (1, not call.focal, call.trusted, call.accepted, not entry.audit, call.confidence)
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,12 @@
 """Write a grading run's report: the worklist first, then each slide's evidence."""
 
-from collections.abc import Sequence
+import io
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import cv2
+from PIL import Image
 
 from histograde.grader.settings import GraderSettings
 from histograde.grader.worklist import Case, Entry
@@ -12,7 +14,10 @@ from histograde.reports.heatmap import grade_colours
 from histograde.reports.page import data_uri, write_page
 from histograde.reports.pictures import FOLDERS, encoded, picture_path
 from histograde.slides.formats.images import read_image
+from histograde.slides.names import file_stem
 
+REPORT_FILE = "report.html"
+PREVIEWS_FOLDER = "previews"
 # The page is one file, which a browser must still open when a run has thousands of slides.
 MAX_SLIDES_SHOWN = 200
 _MAX_PICTURE_PX = 1100
@@ -26,38 +31,59 @@ class _Picture:
 
 
 def write_grading_page(
-    folder: Path, entries: Sequence[Entry], cases: Sequence[Case], settings: GraderSettings, warnings: Sequence[str]
-) -> Path:
-    shown = [entry.slide_id for entry in entries if entry.call][:MAX_SLIDES_SHOWN]
-    grades, path = settings.scale.grades, folder / "report.html"
+    folder: Path,
+    rows: Sequence[Mapping[str, object]],
+    shown: Sequence[tuple[Entry, Path]],
+    cases: Sequence[Case],
+    settings: GraderSettings,
+    warnings: Sequence[str],
+) -> None:
+    """Write the page. `shown` has the entries whose evidence it shows, each with the folder that holds its pictures."""
+    pictures = {entry.slide_id: _pictures(source, folder, entry.slide_id) for entry, source in shown}
+    entries = [entry for entry, _ in shown if "heatmaps" in pictures[entry.slide_id]]
+    grades = settings.scale.grades
     write_page(
-        path,
+        folder / REPORT_FILE,
         "grading.html",
+        rows=rows,
         entries=entries,
+        anchors={entry.slide_id: number for number, entry in enumerate(entries, start=1)},
         cases=cases,
         settings=settings,
         grades=grades,
         colours=_colours(len(grades)),
         map_colours=_colours(len(settings.map_classes)),
-        pictures={slide_id: _pictures(folder, slide_id) for slide_id in shown},
+        pictures=pictures,
         warnings=warnings,
     )
-    return path
+
+
+def preview_path(folder: Path, kind: str, slide_id: str) -> Path:
+    return folder / PREVIEWS_FOLDER / f"{file_stem(slide_id)}.{kind}.jpg"
 
 
 def _colours(count: int) -> list[str]:
     return ["#{:02x}{:02x}{:02x}".format(*colour) for colour in grade_colours(count)]
 
 
-def _pictures(folder: Path, slide_id: str) -> dict[str, _Picture]:
-    paths = {kind: picture_path(folder, kind, slide_id) for kind in FOLDERS}
-    return {kind: _embedded(path) for kind, path in paths.items() if path.exists()}
+def _pictures(source: Path, target: Path, slide_id: str) -> dict[str, _Picture]:
+    """Return a slide's pictures, made smaller. Those made now are kept in `target`, for the next time."""
+    pictures = {}
+    for kind in FOLDERS:
+        if not (preview := preview_path(source, kind, slide_id)).exists():
+            if not (full := picture_path(source, kind, slide_id)).exists():
+                continue
+            (preview := preview_path(target, kind, slide_id)).parent.mkdir(exist_ok=True)
+            preview.write_bytes(_smaller(full))
+        with Image.open(io.BytesIO(content := preview.read_bytes())) as image:
+            pictures[kind] = _Picture(data_uri(content, "image/jpeg"), is_wide=image.width > 2.2 * image.height)
+    return pictures
 
 
-def _embedded(path: Path) -> _Picture:
+def _smaller(path: Path) -> bytes:
     pixels = read_image(path)
     height, width = pixels.shape[:2]
     factor = min(1, _MAX_PICTURE_PX / max(height, width), (_MAX_PICTURE_AREA / (height * width)) ** 0.5)
     size = max(round(width * factor), 1), max(round(height * factor), 1)
     smaller = cv2.resize(pixels, size, interpolation=cv2.INTER_AREA).astype(pixels.dtype)
-    return _Picture(data_uri(encoded(smaller, ".jpg"), "image/jpeg"), is_wide=width > 2.2 * height)
+    return encoded(smaller, ".jpg")

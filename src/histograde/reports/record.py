@@ -1,7 +1,7 @@
 """Write and read what a grading run keeps for `review`: where its slides are, and each tile's evidence."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -13,7 +13,9 @@ from pydantic import BaseModel, ConfigDict
 from histograde.evaluation.metrics import Floats, Integers
 from histograde.execution.digests import digest
 from histograde.execution.errors import HistogradeError
-from histograde.execution.files import atomic_file, write_text
+from histograde.execution.files import write_text
+from histograde.execution.output import finish_replacement
+from histograde.features.store import new_hdf5
 from histograde.scales.scale import Scale
 from histograde.slides.base import Corners
 from histograde.slides.names import file_stem
@@ -82,18 +84,17 @@ def fingerprint(source: SlideSource) -> str | None:
     return digest(repr(sizes), sample)[:16]
 
 
-def write_run(
-    folder: Path, scale: Scale, statement: str, warnings: Sequence[str], sources: Sequence[SlideSource]
-) -> None:
-    slides = {
-        each.slide_id: Place(path=each.path.absolute(), kind=each.kind, mpp=each.mpp, fingerprint=fingerprint(each))
-        for each in sources
-    }
-    run = RunRecord(scale=scale, statement=statement, warnings=tuple(warnings), slides=slides)
+def place_of(source: SlideSource) -> Place:
+    return Place(path=source.path.absolute(), kind=source.kind, mpp=source.mpp, fingerprint=fingerprint(source))
+
+
+def write_run(folder: Path, scale: Scale, statement: str, warnings: Sequence[str], slides: Mapping[str, Place]) -> None:
+    run = RunRecord(scale=scale, statement=statement, warnings=tuple(warnings), slides=dict(slides))
     write_text(folder / RUN_FILE, run.model_dump_json(indent=2) + "\n")
 
 
 def read_run(folder: Path) -> RunRecord:
+    finish_replacement(folder)
     try:
         stored = json.loads((folder / RUN_FILE).read_bytes())
         if stored["format_version"] > FORMAT_VERSION:
@@ -104,7 +105,7 @@ def read_run(folder: Path) -> RunRecord:
 
 
 def write_tiles(folder: Path, slide_id: str, tiles: TileRecord) -> None:
-    with atomic_file(_tiles_path(folder, slide_id)) as temporary, h5py.File(temporary, "w", locking=False) as file:
+    with new_hdf5(evidence_path(folder, slide_id)) as file:
         file.attrs["histograde_format"] = FORMAT_VERSION
         file.attrs.update(votes=tiles.votes, has_places=tiles.has_places)
         coords = file.create_dataset("coords", data=tiles.corners)
@@ -118,7 +119,7 @@ def write_tiles(folder: Path, slide_id: str, tiles: TileRecord) -> None:
 
 
 def read_tiles(folder: Path, slide_id: str) -> TileRecord:
-    with h5py.File(_tiles_path(folder, slide_id), "r", locking=False) as file:
+    with h5py.File(evidence_path(folder, slide_id), "r", locking=False) as file:
         coords, probabilities = file["coords"], file["probabilities"]
         return TileRecord(
             corners=coords[()],
@@ -133,5 +134,5 @@ def read_tiles(folder: Path, slide_id: str) -> TileRecord:
         )
 
 
-def _tiles_path(folder: Path, slide_id: str) -> Path:
+def evidence_path(folder: Path, slide_id: str) -> Path:
     return folder / EVIDENCE_FOLDER / f"{file_stem(slide_id)}.h5"

@@ -1,16 +1,18 @@
 """Write the evidence, pictures and GeoJSON of one graded slide."""
 
-import shutil
 from pathlib import Path
 
 from histograde.features.bag import Bag
 from histograde.grader.ensemble import Evidence
 from histograde.grader.grader import Call, top_tiles
 from histograde.grader.settings import GraderSettings
-from histograde.reports.geojson import GEOJSON_FOLDER, write_geojson
-from histograde.reports.pictures import FOLDERS, TOP_TILES, read_slide_pixels, write_pictures
-from histograde.reports.record import EVIDENCE_FOLDER, TileRecord, write_tiles
+from histograde.reports.geojson import GEOJSON_FOLDER, geojson_path, write_geojson
+from histograde.reports.grading import PREVIEWS_FOLDER, preview_path
+from histograde.reports.pictures import FOLDERS, TOP_TILES, picture_path, read_slide_pixels, write_pictures
+from histograde.reports.record import EVIDENCE_FOLDER, TileRecord, evidence_path, write_tiles
 from histograde.slides.sources import SlideSource
+
+SLIDE_FOLDERS = *FOLDERS, PREVIEWS_FOLDER, EVIDENCE_FOLDER, GEOJSON_FOLDER
 
 
 def write_slide_files(
@@ -34,7 +36,7 @@ def write_slide_files(
         write_geojson(folder, source.slide_id, tiles, settings.scale, views.origin if views else (0, 0))
 
 
-def clear_slide_files(folder: Path) -> None:
-    """Delete every slide's files, so that no earlier picture stands beside a new grade."""
-    for name in (*FOLDERS, EVIDENCE_FOLDER, GEOJSON_FOLDER):
-        shutil.rmtree(folder / name, ignore_errors=True)
+def slide_file_paths(folder: Path, slide_id: str) -> list[Path]:
+    """List the evidence, pictures and GeoJSON that a slide may have."""
+    pictures = (path_of(folder, kind, slide_id) for kind in FOLDERS for path_of in (picture_path, preview_path))
+    return [evidence_path(folder, slide_id), geojson_path(folder, slide_id), *pictures]

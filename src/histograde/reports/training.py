@@ -12,7 +12,9 @@ from histograde.evaluation.bootstrap import Bootstrap
 from histograde.evaluation.reliability import reliability
 from histograde.evaluation.summary import Predictions
 from histograde.execution.files import write_text
+from histograde.execution.output import replacing
 from histograde.execution.progress import log
+from histograde.features.setup import SETUP_FOLDERS
 from histograde.grader.grader import Grader
 from histograde.grader.settings import GraderSettings
 from histograde.grader.storage import save_grader
@@ -40,14 +42,12 @@ def write_grader(folder: Path, grader: Grader, record: TrainingRecord) -> dict[s
     ]
     failed = [{"row": row, "status": "failed", "reason": reason} for row, reason in record.failed_rows]
     content = {"version": 1, **figures, "candidates": candidates, "failed": failed, "warnings": list(record.warnings)}
-    # An earlier grader's figures must not outlive it, even if this run is killed.
-    for name in ("metrics.json", "training.json", "report.html"):
-        (folder / name).unlink(missing_ok=True)
-    save_grader(grader, folder)
-    write_text(folder / "training.json", json.dumps(content, indent=2) + "\n")
-    if "test" in figures:
-        write_text(folder / "metrics.json", json.dumps(figures["test"], indent=2) + "\n")
-    write_training_page(folder / "report.html", grader.settings, record)
+    with replacing(folder, stale=["metrics.json", *SETUP_FOLDERS]) as staged:
+        save_grader(grader, staged)
+        write_text(staged / "training.json", json.dumps(content, indent=2) + "\n")
+        if "test" in figures:
+            write_text(staged / "metrics.json", json.dumps(figures["test"], indent=2) + "\n")
+        write_training_page(staged / "report.html", grader.settings, record)
     for kind, each in record.assessments.items():
         summary = each.summary
         log.info(

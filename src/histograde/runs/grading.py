@@ -1,7 +1,8 @@
 """Turn each slide's bag into its entry and its files, here or on a cluster."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,72 +16,70 @@ from histograde.features.readers import Readers
 from histograde.features.store import read_bag
 from histograde.features.workers import KILLED_WORKERS, EmbedTask, with_absolute_paths
 from histograde.grader.grader import Grader
-from histograde.grader.settings import GraderSettings
 from histograde.grader.storage import load_grader
-from histograde.grader.worklist import Entry
+from histograde.grader.worklist import Entry, failed_entry, grade_bag
 from histograde.reports.slide_files import write_slide_files
+
+EntryAndScanner = tuple[Entry, str | None]
 
 
 class SlideGrader:
     """A SlideGrader grades bags and writes each slide's files. A worker's copy loads the grader from its folder."""
 
-    def __init__(self, grader: Grader, grader_folder: Path, out: Path, patients: Mapping[str, str | None]) -> None:
-        self._grader, self._grader_folder, self._out, self._patients = grader, grader_folder, out, patients
+    def __init__(self, grader: Grader, grader_folder: Path, out: Path) -> None:
+        self._grader, self._grader_folder, self._out = grader, grader_folder, out
         self._readers = Readers(feeding_gpu=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _load_on_worker, (self._grader_folder, self._grader.settings, self._out, self._patients)
+        return _load_on_worker, (self._grader_folder, self._grader.digest, self._out)
 
-    def __call__(self, task: EmbedTask) -> Entry:
-        return self.entry(Embedded(task.source, task.path, read_bag(task.path, task.source.mpp)))
+    def __call__(self, task: EmbedTask) -> EntryAndScanner:
+        return self._entry(Embedded(task.source, task.path, read_bag(task.path, task.source.mpp)))
 
-    def entries(self, outcomes: Iterable[Embedded | Failed], cluster: str | None) -> Iterator[Entry]:
-        """Yield an entry for every outcome, in any order."""
+    def entries(
+        self, outcomes: Iterable[Embedded | Failed], cluster: str | None
+    ) -> Generator[EntryAndScanner, None, None]:
+        """Yield an entry for every outcome, in any order, with the scanner that the slide's file names."""
         if cluster is None:
             # The encoder goes on with the next slide while this one's pictures are drawn.
             with ThreadPoolExecutor(1, thread_name_prefix="histograde-grade") as thread:
-                yield from ordered_map(thread, self.entry, outcomes, ahead=2)
+                yield from ordered_map(thread, self._entry, outcomes, ahead=2)
             return
         tasks = []
         for outcome in outcomes:
             if isinstance(outcome, Failed):
-                yield self.entry(outcome)
+                yield self._entry(outcome)
             else:
                 tasks.append(EmbedTask(with_absolute_paths(outcome.source), outcome.path.absolute()))
         with progress("Grading", len(tasks)) as advance:
-            finished = run_all(
-                self, tasks, cluster=cluster, if_lost=lambda task: self.entry(Failed(task.source, KILLED_WORKERS))
-            )
-            for _, entry in finished:
+            for _, entry in run_all(self, tasks, cluster=cluster, if_lost=self._lost):
                 advance(1)
                 yield entry
-
-    def entry(self, outcome: Embedded | Failed) -> Entry:
-        slide_id, grader = outcome.source.slide_id, self._grader
-        patient = self._patients.get(slide_id)
-        if isinstance(outcome, Failed):
-            return Entry(slide_id, patient, None, outcome.reason)
-        try:
-            call, evidence = grader.call(outcome.bag)
-        except SlideError as error:
-            return Entry(slide_id, patient, None, str(error))
-        if grader.settings.by_patient and call.accepted:
-            call = replace(
-                call, accepted=False, reason="This grader learned from whole patients: see the slide's case."
-            )
-        source = self._readers.guarded(outcome.source)
-        write_slide_files(self._out, source, outcome.bag, call, evidence, grader.settings)
-        return Entry(slide_id, patient, call, call.reason, outcome.bag.facts(), outcome.path)
 
     def close(self) -> None:
         self._readers.close()
 
+    def _entry(self, outcome: Embedded | Failed) -> EntryAndScanner:
+        slide_id, scanner = outcome.source.slide_id, None
+        if isinstance(outcome, Failed):
+            return failed_entry(self._grader, slide_id, outcome.reason), None
+        entry, evidence = grade_bag(self._grader, slide_id, outcome.bag)
+        if entry.call is None or evidence is None:
+            return entry, None
+        source = self._readers.guarded(outcome.source)
+        write_slide_files(self._out, source, outcome.bag, entry.call, evidence, self._grader.settings)
+        if source.kind == "file":
+            with suppress(SlideError, OSError):
+                scanner = source.open().scanner
+        return replace(entry, bag_path=outcome.path.absolute()), scanner
 
-def _load_on_worker(
-    grader_folder: Path, settings: GraderSettings, out: Path, patients: Mapping[str, str | None]
-) -> SlideGrader:
+    def _lost(self, task: EmbedTask) -> EntryAndScanner:
+        return self._entry(Failed(task.source, KILLED_WORKERS))
+
+
+def _load_on_worker(grader_folder: Path, grader_id: str, out: Path) -> SlideGrader:
     if not (grader_folder.is_dir() and out.is_dir()):
-        raise HistogradeError(f"The workers cannot see {grader_folder} and {out}. Put both on a disk that they share.")
-    if (grader := load_grader(grader_folder)).settings.model_dump_json() != settings.model_dump_json():
+        raise HistogradeError(f"The workers cannot see {grader_folder} and {out.parent}. Put both on a shared disk.")
+    if (grader := load_grader(grader_folder)).digest != grader_id:
         raise HistogradeError(f"The grader {grader_folder} changed during the run. Run the same command again.")
-    return SlideGrader(grader, grader_folder, out, patients)
+    return SlideGrader(grader, grader_folder, out)

@@ -33,6 +33,7 @@ _TILES_AHEAD_FOR_EACH_CORE = 4
 class Slide(AbstractContextManager["Slide"], ABC):
     size_level0: tuple[int, int]  # width, height
     format_name: str = ""
+    scanner: str = ""  # its model and serial number, as far as the file states them
     pixel_size_um: tuple[float, float] | None = None  # across and down, as the file states it, right or wrong
     mpp_source: str = ""  # where the file states it
     objective_power: float | None = None

@@ -77,7 +77,7 @@ def find_slides(
             problems.add(f"Cannot look in {error.filename}: {error.strerror}.")
             continue
         if not sources:
-            problems.add(f"{path} holds no slides, images, tile folders or feature files.")
+            problems.add(f"{path} holds no slides, images, tile folders or feature files.", "no slides")
         found |= {(source.slide_id, source.path.resolve()): source for source in sources}
     return _without_side_files(list(found.values()), expected_ids)
 

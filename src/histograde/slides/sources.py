@@ -36,13 +36,19 @@ class SlideSource:
     def signature(self) -> str:
         """Return a digest that changes when the slide does, made without reading gigabytes."""
         parts = [bytes(self.path.resolve())]
-        files = tile_files(self.path) if self.kind == "tiles" else [self.path]
-        if not self.path.is_dir():  # a Zarr store is a folder too, and is refused when it is opened
-            files += self._companions()
+        files = self.files()
+        if not self.path.is_dir():
             with self.path.open("rb") as file:
                 parts.append(file.read(_SAMPLE_BYTES))
         stamps = (repr((path.name, (status := path.stat()).st_size, status.st_mtime_ns)) for path in files)
         return digest(*parts, self.mask or b"", *stamps)
+
+    def files(self) -> list[Path]:
+        """List the files that hold this slide."""
+        if self.kind == "tiles":
+            return tile_files(self.path)
+        # A Zarr store is a folder too, and is refused when it is opened.
+        return [self.path] if self.path.is_dir() else [self.path, *self._companions()]
 
     def _companions(self) -> list[Path]:
         """List the other files that hold this slide's pixels."""

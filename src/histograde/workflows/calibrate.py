@@ -6,7 +6,7 @@ from pathlib import Path
 
 from histograde.cohort.inputs import some_of
 from histograde.execution.errors import HistogradeError, Problems
-from histograde.execution.files import check_output, claim_output
+from histograde.execution.output import check_output, locked_output
 from histograde.execution.progress import log
 from histograde.features.configure import embedder_for
 from histograde.grader.settings import GraderSettings
@@ -38,28 +38,30 @@ def calibrate(options: CalibrateOptions) -> TrainResult:
     inputs = read_labelled_slides(options, original.settings.scale, problems)
     problems.refuse_if_any()
     embedder = embedder_for(original.setup, encoder=options.encoder, device=options.device, precision=options.precision)
-    claim_output(folder, "train")
-    rows = list(inputs.rows.values())
-    warnings = label_warnings(rows)
-    for warning in (*inputs.warnings, *warnings):
-        log.warning("%s", warning)
+    with locked_output(folder, "train"):
+        rows = list(inputs.rows.values())
+        warnings = label_warnings(rows)
+        for warning in (*inputs.warnings, *warnings):
+            log.warning("%s", warning)
 
-    cohort, aside = embed_cohort(inputs, embedder), certification_patients(rows, goals, seed)
-    usable = [each for each in cohort.data.examples if each.row.split != "test" and each.row.patient not in aside]
-    seen = score(original, usable)
-    if seen is None or len(set(seen.patients)) < _MIN_PATIENTS:
-        raise HistogradeError(f"Thresholds need the slides of {_MIN_PATIENTS} patients or more outside the test rows.")
-    for warning in _check_fit_to_calibrate(cohort.data.examples, seen, original.settings):
-        log.warning("%s", warning)
-        warnings.append(warning)
-    certifying = score(original, [each for each in cohort.data.examples if each.row.patient in aside])
-    focus = original.settings.thresholds.focus
-    renewed = with_thresholds(original, seen, certifying, goals, seed, usual_focus=focus)
-    renewed = replace(renewed, settings=renewed.settings.model_copy(update={"by_patient": is_pooled(usable)}))
-    tested = score(renewed, [each for each in cohort.data.examples if each.row.split == "test"])
-    assessments = assess(renewed, {"test": tested, "set_aside": certifying, "calibration": seen})
-    figures = write_grader(folder, renewed, TrainingRecord(assessments, cohort.failed_rows, warnings))
-    return TrainResult.of(folder, renewed.settings, figures, cohort.failed)
+        cohort, aside = embed_cohort(inputs, embedder), certification_patients(rows, goals, seed)
+        usable = [each for each in cohort.data.examples if each.row.split != "test" and each.row.patient not in aside]
+        seen = score(original, usable)
+        if seen is None or len(set(seen.patients)) < _MIN_PATIENTS:
+            raise HistogradeError(
+                f"Thresholds need the slides of {_MIN_PATIENTS} patients or more outside the test rows."
+            )
+        for warning in _check_fit_to_calibrate(cohort.data.examples, seen, original.settings):
+            log.warning("%s", warning)
+            warnings.append(warning)
+        certifying = score(original, [each for each in cohort.data.examples if each.row.patient in aside])
+        focus = original.settings.thresholds.focus
+        renewed = with_thresholds(original, seen, certifying, goals, seed, usual_focus=focus)
+        renewed = replace(renewed, settings=renewed.settings.model_copy(update={"by_patient": is_pooled(usable)}))
+        tested = score(renewed, [each for each in cohort.data.examples if each.row.split == "test"])
+        assessments = assess(renewed, {"test": tested, "set_aside": certifying, "calibration": seen})
+        figures = write_grader(folder, renewed, TrainingRecord(assessments, cohort.failed_rows, warnings))
+        return TrainResult.of(folder, renewed.settings, figures, cohort.failed)
 
 
 def _check_fit_to_calibrate(examples: Sequence[Example], seen: ScoredExamples, settings: GraderSettings) -> list[str]:

@@ -11,11 +11,12 @@ from histograde.cohort.inputs import some_of
 from histograde.evaluation.comparison import verdict
 from histograde.evaluation.intervals import FEW_PATIENTS
 from histograde.execution.errors import HistogradeError, Problems
-from histograde.execution.files import check_output, claim_output
+from histograde.execution.output import check_output, locked_output, replacing
 from histograde.execution.progress import log
 from histograde.execution.spreadsheet import write_csv
 from histograde.options.declare import public
 from histograde.reports.comparison import write_comparison_page
+from histograde.reports.exports import EXPORT_FOLDERS
 from histograde.study.execute import run_study
 from histograde.study.plan import MAX_REPEATS, Entrants, by_reason, draw_test_patients, parse_names
 from histograde.study.results import (
@@ -68,52 +69,60 @@ def compare(options: CompareOptions) -> CompareResult:
     entrants = Entrants(plan.settings, methods, inits)
     entrants.skip_unsupported(plan.available)
     base = plan.base_embedder(entrants.runs, testing)
-    claim_output(folder, "compare")
-    uses_tiles = any(run.spec.uses_tile_labels or run.spec.scores_tiles for run in entrants.runs)
-    uses_tiles = uses_tiles and not base.settings.context_um
-    warnings = plan.warn(entrants.runs, uses_tiles)
-    if not plan.test_patients:
-        warnings.insert(0, f"The table has no test rows, so {len(testing):,} patients were drawn to test on.")
-        log.warning("%s", warnings[0])
-    first = min(entrants.runs, key=lambda run: run.weights == "simclr")
-    embedder = plan.initialised(base, first, testing)
-    cohort = plan.embed(embedder, entrants.runs, testing, {row.patient for row in plan.rows if uses_tiles})
-    split = EncodedSplit(embedder, cohort.data.without(testing), cohort.data.of(testing))
-    if not split.test.examples:
-        raise HistogradeError("No test slide has a grade and could be read. Mend those, or add test rows.")
-    entrants.skip_unsupported(plan.available.of_embedded(split.train, scale, base.settings.context_um))
+    with locked_output(folder, "compare"):
+        uses_tiles = any(run.spec.uses_tile_labels or run.spec.scores_tiles for run in entrants.runs)
+        uses_tiles = uses_tiles and not base.settings.context_um
+        warnings = plan.warn(entrants.runs, uses_tiles)
+        if not plan.test_patients:
+            warnings.insert(0, f"The table has no test rows, so {len(testing):,} patients were drawn to test on.")
+            log.warning("%s", warnings[0])
+        first = min(entrants.runs, key=lambda run: run.weights == "simclr")
+        embedder = plan.initialised(base, first, testing)
+        cohort = plan.embed(embedder, entrants.runs, testing, {row.patient for row in plan.rows if uses_tiles})
+        split = EncodedSplit(embedder, cohort.data.without(testing), cohort.data.of(testing))
+        if not split.test.examples:
+            raise HistogradeError("No test slide has a grade and could be read. Mend those, or add test rows.")
+        entrants.skip_unsupported(plan.available.of_embedded(split.train, scale, base.settings.context_um))
 
-    splits = {first.weights: split}
-    study = Study.of(scale, plan.settings, splits, entrants.runs)
-    runs = [Run(*entrant, repeat) for repeat in range(1, repeats + 1) for entrant in entrants.settings]
-    due = [run for run in runs if study.settings_of(run).weights not in splits or study.load(folder, run) is None]
-    estimate = estimate_time(study, due, split)
-    longest = timedelta(seconds=round(estimate.seconds))
-    log.info("%d of %d runs to do: at most about %s in one process.", len(due), len(runs), longest)
-    for own in entrants.runs:
-        if own.weights not in splits:
-            splits[own.weights] = split.embedded_by(plan.initialised(base, own, testing))
-    for name in ("results.csv", "predictions.csv", "report.html"):
-        (folder / name).unlink(missing_ok=True)
-    device = "cpu" if base.hardware.device == "cpu" else options.device
-    results = by_entrant(run_study(study, runs, entrants, folder, estimate, device, options.cluster))
+        splits = {first.weights: split}
+        study = Study.of(scale, plan.settings, splits, entrants.runs)
+        runs = [Run(*entrant, repeat) for repeat in range(1, repeats + 1) for entrant in entrants.settings]
+        due = [run for run in runs if study.settings_of(run).weights not in splits or study.load(folder, run) is None]
+        estimate = estimate_time(study, due, split)
+        longest = timedelta(seconds=round(estimate.seconds))
+        log.info("%d of %d runs to do: at most about %s in one process.", len(due), len(runs), longest)
+        for own in entrants.runs:
+            if own.weights not in splits:
+                splits[own.weights] = split.embedded_by(plan.initialised(base, own, testing))
+        device = "cpu" if base.hardware.device == "cpu" else options.device
+        results = by_entrant(run_study(study, runs, entrants, folder, estimate, device, options.cluster))
 
-    levels = levels_of(results, split.test, scale, options.seed)
-    table, report, rows = folder / "results.csv", folder / "report.html", result_rows(levels)
-    write_csv(table, RESULT_COLUMNS, rows)
-    write_predictions(folder / "predictions.csv", levels["slide"], split.test)
-    if (count := len({example.row.patient for example in split.test.examples})) < FEW_PATIENTS:
-        warnings.append(f"With {count} test patients, no interval here is firm. Take the verdict as a hint.")
-    if cohort.failed:
-        warnings.append(f"Left out, since they failed: {some_of(list(cohort.failed))}.")
-    lead = (
-        f"The {scale.name} scale, on {Path(plan.encoder or base.settings.encoder.name).name} "
-        f"and {base.settings.tiling.tile_um:g} µm tiles. Each method was trained {repeats} times on the same "
-        f"{len(split.train.examples):,} slides."
-    )
-    seconds = {entrant: float(np.mean([each.seconds for each in own])) for entrant, own in results.items()}
-    ranking = rank_out_of_fold(results, split.train, scale, options.seed)
-    write_comparison_page(report, levels, ranking, seconds, by_reason(entrants.skipped), lead, warnings, options.seed)
-    return CompareResult(
-        table, report, rows, verdict(ranking, levels["slide"].standings), entrants.skipped, cohort.failed
-    )
+        levels = levels_of(results, split.test, scale, options.seed)
+        table, report, rows = folder / "results.csv", folder / "report.html", result_rows(levels)
+        if (count := len({example.row.patient for example in split.test.examples})) < FEW_PATIENTS:
+            warnings.append(f"With {count} test patients, no interval here is firm. Take the verdict as a hint.")
+        if cohort.failed:
+            warnings.append(f"Left out, since they failed: {some_of(list(cohort.failed))}.")
+        lead = (
+            f"The {scale.name} scale, on {Path(plan.encoder or base.settings.encoder.name).name} "
+            f"and {base.settings.tiling.tile_um:g} µm tiles. Each method was trained {repeats} times on the same "
+            f"{len(split.train.examples):,} slides."
+        )
+        seconds = {entrant: float(np.mean([each.seconds for each in own])) for entrant, own in results.items()}
+        ranking = rank_out_of_fold(results, split.train, scale, options.seed)
+        with replacing(folder, stale=EXPORT_FOLDERS) as staged:
+            write_csv(staged / table.name, RESULT_COLUMNS, rows)
+            write_predictions(staged / "predictions.csv", levels["slide"], split.test)
+            write_comparison_page(
+                staged / report.name,
+                levels,
+                ranking,
+                seconds,
+                by_reason(entrants.skipped),
+                lead,
+                warnings,
+                options.seed,
+            )
+        return CompareResult(
+            table, report, rows, verdict(ranking, levels["slide"].standings), entrants.skipped, cohort.failed
+        )

@@ -7,7 +7,7 @@ from histograde.encoders.resolve import resolve_encoder
 from histograde.execution.files import check_output, claim_output
 from histograde.execution.progress import log
 from histograde.options.declare import public
-from histograde.runs.tables import GradeResult
+from histograde.runs.run import GradeResult
 from histograde.synthetic.cohort import draw_cohort
 from histograde.workflows.grade import grade
 from histograde.workflows.options import DemoOptions

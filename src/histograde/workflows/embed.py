@@ -5,7 +5,7 @@ from pathlib import Path
 from histograde.cohort.inputs import gather_slides
 from histograde.cohort.labels import ColumnNames
 from histograde.execution.errors import Problems
-from histograde.execution.files import check_output
+from histograde.execution.output import check_output
 from histograde.execution.progress import log
 from histograde.features.configure import new_embedder
 from histograde.features.folder import EmbedResult, write_feature_folder

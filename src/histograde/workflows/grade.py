@@ -1,37 +1,39 @@
 """Run `histograde grade`: give each new slide a grade, a decision and pictures."""
 
-from contextlib import closing
+import math
+import os
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from histograde.cohort.inputs import gather_slides
 from histograde.cohort.labels import ColumnNames
+from histograde.cohort.matching import Inputs, some_of
 from histograde.execution.errors import Problems
-from histograde.execution.files import check_output, claim_output
+from histograde.execution.output import check_output, locked_output
+from histograde.execution.progress import log
 from histograde.features.configure import embedder_for
 from histograde.grader.storage import load_grader
-from histograde.grader.worklist import by_need
 from histograde.options.declare import public
-from histograde.reports.record import RUN_FILE
-from histograde.reports.slide_files import clear_slide_files
-from histograde.runs.grading import SlideGrader
-from histograde.runs.tables import GradeResult, write_tables
+from histograde.runs.run import GradeResult, RunWriter
+from histograde.runs.watch import watch
 from histograde.workflows.options import GradeOptions
 
 
 @public(GradeOptions)
 def grade(options: GradeOptions) -> GradeResult:
-    """Write `grades.csv`, `report.html` and the pictures to `out`, with a row for every slide."""
+    """Write `grades.csv`, `report.html` and the pictures to `out`, with a row for every slide.
+
+    With `watch`, this returns only when it is interrupted.
+    """
     folder, problems = Path(options.out), Problems()
-    columns = ColumnNames(slide=options.slide_column, patient=options.patient_column)
-    inputs = gather_slides(
-        options.slides,
-        options.table,
-        problems,
-        mpp=options.mpp,
-        folders=options.folders,
-        columns=columns,
-        masks=options.masks,
-    )
+    if not isinstance(options.slides, str | os.PathLike):
+        options = replace(options, slides=list(options.slides))  # a watcher goes through them many times
+    inputs = _find_slides(options, problems)
+    if not 0 <= options.audit <= 1:
+        problems.add(f"--audit is {options.audit:g}. Give a share from 0 to 1, such as 0.05 for 5%.")
+    if not 0 <= options.settle < math.inf:
+        problems.add(f"--settle is {options.settle:g}. Give a number of seconds.")
     with problems.collecting():
         check_output(folder, "grade")
     with problems.collecting():
@@ -44,12 +46,41 @@ def grade(options: GradeOptions) -> GradeResult:
         precision=options.precision,
         cluster=options.cluster,
     )
-    claim_output(folder, "grade")
-    for name in (RUN_FILE, "grades.csv", "cases.csv", "cores.csv", "report.html"):
-        (folder / name).unlink(missing_ok=True)
-    clear_slide_files(folder)
-    patients = {slide_id: row.patient_id for slide_id, row in inputs.rows.items()}
-    slide_grader = SlideGrader(grader, Path(options.grader).absolute(), folder.absolute(), patients)
-    with closing(embedder.embed(inputs.sources)) as outcomes, closing(slide_grader):
-        entries = by_need(slide_grader.entries(outcomes, options.cluster))
-    return write_tables(folder, entries, grader, inputs)
+    with locked_output(folder, "grade"):
+        add = options.add or options.watch
+        writer = RunWriter(folder, grader, Path(options.grader), embedder, options.audit, add=add)
+        if options.watch:
+            embedder.load_encoder()
+            log.info("Watching. A slide is graded once it has not changed for %g s. Ctrl-C stops.", options.settle)
+            watch(writer, partial(_find_slides_or_refuse, options), options.settle)
+            return GradeResult.of(folder, writer.index, ())
+        if add:
+            due = list(filter(writer.is_due, inputs.sources))
+            log.info("New, changed or failed before: %d of the %d slides given.", len(due), len(inputs.sources))
+            if absent := sorted(inputs.rows.keys() - {s.slide_id for s in inputs.sources} - writer.index.slides.keys()):
+                inputs.warnings.append(f"In the table, but neither on disk nor in the run: {some_of(absent)}.")
+            writer.add(inputs, due)
+        else:
+            writer.replace(inputs)
+    return GradeResult.of(folder, writer.index, {source.slide_id for source in inputs.sources})
+
+
+def _find_slides(options: GradeOptions, problems: Problems) -> Inputs:
+    columns = ColumnNames(slide=options.slide_column, patient=options.patient_column)
+    inputs = gather_slides(
+        options.slides, options.table, problems,
+        mpp=options.mpp, folders=options.folders, columns=columns, masks=options.masks,
+    )  # fmt: skip
+    # The table of a run that grows also lists slides that have been archived, or have yet to be scanned.
+    if options.watch or (options.add and inputs.sources):
+        problems.take("not on disk")
+    if options.watch:
+        problems.take("no slides")
+        inputs.warnings.extend(problems.take("same id"))
+    return inputs
+
+
+def _find_slides_or_refuse(options: GradeOptions) -> Inputs:
+    inputs = _find_slides(options, problems := Problems())
+    problems.refuse_if_any()
+    return inputs

@@ -50,6 +50,35 @@ class GradeOptions(shared.GraderEncoderOptions, shared.SlideOptions, _WithGrader
     masks: shared.Masks = None
     cluster: shared.Cluster = None
     patient_column: shared.PatientColumn = None
+    add: Annotated[bool, Help("Keep what --out holds, and grade only slides that are new, changed or failed.")] = False
+    watch: Annotated[bool, Help("Go on adding slides as they arrive, until stopped.")] = False
+    settle: Annotated[
+        float, Help("With --watch, how long a slide's files must stay the same before it is graded.", metavar="SECONDS")
+    ] = 20.0
+    audit: Annotated[
+        float, Help("Send this share of accepted slides, drawn at random, to review as well.", metavar="SHARE")
+    ] = 0.0
+
+
+@dataclass(frozen=True)
+class RestoreOptions:
+    folder: Annotated[PathLike, Help("The folder that `grade` wrote.", metavar="DIR")]
+    _: KW_ONLY
+    slides: Annotated[
+        str | Sequence[str],
+        Help("The ids to bring back, as a,b,c, even over a later row. Else all that the run lacks."),
+    ] = ()
+
+
+@dataclass(frozen=True)
+class MonitorOptions:
+    folder: Annotated[PathLike, Help("The folder that `grade` wrote.", metavar="DIR")]
+    _: KW_ONLY
+    out: shared.Out
+    by: Annotated[str, Help("Group slides by scanner, by dataset, or auto: by dataset if the table gave any.")] = "auto"
+    max_error: Annotated[
+        float | None, Help("The share of accepted slides that may be wrong; the grader's own limit unless given.")
+    ] = None
 
 
 @dataclass(frozen=True)

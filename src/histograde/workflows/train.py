@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from histograde.encoders.resolve import resolve_encoder
 from histograde.execution.errors import Problems
-from histograde.execution.files import check_output, claim_output
+from histograde.execution.output import check_output, locked_output
 from histograde.grader.settings import GraderSettings
 from histograde.options.declare import public
 from histograde.reports.training import write_grader
@@ -53,19 +53,21 @@ def train(options: TrainOptions) -> TrainResult:
     base = plan.base_embedder([settings], held_out)
     if settings.spec.needs_teacher:
         resolve_encoder(settings.teacher)  # a download that is going to fail should do so first
-    claim_output(folder, "train")
-    uses_tiles = settings.spec.uses_tile_labels and not base.settings.context_um
-    warnings = plan.warn([settings], uses_tiles)
-    embedder = plan.initialised(base, settings, held_out)
-    with_tiles = {row.patient for row in plan.rows if uses_tiles} - held_out
-    cohort = plan.embed(embedder, [settings], held_out, with_tiles)
-    require(settings, plan.available.of_embedded(cohort.data.without(held_out), plan.scale, base.settings.context_um))
+    with locked_output(folder, "train"):
+        uses_tiles = settings.spec.uses_tile_labels and not base.settings.context_um
+        warnings = plan.warn([settings], uses_tiles)
+        embedder = plan.initialised(base, settings, held_out)
+        with_tiles = {row.patient for row in plan.rows if uses_tiles} - held_out
+        cohort = plan.embed(embedder, [settings], held_out, with_tiles)
+        require(
+            settings, plan.available.of_embedded(cohort.data.without(held_out), plan.scale, base.settings.context_um)
+        )
 
-    built = build_grader(cohort.data.without(plan.test_patients), aside, embedder, plan.scale, settings, goals)
-    grader, fit = built.grader, built.fit
-    tested = score(grader, fit.with_own_features(cohort.data.of(plan.test_patients)).examples)
-    assessments = assess(grader, {"test": tested, **built.scored})
-    record = TrainingRecord(assessments, cohort.failed_rows, warnings + built.warnings, fit.candidates, fit.curves)
-    figures = write_grader(folder, replace(grader, setup=grader.setup.for_travel(options.bundle_encoder)), record)
-    fit.discard_tuned()
-    return TrainResult.of(folder, grader.settings, figures, cohort.failed)
+        built = build_grader(cohort.data.without(plan.test_patients), aside, embedder, plan.scale, settings, goals)
+        grader, fit = built.grader, built.fit
+        tested = score(grader, fit.with_own_features(cohort.data.of(plan.test_patients)).examples)
+        assessments = assess(grader, {"test": tested, **built.scored})
+        record = TrainingRecord(assessments, cohort.failed_rows, warnings + built.warnings, fit.candidates, fit.curves)
+        figures = write_grader(folder, replace(grader, setup=grader.setup.for_travel(options.bundle_encoder)), record)
+        fit.discard_tuned()
+        return TrainResult.of(folder, grader.settings, figures, cohort.failed)

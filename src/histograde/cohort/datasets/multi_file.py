@@ -13,6 +13,9 @@ class MultiFileSource(SlideSource):
 
     pieces: tuple[Path, ...] = ()
 
+    def files(self) -> list[Path]:
+        return list(self.pieces)
+
     def signature(self) -> str:
         mask = [] if self.mask is None else [self.mask]
         states = ((file.parent.name, file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in self.pieces)

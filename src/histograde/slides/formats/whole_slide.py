@@ -24,6 +24,10 @@ from histograde.slides.formats.stored_tiles import SharedFile, StoredLevel, Stor
 
 # Other vendors overlap or offset their stored tiles in ways that only OpenSlide knows.
 _PLAIN_TIFF_VENDORS = ("aperio", "generic-tiff")
+_SCANNER_PROPERTIES = (
+    *("tiff.Model", "aperio.ScanScope ID", "hamamatsu.NDP.S/N", "leica.device-model"),
+    *("philips.DICOM_DEVICE_SERIAL_NUMBER", "dicom.ManufacturerModelName", "dicom.DeviceSerialNumber"),
+)
 _FORMAT_NAMES = {"aperio": "Aperio SVS", "generic-tiff": "tiled TIFF", "mirax": "MIRAX", "dicom": "DICOM"}
 _MPP_SOURCES = {"generic-tiff": "TIFF tags", "dicom": "DICOM pixel spacing"}
 _MICROMETRES_IN = {"centimeter": 10_000.0, "inch": 25_400.0}
@@ -50,6 +54,8 @@ class WholeSlide(Slide):
             self._handle.close()
             raise SlideError(FLUORESCENCE)
         self.format_name = _FORMAT_NAMES.get(vendor, vendor.capitalize())
+        if stated := [self._properties[name] for name in _SCANNER_PROPERTIES if self._properties.get(name)]:
+            self.scanner = " ".join(dict.fromkeys([vendor.capitalize(), *stated]))
         self.objective_power = self._number(openslide.PROPERTY_NAME_OBJECTIVE_POWER)
         self._read_pixel_size(vendor)
         if "hamamatsu.XOffsetFromSlideCentre" in self._properties:

@@ -1,0 +1,148 @@
+"""Make each write, rename, removal and sync of a command fail in turn, as SQLite's tests do, or kill it there."""
+
+import builtins
+import errno
+import io
+import itertools
+import os
+import re
+import shutil
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pytest
+from features.made import TILE_UM
+from matplotlib.figure import Figure
+from runs.lab import TRAINING, table, visible_files
+
+import histograde
+from histograde import HistogradeError
+from histograde.execution.output import finish_replacement
+from histograde.execution.spreadsheet import write_csv
+from histograde.grader.storage import load_grader
+from histograde.reports.record import read_run
+
+
+@contextmanager
+def before_each_operation(hook):
+    """Call `hook` before each operation that changes the disk, and in place of the writing of each opened file."""
+    busy = []
+
+    def call_hook():
+        if not busy:
+            busy.append(True)
+            try:
+                hook()
+            finally:
+                busy.clear()
+
+    def hooked(function):
+        return lambda *arguments, **keywords: (call_hook(), function(*arguments, **keywords))[1]
+
+    def hooked_open(path, mode="r", *arguments, real=io.open, **keywords):
+        if "w" in mode and isinstance(path, str | Path):
+            real(path, "wb").close()
+            call_hook()
+        return real(path, mode, *arguments, **keywords)
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("replace", "rename", "fsync", "unlink"):
+            patch.setattr(os, name, hooked(getattr(os, name)))
+        patch.setattr(io, "open", hooked_open)
+        patch.setattr(builtins, "open", hooked_open)
+        yield
+
+
+def content(folder):
+    """Return the folder's files, less the times in them."""
+    times = rb"\d{4}-\d\d-\d\dT[\d:+]+"
+    return {name: re.sub(times, b"", data) for name, data in visible_files(folder).items()}
+
+
+def labels_of(lab, path, numbers, test=()):
+    rows = [
+        row | {"split": "test" if n in test else "train"} for n, row in enumerate(table(lab.labels)) if n in numbers
+    ]
+    write_csv(path, list(rows[0]), rows)
+    return path
+
+
+def train(lab, tmp_path):
+    def run(out, is_new):
+        labels = labels_of(lab, tmp_path / "labels.csv", range(12), () if is_new else (10, 11))
+        histograde.train(lab.features, labels, out=out, seed=int(is_new), **TRAINING)
+
+    return run, load_grader
+
+
+def calibrate(lab, tmp_path):
+    histograde.train(lab.features, labels_of(lab, tmp_path / "own.csv", range(10)), out=tmp_path / "first", **TRAINING)
+    labels = labels_of(lab, tmp_path / "labels.csv", range(10, 24))
+
+    def run(out, is_new):
+        histograde.calibrate(tmp_path / "first", lab.features, labels, out=out, max_error=0.3 if is_new else 0.2)
+
+    return run, load_grader
+
+
+def grade(lab, tmp_path):
+    return lambda out, is_new: lab.grade(lab.features / f"00{int(is_new)}.h5", out), read_run
+
+
+def add(lab, tmp_path):
+    return lambda out, is_new: lab.grade(lab.features / f"00{int(is_new)}.h5", out, add=True), read_run
+
+
+def embed(lab, tmp_path):
+    def run(out, is_new):
+        options = {"encoder": lab.encoder, "tile_um": TILE_UM, "min_tissue": 0.5 if is_new else 0.25, "device": "cpu"}
+        histograde.embed([lab.slide(0), lab.slide(1)], out=out, **options)
+
+    return run, finish_replacement
+
+
+@pytest.mark.parametrize("command", [train, calibrate, grade, add, embed])
+def test_the_old_result_or_the_new_one_is_whole_whatever_fails(command, lab, tmp_path, monkeypatch):
+    monkeypatch.setattr(Figure, "savefig", lambda figure, file, **options: None)  # which takes most of a run's time
+    (run, open_result), out, saved = command(lab, tmp_path), tmp_path / "out", tmp_path / "old"
+    run(out, False)
+    old = content(shutil.copytree(out, saved))
+    run(out, True)
+    new = content(out)
+    assert old != new
+
+    def start_again(source):
+        shutil.rmtree(out)
+        shutil.copytree(source, out)
+
+    def is_new():
+        open_result(out)
+        found = content(out)
+        assert found in (old, new)
+        return found == new
+
+    # A kill leaves the folder as it is at that moment, with no tidying up.
+    start_again(saved)
+    kills = []
+    with before_each_operation(lambda: kills.append(shutil.copytree(out, tmp_path / f"killed-{len(kills)}"))):
+        run(out, True)
+    outcomes = [(start_again(killed), is_new())[1] for killed in kills]
+    assert outcomes == sorted(outcomes) and set(outcomes) == {False, True}
+    for killed in kills[outcomes.index(True) - 1 :][:2]:
+        start_again(killed)
+        run(out, True)
+        assert is_new()
+
+    for failing in range(len(kills)):
+        start_again(saved)
+        count = itertools.count()
+
+        def fail(count=count, failing=failing):
+            if next(count) == failing:
+                raise OSError(errno.ENOSPC, "No space left on device")
+
+        with suppress(OSError, HistogradeError), before_each_operation(fail):
+            run(out, True)
+        is_new()
+        run(out, True)
+        assert is_new() and not list(out.glob(".histograde.[sc]*ed"))
