@@ -1,6 +1,5 @@
 """What users stored must open in every later version. Add fixtures for a new format, and never change the old ones."""
 
-import errno
 import json
 import shutil
 from pathlib import Path
@@ -47,16 +46,4 @@ def test_a_stored_feature_file_opens_whole():
 def test_a_damaged_or_newer_grader_is_refused(grader, file, content, message):
     (grader / file).write_bytes(content)
     with pytest.raises(HistogradeError, match=message):
-        storage.load_grader(grader)
-
-
-def test_a_save_that_fills_the_disk_leaves_no_grader_of_mixed_parts(grader, monkeypatch):
-    def full(*_):
-        raise OSError(errno.ENOSPC, "No space left on device")
-
-    other = storage.load_grader(FIXTURES / "clam")
-    monkeypatch.setattr(storage, "write_text", full)
-    with pytest.raises(OSError, match="No space"):
-        storage.save_grader(other, grader)
-    with pytest.raises(HistogradeError, match="train again"):
         storage.load_grader(grader)

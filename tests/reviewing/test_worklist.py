@@ -5,10 +5,9 @@ from reviewing.runs import CALLS, MARKUP, AppClient, number_of, row_of
 
 from histograde import HistogradeError
 from histograde.execution.spreadsheet import write_csv
-from histograde.reports.record import write_run
+from histograde.reports.record import Place, write_run
 from histograde.reviewing.study import ReviewStudy
 from histograde.scales.builtin import GLEASON
-from histograde.slides.sources import SlideSource
 
 
 @pytest.mark.parametrize(
@@ -57,7 +56,7 @@ def test_a_page_of_ten_thousand_slides_is_as_small_as_any(tmp_path):
     ids = [f"S{number}" for number in range(10_000)]
     rows = [row_of(slide_id, "GG1", 0.5, "review", "P") for slide_id in ids]
     write_csv(tmp_path / "grades.csv", list(rows[0]), rows)
-    write_run(tmp_path, GLEASON, "", [], [SlideSource(slide_id, tmp_path / slide_id, "features") for slide_id in ids])
+    write_run(tmp_path, GLEASON, "", [], {name: Place(path=tmp_path / name, kind="features") for name in ids})
     with ReviewStudy(tmp_path) as study:
         lead = AppClient(study, "Lee", "coordinator")
         assert lead.listed(sort="-slide", page=999) == ids[49::-1]

@@ -12,14 +12,15 @@ from pathlib import Path
 
 import pytest
 from features.made import TILE_UM
-from matplotlib.figure import Figure
 from runs.lab import TRAINING, table, visible_files
 
 import histograde
 from histograde import HistogradeError
+from histograde.execution.files import write_text
 from histograde.execution.output import finish_replacement
 from histograde.execution.spreadsheet import write_csv
 from histograde.grader.storage import load_grader
+from histograde.reports import training
 from histograde.reports.record import read_run
 
 
@@ -59,17 +60,15 @@ def content(folder):
     return {name: re.sub(times, b"", data) for name, data in visible_files(folder).items()}
 
 
-def labels_of(lab, path, numbers, test=()):
-    rows = [
-        row | {"split": "test" if n in test else "train"} for n, row in enumerate(table(lab.labels)) if n in numbers
-    ]
-    write_csv(path, list(rows[0]), rows)
+def labels_of(lab, path, numbers):
+    rows = table(lab.labels)
+    write_csv(path, list(rows[0]), (rows[number] for number in numbers))
     return path
 
 
 def train(lab, tmp_path):
     def run(out, is_new):
-        labels = labels_of(lab, tmp_path / "labels.csv", range(12), () if is_new else (10, 11))
+        labels = labels_of(lab, tmp_path / "labels.csv", range(12))
         histograde.train(lab.features, labels, out=out, seed=int(is_new), **TRAINING)
 
     return run, load_grader
@@ -103,9 +102,14 @@ def embed(lab, tmp_path):
 
 @pytest.mark.parametrize("command", [train, calibrate, grade, add, embed])
 def test_the_old_result_or_the_new_one_is_whole_whatever_fails(command, lab, tmp_path, monkeypatch):
-    monkeypatch.setattr(Figure, "savefig", lambda figure, file, **options: None)  # which takes most of a run's time
+    # Intervals and plots take most of a run's time, and write nothing.
+    monkeypatch.setattr(training, "write_training_page", lambda path, grader, _: write_text(path, repr(grader)))
+    for name in ("train", "calibrate"):
+        monkeypatch.setattr(f"histograde.workflows.{name}.assess", lambda grader, scored: {})
     (run, open_result), out, saved = command(lab, tmp_path), tmp_path / "out", tmp_path / "old"
     run(out, False)
+    if open_result is load_grader:
+        (out / "metrics.json").write_text("The old grader's figures.")
     old = content(shutil.copytree(out, saved))
     run(out, True)
     new = content(out)
@@ -133,6 +137,7 @@ def test_the_old_result_or_the_new_one_is_whole_whatever_fails(command, lab, tmp
         run(out, True)
         assert is_new()
 
+    resumed = set()
     for failing in range(len(kills)):
         start_again(saved)
         count = itertools.count()
@@ -143,6 +148,9 @@ def test_the_old_result_or_the_new_one_is_whole_whatever_fails(command, lab, tmp
 
         with suppress(OSError, HistogradeError), before_each_operation(fail):
             run(out, True)
+        left = frozenset(path.relative_to(out) for path in out.rglob("*")), content(out) == old
         is_new()
-        run(out, True)
-        assert is_new() and not list(out.glob(".histograde.[sc]*ed"))
+        if left not in resumed:  # most failures leave the same folder behind
+            resumed.add(left)
+            run(out, True)
+            assert is_new() and not list(out.glob(".histograde.[sc]*ed"))

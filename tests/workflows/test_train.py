@@ -4,6 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
+from features.made import timeless
 from workflows.bags import write_feature_cohort
 from workflows.painted import COLUMNS, TEST_PATIENTS, paint, read_rows, write_rows
 
@@ -62,7 +63,7 @@ def test_a_copied_grader_gives_the_same_grades_with_an_empty_cache(painted, trai
     here = grade_tests(painted, trained.grader, tmp_path / "here")
     monkeypatch.setenv("HISTOGRADE_CACHE", str(tmp_path / "cache"))
     there = grade_tests(painted, shutil.copytree(trained.grader, tmp_path / "copy"), tmp_path / "there")
-    assert there.rows == here.rows
+    assert timeless(there.rows) == timeless(here.rows)
 
 
 def test_the_seed_decides_the_weights_and_the_order_of_rows_does_not(painted, tmp_path):
