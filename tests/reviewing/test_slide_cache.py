@@ -9,7 +9,7 @@ from features import made
 from reviewing.runs import CALLS, MARKER, SIDE, number_of
 
 from histograde.execution.errors import SlideError
-from histograde.reports.record import fingerprint, write_run
+from histograde.reports.record import fingerprint, place_of, write_run
 from histograde.reviewing import deep_zoom
 from histograde.reviewing.deep_zoom import TILE_PX, DeepZoomSlide
 from histograde.reviewing.slide_cache import MovedError, OpenSlideCache
@@ -41,7 +41,7 @@ def test_another_scan_of_the_same_name_is_never_shown_in_its_place(study, lead, 
 def test_a_run_on_feature_files_can_be_given_its_scans(study, run):
     sources = [source_at(path) for path in (run.parent / "slides").iterdir()]
     features = [replace(source, path=run / f"{source.slide_id}.h5", kind="features") for source in sources]
-    write_run(run, study.scale, "", [], features)
+    write_run(run, study.scale, "", [], {each.slide_id: place_of(each) for each in features})
     with ReviewStudy(run) as again:
         cache, number = OpenSlideCache(again), number_of(again, "core-9")
         with pytest.raises(MovedError, match="feature file"):
