@@ -19,7 +19,7 @@ class Scores:
     probabilities: Floats  # (slides, grades)
     focus: Floats  # how cancer-like the few most cancer-like tiles are, as a logit
     novelty: Floats  # how far the tiles lie from the training tiles
-    flawed: Flags  # the scan itself is unfit, whatever the model says
+    flawed: Flags  # the scan is unfit or the tiles contradict the grade, however confident that is
 
     def __len__(self) -> int:
         return len(self.probabilities)

@@ -137,7 +137,7 @@ def blocking_checks(decisions: SlideDecisions, needed: int) -> str | None:
     if not (left < slides / 2 or left < needed <= slides):
         return None
     checks = {
-        "had a faulty scan (`grade` names each one's fault)": decisions.flawed,
+        "had a faulty scan or tiles at odds with the grade (`grade` says which)": decisions.flawed,
         "were unfamiliar (train on slides like them)": decisions.unfamiliar,
         "were called not cancer but had tiles like it (check their labels, and add benign slides)": decisions.focal,
     }

@@ -9,7 +9,9 @@ from torch import Tensor, nn
 
 from histograde.confidence.novelty import Familiar
 from histograde.evaluation.metrics import Floats, Integers
+from histograde.grader.measurements import ClassifiedTiles
 from histograde.grader.settings import GraderSettings
+from histograde.grader.tile_patterns import TilePatternModel
 from histograde.models.catalogue import HEADS
 from histograde.models.head import Bags, Head
 from histograde.models.standardise import Standardiser
@@ -24,6 +26,7 @@ class Evidence:
     cancer: Floats | None  # each tile's logit from the check for a small focus of cancer
     attention: Floats | None
     lesion: Floats | None = None  # each tile's logit from the check for a small lesion of any grade
+    classified: ClassifiedTiles | None = None  # what the measurements are made from
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,8 @@ class Ensemble(nn.Module):
             )
             self.focus = nn.ModuleList(TopK(width, 2) for _ in range(settings.focus_folds))
             self.lesion = nn.ModuleList(TopK(width, 2) for _ in range(settings.lesion_folds))
+        class_count = len(settings.scale.tile_classes)
+        self.tile_patterns = TilePatternModel(width, class_count) if settings.tile_patterns else None
         self.register_buffer("centre", torch.zeros(width))
         self.register_buffer("whitening", torch.zeros(width, width))
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Annotated
 
 import numpy as np
+import torch
 from pydantic import PlainSerializer, PlainValidator
 
 from histograde.confidence.policy import Policy, Scores, SlideDecisions
@@ -14,9 +15,11 @@ from histograde.features.bag import Bag
 from histograde.features.setup import EmbeddingSetup
 from histograde.grader.ensemble import Ensemble, EnsembleOutput, Evidence
 from histograde.grader.flaws import flaws_of
-from histograde.grader.measurements import Measurements, measure
+from histograde.grader.measurements import ClassifiedTiles, Measurements, measure
 from histograde.grader.settings import GraderSettings
 from histograde.grader.small_foci import EVEN_ODDS, focus_scores
+from histograde.grader.tile_assignment import best_fitting_score
+from histograde.grader.tile_patterns import classified_tiles
 from histograde.scales.gleason import PATTERNS, scores_in_group
 from histograde.slides.blue_ratio import bluest
 
@@ -59,11 +62,13 @@ class Grader:
         return self._predict(bag).probabilities
 
     def scores(self, bag: Bag) -> Scores:
-        return self._scores(bag, self._predict(bag))
+        output = self._predict(bag)
+        return self._scores(bag, output, self._measurements(bag, output))
 
     def call(self, bag: Bag) -> tuple[Call, Evidence]:
         output, settings = self._predict(bag), self.settings
-        decisions = settings.thresholds.judge(self._scores(bag, output), settings.scale.cancer_index)
+        measurements = self._measurements(bag, output)
+        decisions = settings.thresholds.judge(self._scores(bag, output, measurements), settings.scale.cancer_index)
         grade = int(decisions.grades[0])
         score, basis = self._gleason_score(grade, output)
         call = Call(
@@ -77,10 +82,10 @@ class Grader:
             focal=bool(decisions.focal[0]),
             trusted=bool(decisions.eligible[0]),
             novelty=output.novelty,
-            reason=self._reason(bag, output, decisions),
+            reason=self._reason(bag, output, measurements, decisions),
             gleason_score=score,
             score_basis=basis,
-            measurements=self._measurements(bag, output.evidence),
+            measurements=measurements,
         )
         return call, output.evidence
 
@@ -89,16 +94,26 @@ class Grader:
         if not self.settings.usual_scores:
             return None, None
         if (pairs := output.pattern_pairs) is None:
-            return self.settings.usual_scores[grade], "usual for the group"
+            usual, tiles = self.settings.usual_scores[grade], output.evidence.classified
+            if tiles is None:
+                return usual, "usual for the group"
+            return best_fitting_score(tiles.probabilities, tiles.tissue, grade, usual), "predicted"
         best = max(scores_in_group(grade), key=lambda score: pairs[PATTERNS.index(score[0]), PATTERNS.index(score[1])])
         return "{}+{}".format(*best), "predicted"
 
-    def _measurements(self, bag: Bag, evidence: Evidence) -> Measurements | None:
-        if not self.settings.votes:
+    def _measurements(self, bag: Bag, output: EnsembleOutput) -> Measurements | None:
+        if (tiles := output.evidence.classified) is None:
             return None
-        classes = evidence.probabilities.argmax(axis=1)
-        mpp = bag.mpp if bag.on_slide else None
-        return measure(bag.corners, bag.side_level0, mpp, classes, bag.tissue_fractions, self.settings.scale)
+        scale = self.settings.scale
+        grade = int(self.settings.thresholds.judge(self._scores(bag, output, None), scale.cancer_index).grades[0])
+        return measure(tiles, scale, grade, self._gleason_score(grade, output)[0])
+
+    def _classified(self, bag: Bag, evidence: Evidence) -> ClassifiedTiles | None:
+        if self.settings.votes and self.settings.measures:
+            return classified_tiles(bag, evidence.probabilities)
+        if (model := self.ensemble.tile_patterns) is None or not bag.on_slide:
+            return None
+        return model.classify(self.ensemble.standardiser(torch.from_numpy(bag.features)), bag)
 
     def _predict(self, bag: Bag) -> EnsembleOutput:
         if bag.features.shape[1] != self.settings.width:
@@ -109,16 +124,25 @@ class Grader:
         output = self.ensemble.predict(bag.features, seen)
         if not np.isfinite(output.probabilities).all():
             raise SlideError("Its features are too large to be a slide's. Embed it again.")
-        return output
+        return replace(output, evidence=replace(output.evidence, classified=self._classified(bag, output.evidence)))
 
-    def _scores(self, bag: Bag, output: EnsembleOutput) -> Scores:
-        flawed = bool(flaws_of(bag, self.settings.coarsest_mpp))
+    def _flaws(self, bag: Bag, measurements: Measurements | None) -> list[str]:
+        flaws = flaws_of(bag, self.settings.coarsest_mpp)
+        if measurements and measurements.contradiction:
+            called = self.settings.scale.grades[measurements.grade]
+            flaws.append(f"The tiles contradict {called}, so its figures may be far out: {measurements.contradiction}.")
+        return flaws
+
+    def _scores(self, bag: Bag, output: EnsembleOutput, measurements: Measurements | None) -> Scores:
+        flawed = bool(self._flaws(bag, measurements))
         probabilities, cancer, lesion = (np.array([x]) for x in (output.probabilities, output.cancer, output.lesion))
         settings = self.settings
         focus = focus_scores(probabilities, cancer, lesion, settings.slides_by_grade, settings.scale.cancer_index)
         return Scores(probabilities, focus, np.array([output.novelty]), np.array([flawed]))
 
-    def _reason(self, bag: Bag, output: EnsembleOutput, decisions: SlideDecisions) -> str:
+    def _reason(
+        self, bag: Bag, output: EnsembleOutput, measurements: Measurements | None, decisions: SlideDecisions
+    ) -> str:
         scale = self.settings.scale
         first, second = (scale.grades[grade] for grade in np.argsort(-decisions.probabilities[0], kind="stable")[:2])
         called = scale.grades[decisions.grades[0]]
@@ -126,7 +150,7 @@ class Grader:
         needed = self.settings.thresholds.required_confidence(decisions.grades, scale.cancer_index)[0]
         if decisions.accepted[0]:
             return f"Sure of {called}: confidence {confidence:.2f}, where {needed:.2f} is enough."
-        reasons = flaws_of(bag, self.settings.coarsest_mpp)
+        reasons = self._flaws(bag, measurements)
         if decisions.unfamiliar[0]:
             reasons.append("Unfamiliar: the tissue is unlike the training slides, so the grade may mean nothing.")
         if decisions.focal[0] and not any(self.settings.slides_by_grade[: decisions.grades[0] + 1]):

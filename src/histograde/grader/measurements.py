@@ -1,28 +1,18 @@
-"""Measure the tumour in a slide, and in each core on it, from the classes of its tiles.
+"""Measure the tumour in a slide, and in each core on it, so that the figures agree with the slide's grade."""
 
-Within this file, places and lengths are in tile sides.
-"""
-
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.sparse import coo_array, csr_array
-from scipy.sparse.csgraph import connected_components, dijkstra
-from scipy.spatial import KDTree
 
-from histograde.scales.gleason import PATTERNS
+from histograde.evaluation.metrics import Floats, Integers
+from histograde.grader.cores import Core, find_cores, stride
+from histograde.grader.tile_assignment import assign_tiles, contradiction, first_tumour_class
+from histograde.scales.gleason import PATTERNS, grade_group
 from histograde.scales.scale import Scale
 from histograde.slides.base import Corners
 
-Floats = NDArray[np.float64]
-Indices = NDArray[np.int64]
-
-# Between centres, along x or y: neighbours, and tiles with one missing between them.
-_TOUCHING, _NEARLY_TOUCHING = 1.5, 2.5
-_MAX_CORE_WIDTH_MM = 1.5
-_AXIS_ROUNDS = 3
-_AXIS_SPACING = 0.05
 _DIGITS = {
     "tissue_mm2": 3,
     "tumour_mm2": 3,
@@ -34,127 +24,127 @@ _DIGITS = {
 
 
 @dataclass(frozen=True)
+class ClassifiedTiles:
+    """ClassifiedTiles holds a slide's tiles, and a tile classifier's output for them."""
+
+    corners: Corners
+    side_level0: int
+    mpp: float | None
+    on_slide: bool  # False where the corners are not true places, as for ready-cut tiles
+    probabilities: Floats  # (tiles, the scale's tile classes)
+    tissue_fractions: Floats | None = None
+
+    @property
+    def places(self) -> Floats:
+        return self.corners / self.side_level0
+
+    @cached_property
+    def tissue(self) -> Floats:
+        """Return each tile's area of tissue, in tiles, less any overlap. It is never 0, so that every tile counts."""
+        fractions = np.ones(len(self.corners)) if self.tissue_fractions is None else self.tissue_fractions
+        return fractions.astype(np.float64).clip(min=0.01) * (stride(self.places) ** 2 if self.on_slide else 1)
+
+    @property
+    def side_mm(self) -> float | None:
+        return self.side_level0 * self.mpp / 1000 if self.on_slide and self.mpp else None
+
+    def cores(self, scale: Scale) -> list[Core]:
+        return find_cores(self.places, self.side_mm or scale.tile_um / 1000) if self.on_slide else []
+
+
+@dataclass(frozen=True)
 class Measurements:
     """Measurements describe one core, or one slide, whose lengths are its cores' sums. None means undefined."""
 
-    tumour_share: float | None
+    grade: int
+    gleason_score: str | None
+    class_areas: tuple[float, ...]  # the tissue in each tile class, in tiles
+    tumour_share: float
     percent_pattern_4: float | None
     tissue_mm2: float | None = None
     tumour_mm2: float | None = None
     length_mm: float | None = None
     tumour_length_mm: float | None = None
-    cores: tuple["Measurements", ...] = ()
-    """A slide's cores are listed in reading order of their first tiles."""
-    tiles: tuple[int, ...] = ()
-    """A core's tiles are given as indices into `corners`."""
+    cores: tuple["Measurements", ...] = ()  # a slide's, in reading order
+    tiles: tuple[int, ...] = ()  # a core's, as indices into the slide's tiles
+    tumour_tiles: tuple[int, ...] = ()  # a core's, likewise
+    contradiction: str = ""  # what a slide's tiles showed, if the figures had to overrule much of it
 
-    def as_row(self) -> dict[str, object]:
+    def as_row(self) -> dict[str, float | None]:
         values = {name: getattr(self, name) for name in _DIGITS}
-        return {name: value and round(value, _DIGITS[name]) for name, value in values.items()}
+        # A small focus in a large slide must not be rounded to no tumour.
+        return {
+            name: value and max(round(value, _DIGITS[name]), 10 ** -_DIGITS[name]) for name, value in values.items()
+        }
 
 
 def measurement_columns(scale: Scale) -> list[str]:
     return [name for name in _DIGITS if name != "percent_pattern_4" or scale.scoring == "gleason"]
 
 
-def measure(
-    corners: Corners,
-    side_level0: int,
-    mpp: float | None,
-    tile_classes: NDArray[np.integer],
-    tissue_fractions: Floats | None,
-    scale: Scale,
-) -> Measurements:
-    """Measure tiles that do not overlap. Ready-cut tiles (`mpp` None) have no size or place, and give shares alone."""
-    classes = np.asarray(tile_classes, np.int64)
-    tissue = np.ones(len(corners)) if tissue_fractions is None else np.asarray(tissue_fractions, np.float64)
-    if not len(corners) == len(classes) == len(tissue) or not np.isin(classes, range(len(scale.tile_classes))).all():
-        raise ValueError("Every tile needs a corner, one of the scale's tile classes, and a tissue fraction.")
-    is_gleason = scale.scoring == "gleason"
-    is_tumour = classes >= (1 if is_gleason else scale.cancer_index)
+def core_row(core: Measurements, scale: Scale) -> dict[str, object]:
+    """Return a core's cells in `cores.csv`, after its slide and number."""
+    figures = core.as_row()
+    row = {"tiles": len(core.tiles), **{name: figures[name] for name in measurement_columns(scale)}}
+    score = {"gleason_score": core.gleason_score} if scale.scoring == "gleason" else {}
+    return {**row, "grade": scale.grades[core.grade], **score}
 
-    def of(tiles: Indices) -> Measurements:
-        area, tumour = float(tissue[tiles].sum()), float(tissue[tiles] @ is_tumour[tiles])
-        pattern_4 = float(tissue[tiles] @ (classes[tiles] == PATTERNS.index(4)))
-        shares = Measurements(
-            tumour / area if area else None, 100 * pattern_4 / tumour if is_gleason and tumour else None
-        )
-        if mpp is None:
+
+def measure(tiles: ClassifiedTiles, scale: Scale, grade: int, gleason_score: str | None) -> Measurements:
+    """Measure a slide that has this grade and, on the Gleason scale, this score.
+
+    Tiles with no places give shares alone, and no cores. Tiles of unknown size give no lengths or areas.
+    """
+    cores, tissue, side_mm = tiles.cores(scale), tiles.tissue, tiles.side_mm
+    groups = [core.tiles for core in cores] or [np.arange(len(tissue))]
+    assigned = assign_tiles(tiles.probabilities, tissue, groups, scale, grade, gleason_score)
+    is_tumour = assigned[:, first_tumour_class(scale) :].any(axis=1)
+
+    def measured(own: Integers) -> Measurements:
+        shares = measure_areas(tissue[own] @ assigned[own], scale)
+        if side_mm is None:
             return shares
-        tile_mm2 = (side_level0 * mpp / 1000) ** 2
-        return replace(shares, tissue_mm2=area * tile_mm2, tumour_mm2=tumour * tile_mm2)
+        area = float(tissue[own].sum()) * side_mm**2
+        return replace(shares, tissue_mm2=area, tumour_mm2=area * shares.tumour_share)
 
-    slide = of(np.arange(len(classes)))
-    if mpp is None or not len(classes):
-        return slide
-    places, side_mm, cores = np.asarray(corners) / side_level0, side_level0 * mpp / 1000, []
-    for tiles in _cores(places, _MAX_CORE_WIDTH_MM / side_mm):
-        along = _positions_along_core(places[tiles], tissue[tiles])
-        length, tumour_length = (_covered_length(each) * side_mm for each in (along, along[is_tumour[tiles]]))
-        cores.append(replace(of(tiles), length_mm=length, tumour_length_mm=tumour_length, tiles=tuple(tiles.tolist())))
+    def measured_core(core: Core) -> Measurements:
+        own = core.tiles
+        result = replace(measured(own), tiles=tuple(own.tolist()), tumour_tiles=tuple(own[is_tumour[own]].tolist()))
+        if side_mm is None:
+            return result
+        length, tumour_length = core.lengths(tiles.places, tissue, is_tumour)
+        return replace(result, length_mm=length * side_mm, tumour_length_mm=tumour_length * side_mm)
+
+    by_core = tuple(map(measured_core, cores))
     return replace(
-        slide,
-        length_mm=sum(core.length_mm or 0.0 for core in cores),
-        tumour_length_mm=sum(core.tumour_length_mm or 0.0 for core in cores),
-        cores=tuple(cores),
+        measured(np.arange(len(tissue))),
+        length_mm=total([core.length_mm for core in by_core]),
+        tumour_length_mm=total([core.tumour_length_mm for core in by_core]),
+        cores=by_core,
+        contradiction=contradiction(tiles.probabilities, tissue, assigned, scale),
     )
 
 
-def _pairs(places: Floats, reach: float) -> Indices:
-    return KDTree(places).query_pairs(reach, p=np.inf, output_type="ndarray")
+def measure_areas(class_areas: Floats, scale: Scale) -> Measurements:
+    """Return the grade, the Gleason score and the shares that follow from the area of each tile class."""
+    areas, tumour = tuple(class_areas.tolist()), float(class_areas[first_tumour_class(scale) :].sum())
+    share = min(tumour / sum(areas), 1.0)
+    if scale.scoring != "gleason":
+        return Measurements(int(np.flatnonzero(class_areas).max()), None, areas, share, None)
+    primary, secondary = _score_of(class_areas)
+    pattern_4 = 100 * areas[PATTERNS.index(4)] / tumour if tumour else None
+    return Measurements(grade_group(primary, secondary), f"{primary}+{secondary}", areas, share, pattern_4)
 
 
-def _graph(places: Floats, pairs: Indices) -> csr_array:
-    lengths = np.linalg.norm(places[pairs[:, 0]] - places[pairs[:, 1]], axis=1)
-    return coo_array((lengths, tuple(pairs.T)), shape=(len(places),) * 2).tocsr()
+def total(values: Sequence[float | None]) -> float | None:
+    """Return the sum, or None if there are no values or one is unknown."""
+    known = [value for value in values if value is not None]
+    return sum(known) if known and len(known) == len(values) else None
 
 
-def _cores(places: Floats, max_width: float) -> list[Indices]:
-    """Group tiles into cores. Pieces one tile apart are joined if the gap is no longer than a core is wide."""
-    touching, near = _pairs(places, _TOUCHING), _pairs(places, _NEARLY_TOUCHING)
-    _, piece = connected_components(_graph(places, touching), directed=False)
-    gaps: dict[frozenset[int], list[Indices]] = {}
-    for pair in near[piece[near[:, 0]] != piece[near[:, 1]]]:
-        gaps.setdefault(frozenset(piece[pair].tolist()), []).append(pair)
-    bridges = [pairs[:1] for pairs in gaps.values() if np.ptp(places[np.ravel(pairs)], axis=0).max() <= max_width]
-    _, core = connected_components(_graph(places, np.vstack([touching, *bridges])), directed=False)
-    in_reading_order = np.lexsort(places.T)
-    return [in_reading_order[core[in_reading_order] == each] for each in dict.fromkeys(core[in_reading_order].tolist())]
-
-
-def _positions_along_core(places: Floats, tissue: Floats) -> Floats:
-    """Return each tile's position along the core's centre line."""
-    graph = _graph(places, _pairs(places, _NEARLY_TOUCHING))
-    from_one_end = dijkstra(graph, directed=False, indices=dijkstra(graph, directed=False, indices=0).argmax())
-    along = (from_one_end - dijkstra(graph, directed=False, indices=from_one_end.argmax())) / 2
-    # Slices as long as the core is wide follow its bends, but not the steps of the grid.
-    slices = int(np.ptp(along) / max(len(places) / (np.ptp(along) + 1), 3))
-    if slices < 3:
-        centred = places - places.mean(axis=0)
-        return centred @ np.linalg.eigh(centred.T @ centred).eigenvectors[:, -1]
-    # The shortest path cuts every bend and runs from corner to corner, so it only starts the search.
-    for _ in range(_AXIS_ROUNDS):
-        which = np.minimum(((along - along.min()) / np.ptp(along) * slices).astype(int), slices - 1)
-        weights = np.bincount(which, tissue + 1e-6)
-        sums = np.column_stack([np.bincount(which, axis * (tissue + 1e-6)) for axis in places.T])
-        along = _projected(places, sums[weights > 0] / weights[weights > 0, None], overhang=np.ptp(along) / slices)
-    return along
-
-
-def _projected(places: Floats, line: Floats, overhang: float) -> Floats:
-    """Project each place on `line`, extended by `overhang` at both ends, and return the distances along it."""
-    outwards = line[[0, -1]] - line[[1, -2]]
-    first, last = line[[0, -1]] + overhang * outwards / np.linalg.norm(outwards, axis=1, keepdims=True).clip(1e-9)
-    line = np.vstack([first, line, last])
-    reached = np.concatenate([[0], np.linalg.norm(np.diff(line, axis=0), axis=1).cumsum()])
-    steps = np.arange(0, reached[-1], _AXIS_SPACING)
-    points = np.column_stack([np.interp(steps, reached, axis) for axis in line.T])
-    return steps[KDTree(points).query(places)[1]]
-
-
-def _covered_length(along: Floats) -> float:
-    """Return the length that tiles at these positions cover, leaving out the gaps between them."""
-    if not len(along):
-        return 0.0
-    steps = np.diff(np.sort(along))
-    return float(1 + np.where(steps < _TOUCHING, steps, 1).sum())
+def _score_of(class_areas: Floats) -> tuple[int, int]:
+    """Return the commonest pattern and the highest of the rest. A lower second pattern needs 5% of the tumour."""
+    areas = {pattern: area for pattern, area in zip(PATTERNS[1:], class_areas[1:].tolist(), strict=True) if area}
+    primary = max(areas, key=lambda pattern: (round(areas[pattern], 6), pattern), default=0)
+    others = [each for each in areas if each > primary or (each < primary and areas[each] >= sum(areas.values()) / 20)]
+    return primary, max(others, default=primary)

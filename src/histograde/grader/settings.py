@@ -35,6 +35,8 @@ class GraderSettings(FeatureSettings):
     coarsest_mpp: float  # the coarsest scan that training or the tile size allows for
     slides_by_grade: tuple[int, ...]
     usual_scores: tuple[str, ...] = ()  # each grade group's commonest Gleason score in training
+    tile_patterns: bool = False  # whether a tile classifier beside the members gives the measurements
+    measurement_note: str = ""  # how exact the measurements were out of fold, or why there are none
     seed: int
     training: dict[str, str | int | float | bool | None] = Field(default_factory=dict)  # for the record
     versions: dict[str, str]
@@ -48,6 +50,17 @@ class GraderSettings(FeatureSettings):
     def votes(self) -> bool:
         """Return whether the grader classifies tiles, and derives the slide's grade from them by a voting rule."""
         return self.members[0].head == "vote"
+
+    @property
+    def description(self) -> str:
+        return (
+            f"{self.chosen} on {self.encoder.name} features, trained on {sum(self.slides_by_grade):,} "
+            f"{'patients' if self.by_patient else 'slides'} with histograde {self.versions.get('histograde', '')}."
+        )
+
+    @property
+    def measures(self) -> bool:
+        return self.scale.has_cancer and (self.votes or self.tile_patterns)
 
     @property
     def map_classes(self) -> tuple[str, ...]:

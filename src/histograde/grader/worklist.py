@@ -2,15 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from histograde.execution.errors import SlideError
 from histograde.features.bag import Bag
+from histograde.grader.case_figures import GLEASON_FIGURES, CaseFigures, case_figures
 from histograde.grader.ensemble import Evidence
 from histograde.grader.grader import Call, Grader
-from histograde.grader.measurements import measurement_columns
+from histograde.grader.measurements import core_row, measurement_columns
 from histograde.grader.settings import GraderSettings
 from histograde.scales.scale import Scale
 
@@ -78,7 +79,7 @@ def slide_columns(settings: GraderSettings, with_patients: bool) -> list[str]:
         *(f"p_{grade}" for grade in scale.grades),
         *(("gleason_score", "gleason_score_basis") if scale.scoring == "gleason" else ()),
         *("range_low", "range_high", "raw_margin", "novelty", "tiles", "tissue_share", "damaged_tiles", "mpp"),
-        *(measurement_columns(scale) if settings.votes else ()),
+        *(measurement_columns(scale) if settings.measures else ()),
         *(("patient_id",) if with_patients else ()),
         *("blurred_tiles", "filtered_tiles", "graded_at", "grader_id"),
     ]
@@ -87,8 +88,7 @@ def slide_columns(settings: GraderSettings, with_patients: bool) -> list[str]:
 def core_rows(entries: Iterable[Entry], scale: Scale) -> list[dict[str, object]]:
     """Return a row for each piece of tissue on each measured slide, numbered in reading order."""
     return [
-        {"slide_id": entry.slide_id, "core": number, "tiles": len(core.tiles)}
-        | {name: value for name, value in core.as_row().items() if name in measurement_columns(scale)}
+        {"slide_id": entry.slide_id, "core": number, **core_row(core, scale), "decision": entry.decision}
         for entry in entries
         if entry.call and entry.call.measurements
         for number, core in enumerate(entry.call.measurements.cores, start=1)
@@ -111,6 +111,14 @@ class Case:
     worst_slide: str | None
     slides: int
     slides_to_review: int
+    figures: CaseFigures | None = None
+
+    def row(self, scale: Scale) -> dict[str, object]:
+        """Return the case's row of `cases.csv`, with its figures if it has any."""
+        cells = asdict(self)
+        figures = cells.pop("figures") or {}
+        kept = (name for name in figures if scale.scoring == "gleason" or name not in GLEASON_FIGURES)
+        return cells | {name: figures[name] for name in kept}
 
 
 def cases_of(
@@ -125,7 +133,14 @@ def cases_of(
         _pooled_case(patient, slides, pooled_call(slides), scale) if pooled_call else _case(patient, slides, scale)
         for patient, slides in by_patient.items()
     ]
+    cases = [_with_figures(case, by_patient[case.patient_id], scale) for case in cases]
     return sorted(cases, key=lambda case: case.decision == "accept")
+
+
+def _with_figures(case: Case, slides: Sequence[Entry], scale: Scale) -> Case:
+    in_order = sorted(slides, key=lambda slide: slide.slide_id)
+    measured = [slide.call.measurements for slide in in_order if slide.call and slide.call.measurements]
+    return replace(case, figures=case_figures(measured, scale, case.grade))
 
 
 def _case(patient: str, slides: Sequence[Entry], scale: Scale) -> Case:

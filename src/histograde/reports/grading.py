@@ -4,12 +4,14 @@ import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import quote
 
 import cv2
 from PIL import Image
 
 from histograde.grader.settings import GraderSettings
 from histograde.grader.worklist import Case, Entry
+from histograde.reports.case_report import case_report_path
 from histograde.reports.heatmap import grade_colours
 from histograde.reports.page import data_uri, write_page
 from histograde.reports.pictures import FOLDERS, encoded, picture_path
@@ -49,6 +51,7 @@ def write_grading_page(
         entries=entries,
         anchors={entry.slide_id: number for number, entry in enumerate(entries, start=1)},
         cases=cases,
+        case_link=lambda patient_id: quote(case_report_path(Path(), patient_id).as_posix()),
         settings=settings,
         grades=grades,
         colours=_colours(len(grades)),
@@ -69,7 +72,8 @@ def _colours(count: int) -> list[str]:
 def _pictures(source: Path, target: Path, slide_id: str) -> dict[str, _Picture]:
     """Return a slide's pictures, made smaller. Those made now are kept in `target`, for the next time."""
     pictures = {}
-    for kind in FOLDERS:
+    hidden = "thumbnails" if picture_path(source, "outlines", slide_id).exists() else None
+    for kind in (each for each in FOLDERS if each != hidden):
         if not (preview := preview_path(source, kind, slide_id)).exists():
             if not (full := picture_path(source, kind, slide_id)).exists():
                 continue

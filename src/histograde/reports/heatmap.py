@@ -43,7 +43,7 @@ def attention_map(overview: Overview, corners: Corners, side_level0: int, attent
 def number_tiles(picture: Pixels, downsample: int, corners: Corners, side_level0: int) -> None:
     """Outline these tiles, and number them from 1."""
     unit = max(picture.shape) / 1000
-    for number, (left, top, right, bottom) in enumerate(_boxes(corners, side_level0, downsample), start=1):
+    for number, (left, top, right, bottom) in enumerate(tile_boxes(corners, side_level0, downsample), start=1):
         cv2.rectangle(picture, (left, top), (right - 1, bottom - 1), _OUTLINE, max(round(1.5 * unit), 1))
         size = max(round(20 * unit), 12)
         # A label as big as the tile would hide it, and goes beside it.
@@ -57,7 +57,7 @@ def _painted(overview: Overview, corners: Corners, side_level0: int, colours: Pi
     # On grey, since the stain's own pink and purple would pass for colours of the scale.
     grey = cv2.cvtColor(cv2.cvtColor(overview.pixels, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
     picture = np.asarray(cv2.convertScaleAbs(grey, alpha=0.8, beta=51), np.uint8)
-    boxes = _boxes(corners, side_level0, overview.downsample)
+    boxes = tile_boxes(corners, side_level0, overview.downsample)
     # Faintest first, so that where tiles share a pixel, a lone cancer tile is not painted over.
     for tile in np.argsort(opacity, kind="stable"):
         left, top, right, bottom = boxes[tile]
@@ -66,6 +66,6 @@ def _painted(overview: Overview, corners: Corners, side_level0: int, colours: Pi
     return picture
 
 
-def _boxes(corners: Corners, side_level0: int, downsample: int) -> Sequence[Sequence[int]]:
+def tile_boxes(corners: Corners, side_level0: int, downsample: int) -> Sequence[Sequence[int]]:
     starts, ends = (np.rint(edge / downsample).astype(int) for edge in (corners, corners + side_level0))
     return np.hstack([starts, np.maximum(ends, starts + 1)]).clip(min=0).tolist()

@@ -25,7 +25,16 @@ def _environment() -> Environment:
     )
     environment.filters["thousands"] = "{:,}".format
     environment.filters["counted"] = lambda count, noun: f"{count:,} {noun}{'' if count == 1 else 's'}"
+    environment.filters["measured"] = _measured
     return environment
+
+
+def _measured(value: float | None, form: str) -> str:
+    """Format a measurement. An undefined one is a dash, and a small one never reads as 0."""
+    if value is None:
+        return "\N{EN DASH}"
+    text = form.format(value)
+    return "<" + "1".join(text.rsplit("0", 1)) if value and text == form.format(0) else text
 
 
 def render(template: str, **context: object) -> Markup:

@@ -10,7 +10,9 @@ import numpy as np
 
 from histograde.execution.errors import SlideError
 from histograde.execution.files import atomic_file
+from histograde.grader.measurements import Measurements
 from histograde.reports.heatmap import attention_map, grade_map, number_tiles
+from histograde.reports.outlines import outlined_slide
 from histograde.reports.record import TileRecord
 from histograde.slides.base import Pixels, blank
 from histograde.slides.names import file_stem
@@ -18,7 +20,7 @@ from histograde.slides.overview import Overview, read_thumbnail
 from histograde.slides.sources import SlideSource
 
 TOP_TILES = 6
-FOLDERS = {"thumbnails": ".jpg", "heatmaps": ".png", "attention": ".jpg", "tiles": ".jpg"}
+FOLDERS = {"thumbnails": ".jpg", "heatmaps": ".png", "attention": ".jpg", "tiles": ".jpg", "outlines": ".jpg"}
 _LONG_SIDE_PX = 1024
 _TILE_PX = 224
 _GAP_PX = 6
@@ -37,7 +39,9 @@ def picture_path(folder: Path, kind: str, slide_id: str) -> Path:
     return folder / kind / f"{file_stem(slide_id)}{FOLDERS[kind]}"
 
 
-def write_pictures(folder: Path, slide_id: str, record: TileRecord, views: SlidePixels | None) -> None:
+def write_pictures(
+    folder: Path, slide_id: str, record: TileRecord, views: SlidePixels | None, measured: Measurements | None = None
+) -> None:
     """Write a slide's thumbnail, heatmaps and top tiles. Without pixels, the heatmaps are painted on white."""
     pictures = {"tiles": _strip(views.top_tiles), "thumbnails": views.overview.pixels} if views else {}
     overview = views.overview if views else _blank_overview(record)
@@ -45,6 +49,8 @@ def write_pictures(folder: Path, slide_id: str, record: TileRecord, views: Slide
     number_tiles(pictures["heatmaps"], overview.downsample, record.corners[record.telling], record.side_level0)
     if record.attention is not None:
         pictures["attention"] = attention_map(overview, record.corners, record.side_level0, record.attention)
+    if views and record.classified and measured and measured.cores:
+        pictures["outlines"] = outlined_slide(overview, record.classified, measured)
     for kind, pixels in pictures.items():
         with atomic_file(picture_path(folder, kind, slide_id)) as temporary:
             temporary.write_bytes(encoded(pixels, FOLDERS[kind]))

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -16,6 +16,7 @@ from histograde.execution.errors import HistogradeError
 from histograde.execution.files import write_text
 from histograde.execution.output import finish_replacement
 from histograde.features.store import new_hdf5
+from histograde.grader.measurements import ClassifiedTiles
 from histograde.scales.scale import Scale
 from histograde.slides.base import Corners
 from histograde.slides.names import file_stem
@@ -36,6 +37,17 @@ class Place(BaseModel):
     fingerprint: str | None = None
 
 
+class GraderNotes(BaseModel):
+    """GraderNotes hold what a case's page says of the grader that made it."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    description: str
+    statement: str
+    measurement_note: str
+    warnings: tuple[str, ...]  # they name no slide, since the page is about one patient
+
+
 class RunRecord(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -44,6 +56,7 @@ class RunRecord(BaseModel):
     statement: str
     warnings: tuple[str, ...]
     slides: dict[str, Place]
+    graders: dict[str, GraderNotes] = {}  # by grader_id
 
 
 @dataclass(frozen=True)
@@ -57,6 +70,8 @@ class TileRecord:
     telling: Integers  # the tiles to look at first
     votes: bool = False  # whether the tiles' classes made the slide's grade
     has_places: bool = True  # False where the corners are only good for drawing the tiles side by side
+    classified: ClassifiedTiles | None = None  # what the measurements are made from
+    thumbnail_downsample: int | None = None  # None where the slide has no thumbnail
 
     @property
     def calls(self) -> Integers:
@@ -88,8 +103,17 @@ def place_of(source: SlideSource) -> Place:
     return Place(path=source.path.absolute(), kind=source.kind, mpp=source.mpp, fingerprint=fingerprint(source))
 
 
-def write_run(folder: Path, scale: Scale, statement: str, warnings: Sequence[str], slides: Mapping[str, Place]) -> None:
-    run = RunRecord(scale=scale, statement=statement, warnings=tuple(warnings), slides=dict(slides))
+def write_run(
+    folder: Path,
+    scale: Scale,
+    statement: str,
+    warnings: Sequence[str],
+    slides: Mapping[str, Place],
+    graders: Mapping[str, GraderNotes] | None = None,
+) -> None:
+    run = RunRecord(
+        scale=scale, statement=statement, warnings=tuple(warnings), slides=dict(slides), graders=dict(graders or {})
+    )
     write_text(folder / RUN_FILE, run.model_dump_json(indent=2) + "\n")
 
 
@@ -116,12 +140,18 @@ def write_tiles(folder: Path, slide_id: str, tiles: TileRecord) -> None:
         file["telling"] = tiles.telling
         if tiles.attention is not None:
             file.create_dataset("attention", data=tiles.attention, dtype=np.float32)
+        if tiles.thumbnail_downsample is not None:
+            file.attrs["thumbnail_downsample"] = tiles.thumbnail_downsample
+        if (classified := tiles.classified) is not None:
+            file.create_dataset("patterns", data=classified.probabilities).attrs["on_slide"] = classified.on_slide
+            if classified.tissue_fractions is not None:
+                file["tissue_fractions"] = classified.tissue_fractions
 
 
 def read_tiles(folder: Path, slide_id: str) -> TileRecord:
     with h5py.File(evidence_path(folder, slide_id), "r", locking=False) as file:
         coords, probabilities = file["coords"], file["probabilities"]
-        return TileRecord(
+        record = TileRecord(
             corners=coords[()],
             side_level0=int(coords.attrs["patch_size_level0"]),
             mpp=float(coords.attrs["mpp"]) if "mpp" in coords.attrs else None,
@@ -131,7 +161,13 @@ def read_tiles(folder: Path, slide_id: str) -> TileRecord:
             telling=file["telling"][()],
             votes=bool(file.attrs["votes"]),
             has_places=bool(file.attrs["has_places"]),
+            thumbnail_downsample=int(file.attrs.get("thumbnail_downsample", 0)) or None,
         )
+        if "patterns" not in file:
+            return record
+        patterns, fractions = file["patterns"], file["tissue_fractions"][()] if "tissue_fractions" in file else None
+        place = record.corners, record.side_level0, record.mpp, bool(patterns.attrs["on_slide"])
+        return replace(record, classified=ClassifiedTiles(*place, patterns[()], fractions))
 
 
 def evidence_path(folder: Path, slide_id: str) -> Path:

@@ -1,5 +1,6 @@
 """Write the evidence, pictures and GeoJSON of one graded slide."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from histograde.features.bag import Bag
@@ -28,10 +29,12 @@ def write_slide_files(
         telling=top_tiles(call, evidence, settings, TOP_TILES),
         votes=settings.votes,
         has_places=bag.has_places,
+        classified=evidence.classified,
     )
-    write_tiles(folder, source.slide_id, tiles)
     views = read_slide_pixels(source, tiles)
-    write_pictures(folder, source.slide_id, tiles, views)
+    downsample = views.overview.downsample if views else None
+    write_tiles(folder, source.slide_id, replace(tiles, thumbnail_downsample=downsample))
+    write_pictures(folder, source.slide_id, tiles, views, call.measurements)
     if bag.on_slide:
         write_geojson(folder, source.slide_id, tiles, settings.scale, views.origin if views else (0, 0))
 

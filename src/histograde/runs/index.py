@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, fields, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,7 @@ from histograde.grader.grader import Call
 from histograde.grader.measurements import measurement_columns
 from histograde.grader.settings import GraderSettings
 from histograde.grader.worklist import Case, Entry, need_of
-from histograde.reports.record import RUN_FILE, Place, read_run, read_tiles, write_run
+from histograde.reports.record import RUN_FILE, GraderNotes, Place, read_run, read_tiles, write_run
 from histograde.reviewing.run_slides import GRADES_FILE, RunSlide, read_run_slides
 from histograde.scales.scale import Scale
 from histograde.slides.names import file_stem
@@ -67,11 +67,29 @@ class RunIndex(BaseModel):
     slides: dict[str, IndexedSlide] = {}
     cases: dict[str, Case] = {}  # by patient
     graders: dict[str, GraderSettings] = {}  # by id, with the one used last at the end
+    cautions: dict[str, list[str]] = {}  # by grader: those of its last warnings that name no slide
     run_digest: str = ""  # of run.json, which an earlier version may have written since
 
     def rows(self) -> list[Row]:
         """Return the rows of `grades.csv`, with None for an empty cell."""
         return [{column: slide.row.get(column) for column in self.columns} for slide in self.slides.values()]
+
+    def case_rows(self) -> list[Row]:
+        """Return the rows of `cases.csv`, with None for an empty cell."""
+        rows = [case.row(self.scale) for case in self.cases.values()]
+        columns = dict.fromkeys(column for row in rows for column in row)
+        return [columns | row for row in rows]
+
+    def grader_notes(self) -> dict[str, GraderNotes]:
+        return {
+            name: GraderNotes(
+                description=settings.description,
+                statement=settings.thresholds.statement,
+                measurement_note=settings.measurement_note,
+                warnings=tuple(self.cautions.get(name, ())),
+            )
+            for name, settings in self.graders.items()
+        }
 
     def sort(self) -> None:
         """Put the slides in order of their need for review, and the cases to review before the others."""
@@ -83,13 +101,13 @@ class RunIndex(BaseModel):
     def write(self, folder: Path) -> None:
         """Write the index, and the tables and `run.json` that follow from it."""
         write_csv(folder / GRADES_FILE, self.columns, (slide.row for slide in self.slides.values()))
-        if self.cases:
-            write_csv(folder / CASES_FILE, [field.name for field in fields(Case)], map(asdict, self.cases.values()))
+        if cases := self.case_rows():
+            write_csv(folder / CASES_FILE, list(cases[0]), cases)
         if cores := [core for slide in self.slides.values() for core in slide.cores]:
             columns = dict.fromkeys(column for core in cores for column in core)
             write_csv(folder / CORES_FILE, list(columns), cores)
         places = {slide_id: slide.place for slide_id, slide in self.slides.items()}
-        write_run(folder, self.scale, self.statement, self.warnings, places)
+        write_run(folder, self.scale, self.statement, self.warnings, places, self.grader_notes())
         self.run_digest = digest(folder / RUN_FILE)
         write_text(folder / INDEX_FILE, self.model_dump_json())
 

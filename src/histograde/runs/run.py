@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from contextlib import closing
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -17,6 +17,7 @@ from histograde.features.store import read_bag
 from histograde.grader.grader import Call, Grader
 from histograde.grader.pooling import pooled
 from histograde.grader.worklist import Entry, core_rows, need_of, slide_columns
+from histograde.reports.case_report import CASES_FOLDER
 from histograde.reports.grading import REPORT_FILE
 from histograde.reports.record import Place, fingerprint, place_of
 from histograde.reports.slide_files import SLIDE_FOLDERS
@@ -45,7 +46,7 @@ class GradeResult:
     def of(cls, folder: Path, index: RunIndex, given: Collection[str]) -> Self:
         slides = index.slides.items()
         failed = {name: slide.row["reason"] for name, slide in slides if not slide.is_graded and name in given}
-        cases = list(map(asdict, index.cases.values()))
+        cases = index.case_rows()
         return cls(folder / GRADES_FILE, folder / REPORT_FILE, index.rows(), cases, failed, index.warnings)
 
 
@@ -69,7 +70,7 @@ class RunWriter:
     def replace(self, inputs: Inputs) -> None:
         """Make the run hold these slides and no others. Reviewed rows that would be lost are set aside."""
         with updating(self.folder, self.index) as update:
-            update.stale += [*SLIDE_FOLDERS, ENTRIES_FOLDER]
+            update.stale += [*SLIDE_FOLDERS, ENTRIES_FOLDER, CASES_FOLDER]
             self._grade(update, inputs, inputs.sources)
             self._finish(update, [*inputs.warnings, *self._keep_reviewed(update)], update.index.slides)
         self.index = update.index
@@ -219,7 +220,8 @@ class RunWriter:
         columns = slide_columns(grader.settings, with_patients=bool(index.cases))
         index.columns = list(dict.fromkeys([*columns, *index.columns, *(["audit"] if self._audit_share else [])]))
         index.statement = grader.settings.thresholds.statement
-        index.warnings = [*warnings, *cautions(grader, index, graded)]
+        index.cautions = index.cautions | {grader.digest: cautions(grader, index, graded)}
+        index.warnings = [*warnings, *index.cautions[grader.digest]]
         for warning in index.warnings:
             self.warn_once(warning)
 

@@ -9,9 +9,11 @@ from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
 
+from histograde.execution.files import write_text
 from histograde.execution.output import replacing
 from histograde.grader.grader import Call
 from histograde.grader.worklist import Entry, cases_of
+from histograde.reports.case_report import case_page, case_report_path
 from histograde.reports.grading import MAX_SLIDES_SHOWN, write_grading_page
 from histograde.reports.slide_files import slide_file_paths
 from histograde.runs.index import CASES_FILE, CORES_FILE, IndexedSlide, RunIndex, entry_path, read_entry
@@ -75,6 +77,7 @@ class RunUpdate:
                 members[patient].append(slide_id)
         for patient, slide_ids in members.items():
             (self.index.cases[patient],) = cases_of(list(map(self.entry, slide_ids)), self.index.scale, pooled_call)
+        self._changed_patients |= members.keys()
         self.index.sort()
         if self.index.cases and "patient_id" not in self.index.columns:
             self.index.columns.append("patient_id")
@@ -83,12 +86,24 @@ class RunUpdate:
         """Write the tables and the page."""
         index = self.index
         index.write(self.staged)
+        self._write_case_pages()
         settings = next(reversed(index.graders.values()))
         # The page has one key to its maps, which is that of the grader used last.
         drawn = (name for name, slide in index.slides.items() if slide.is_graded and slide.votes == settings.votes)
         shown = [(self.entry(name), self._folder_of(name)) for name in islice(drawn, MAX_SLIDES_SHOWN)]
         rows = [slide.row | {"trusted": slide.trusted} for slide in index.slides.values()]
         write_grading_page(self.staged, rows, shown, list(index.cases.values()), settings, index.warnings)
+
+    def _write_case_pages(self) -> None:
+        """Write the page of each case whose slides have changed, and drop that of each case that has gone."""
+        index, changed = self.index, defaultdict(list)
+        for slide_id, slide in index.slides.items():
+            if (patient := slide.row.get("patient_id")) in self._changed_patients and patient in index.cases:
+                changed[patient].append((slide.row, self._folder_of(slide_id)))
+        for patient, rows in changed.items():
+            page = case_page(index.scale, index.grader_notes(), index.cases[patient].row(index.scale), rows, {})
+            write_text(case_report_path(self.staged, patient), page)
+        self.stale += [case_report_path(Path(), gone) for gone in self._changed_patients - changed.keys() if gone]
 
     def _folder_of(self, slide_id: str) -> Path:
         return self.staged if slide_id in self._staged_ids else self.folder

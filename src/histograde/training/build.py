@@ -20,6 +20,7 @@ from histograde.optimisation.state import LossCurve
 from histograde.scales.scale import Scale
 from histograde.training.dataset import Example, ScoredExamples, TrainingSet
 from histograde.training.fit import Fit, fit_grader
+from histograde.training.measuring import add_measurements
 from histograde.training.safeguards import add_safeguards
 from histograde.training.selection import Candidate
 from histograde.training.settings import TrainingSettings
@@ -76,11 +77,12 @@ def build_grader(
     settings: TrainingSettings,
     goals: Goals,
 ) -> BuiltGrader:
-    """Fit a grader to `data`, add its safeguards, and set its thresholds. The patients `aside` only certify those."""
+    """Fit a grader to `data`, add safeguards and measurements, and set thresholds. Patients `aside` only certify."""
     fit = fit_grader(data.without(aside), embedder, scale, settings)
     if settings.spec.candidates:
         log.info("%s chose %s, by its out-of-fold predictions.", settings.method, fit.grader.settings.chosen)
     grader, out_of_fold = add_safeguards(fit)
+    grader, out_of_fold = add_measurements(fit, grader, out_of_fold, data.without(aside).labelled_tiles)
     certifying = score(grader, fit.with_own_features(data.of(aside)).examples)
     grader = with_thresholds(grader, out_of_fold, certifying, goals, settings.seed)
     warnings = _rare_grade_warnings(scale, grader.settings.slides_by_grade)
