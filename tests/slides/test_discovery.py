@@ -79,7 +79,17 @@ def test_small_images_are_tiles_and_large_ones_slides(tmp_path):
     assert found(tmp_path) == [("c1", "file"), ("s1", "tiles"), ("s2", "tiles")]
     assert ids(tmp_path, folders="images") == ["0", "c1"]
     assert ids(tmp_path, folders="tiles") == ["cores", "s1", "s2"]
-    assert (ids(tmp_path / "s1"), ids(tmp_path / "s1", has_mpp=True)) == (["s1"], ["0"])
+    assert (ids(tmp_path / "s1"), ids(tmp_path / "s1", mpp=0.5)) == (["s1"], ["0"])
+
+
+def test_a_resolution_does_not_make_slides_of_a_folders_tiles(tmp_path, caplog):
+    for number in range(3):
+        made.png(tmp_path / "a" / f"{number}.png", made.glass(8, 224))
+    assert found(tmp_path / "a", mpp=0.5) == [("a", "tiles")]
+    assert "--folders images" in caplog.text
+    assert ids(tmp_path / "a", mpp=0.5, folders="images") == ["0", "1", "2"]
+    assert ids(tmp_path / "a", mpp=4.0) == ["0", "1", "2"]  # 896 um, as a TMA core is
+    assert "--folders tiles" in caplog.text
 
 
 def test_features_are_found_once(tmp_path):

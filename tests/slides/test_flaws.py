@@ -10,18 +10,18 @@ def flaws(**facts):
     return " ".join(flaws_of(SimpleNamespace(**sound | facts), coarsest_mpp=0.5))
 
 
-def test_a_few_lost_tiles_are_no_flaw():
-    assert flaws(damaged_tiles=5, blurred_tiles=10) == ""
+def test_a_few_blurred_tiles_are_no_flaw():
+    assert flaws(blurred_tiles=10) == ""
 
 
 @pytest.mark.parametrize(
     ("facts", "words"),
     [
-        ({"damaged_tiles": 20}, "20 of 220 tiles could not be read"),
+        ({"damaged_tiles": 1}, "1 of 201 tiles could not be read"),
         ({"blurred_tiles": 30}, "30 of 230 tiles are out of focus"),
         ({"tissue_share": 0.6}, "Only 60% of the tissue"),
         ({"mpp": 2.5}, "coarser (2.50 um/px)"),
     ],
 )
-def test_many_are(facts, words):
+def test_flaws_are_named(facts, words):
     assert words in flaws(**facts)

@@ -125,3 +125,14 @@ def test_rarer_formats_are_read_or_get_a_row_with_the_cure(tmp_path, tiny_encode
     assert "Export it as SVS" in str(rows["z"])
     embedded = embed([slides / "a.tf8", slides / "z.ome.zarr"], out=tmp_path / "features", encoder=tiny_encoder)
     assert "Export it as SVS" in str(embedded.failed)
+
+
+def test_a_cut_file_fails_and_one_bad_tile_under_a_sound_overview_is_found(tmp_path):
+    pixels = made.tissue(1536, 1536)
+    made.damage(made.svs(tmp_path / "bad.svs", pixels, tile=64), [300])
+    cut = made.tiled_tiff(tmp_path / "cut.tif", pixels, compression="jpeg")
+    cut.write_bytes(cut.read_bytes()[:-500])
+    bad, short = inspect(tmp_path).slides
+    assert (bad.status, short.status) == ("check", "failed")
+    assert "damaged" in bad.reason
+    assert "cut short" in short.reason

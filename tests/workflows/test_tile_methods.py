@@ -9,12 +9,15 @@ import histograde
 from histograde import HistogradeError
 from histograde.cohort.inputs import Inputs
 from histograde.cohort.labels import SlideRow
+from histograde.encoders.resolve import resolve_encoder
 from histograde.execution.errors import Problems
 from histograde.execution.files import cache_folder
+from histograde.features.bag import FeatureSettings
 from histograde.features.readers import Readers
 from histograde.optimisation.checkpoint import Checkpoint
 from histograde.scales.builtin import GLEASON
 from histograde.slides.discovery import source_at
+from histograde.slides.tiling import Tiling
 from histograde.training.dataset import TileGroup
 from histograde.training.methods.table import METHODS
 from histograde.training.tiles import classifiers
@@ -77,7 +80,8 @@ def test_a_slide_that_crashes_the_reader_loses_only_its_own_tiles(painted, tmp_p
         "guarded",
         lambda readers, source: real(readers, Crashing(**vars(source)) if source.slide_id.endswith("s0") else source),
     )
-    tiles = list(read_tiles([group("patient-0-s0"), group("patient-0-s1")], 32))
+    settings = FeatureSettings(encoder=resolve_encoder(painted.options["encoder"]).pin, tiling=Tiling())
+    tiles = list(read_tiles([group("patient-0-s0"), group("patient-0-s1")], settings))
     assert [tile is None for tile in tiles] == [True, True, False, False]
     assert "2 labelled tiles of patient-0-s0 are left out. It crashed" in caplog.text
 

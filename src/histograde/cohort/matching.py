@@ -56,7 +56,7 @@ def match_rows(
     """Find the slides under `paths` that `rows` list, or all of them. Those of `earlier` are taken already."""
     ids = {name for row in rows or () for name in (row.slide_id, row.slide_id.rpartition("/")[2]) if name}
     ids.update(earlier.rows if earlier else ())
-    found = find_slides(paths, problems, folders=folders, expected_ids=ids, has_mpp=mpp is not None)
+    found = find_slides(paths, problems, folders=folders, expected_ids=ids, mpp=mpp)
     if earlier is None:
         return match_found(paths, rows, found, problems, mpp)
     taken = {source.path.resolve() for source in earlier.sources}
@@ -75,7 +75,7 @@ def match_patients(
     folders: str,
 ) -> Inputs:
     ids = {row.patient for row in patients}
-    on_disk = find_slides(paths, problems, folders=folders, expected_ids=ids, has_mpp=mpp is not None)
+    on_disk = find_slides(paths, problems, folders=folders, expected_ids=ids, mpp=mpp)
     check_no_slide_column(table, on_disk, problems)
     pairs = slides_of_patients(patients, on_disk, paths, problems)
     if on_disk and not pairs:

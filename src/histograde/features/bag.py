@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,6 +40,8 @@ class FeatureSettings(BaseModel):
     context_um: float | None = None  # the side of a larger tile round each, whose vector is joined to its own
     filter: str | None = None  # the fingerprint of the tissue filter
     int8: str | None = None  # the digest of the calibrated encoder
+    icc: bool | None = None  # True where ICC profiles are applied; never False, which would change the identity
+    stain_norm: Literal["macenko", "reinhard"] | None = None
     made_by: str | None = None  # another tool; the encoder and tiling are then only what its files tell
     seen_tile: InferredTileSize | None = None  # None where the size is stated, or a file has too few tiles to show it
 
@@ -62,6 +65,8 @@ class FeatureSettings(BaseModel):
             f"{encoder.name} [{encoder.fingerprint[:6]}]",
             f"{tiling.tile_um:g} um tiles of {tiling.min_tissue:.0%} tissue",
             self.context_um and f"{self.context_um:g} um of context",
+            self.icc and "ICC profiles applied",
+            self.stain_norm and f"{self.stain_norm.capitalize()} stain normalisation",
             self.filter and f"filter [{self.filter[:6]}]",
             self.int8 and f"int8 calibration [{self.int8[:6]}]",
         )

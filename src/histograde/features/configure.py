@@ -17,6 +17,7 @@ from histograde.features.int8_calibration import calibrated
 from histograde.features.setup import EmbeddingSetup
 from histograde.features.store import read_settings
 from histograde.features.workers import WorkerOptions, cluster_options
+from histograde.slides.colour import STAIN_NORMS
 from histograde.slides.discovery import source_at
 from histograde.slides.sources import SlideSource
 from histograde.slides.tiling import Tiling
@@ -35,6 +36,8 @@ def new_embedder(
     precision: str,
     context_um: float | None = None,
     filter: PathLike | None = None,
+    icc: bool = False,
+    stain_norm: str | None = None,
     like: PathLike | None = None,
     cluster: str | None = None,
     out: Path | None = None,
@@ -46,6 +49,8 @@ def new_embedder(
     """
     asked = {name: value for name, value in {"tile_um": tile_um, "min_tissue": min_tissue}.items() if value is not None}
     filter_folder, fingerprint = (None, None) if filter is None else (Path(filter), _filter_fingerprint(filter))
+    if (stain_norm := stain_norm and stain_norm.lower()) not in (None, "none", *STAIN_NORMS):
+        raise HistogradeError(f"--stain-norm is {stain_norm!r}. Give one of: none, {', '.join(STAIN_NORMS)}.")
     stored = _setup_of(Path(like)) if like is not None else _stored_setup(sources)
     if stored is not None:
         settings = stored.settings
@@ -54,6 +59,8 @@ def new_embedder(
             "--min-tissue": min_tissue not in (None, settings.tiling.min_tissue),
             "--context-um": context_um not in (None, settings.context_um),
             "--filter": fingerprint not in (None, settings.filter),
+            "--icc": icc and not settings.icc,
+            "--stain-norm": stain_norm not in (None, settings.stain_norm or "none"),
         }
         if flags := " and ".join(flag for flag, wrong in differs.items() if wrong):
             raise HistogradeError(f"The features are to be of {settings}. Drop {flags}, or embed the slides again.")
@@ -69,7 +76,14 @@ def new_embedder(
         )
     hardware, workers = _choose_devices(device, precision, cluster)
     resolved = resolve_encoder(encoder or DEFAULT_ENCODER)
-    settings = FeatureSettings(encoder=resolved.pin, tiling=tiling, context_um=context_um, filter=fingerprint)
+    settings = FeatureSettings(
+        encoder=resolved.pin,
+        tiling=tiling,
+        context_um=context_um,
+        filter=fingerprint,
+        icc=icc or None,
+        stain_norm=None if stain_norm == "none" else stain_norm,
+    )
     setup = EmbeddingSetup(settings, resolved, filter_folder)
     if hardware.precision == "int8":
         setup = calibrated(setup, sources if calibrate_on is None else calibrate_on, out)

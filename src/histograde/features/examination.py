@@ -17,7 +17,8 @@ TILE_COLOUR, TISSUE_COLOUR, INK_COLOUR, BLUR_COLOUR = (30, 36, 48), (0, 158, 115
 DAMAGE_COLOUR = (163, 38, 27)
 _PICTURE_PX = 640
 _MIN_DRAWN_TILE_PX = 6
-_TIMED_TILES = 8
+_SAMPLED_TILES = 256
+_RUN_TILES = 8  # neighbours share stored tiles, so tiles read alone would overstate the time
 _TIMED_PX = 224
 
 
@@ -34,7 +35,7 @@ class SlideFindings:
     tiles: int = 0
     tissue_share: float | None = None
     blurred_tiles: int = 0
-    damaged_tiles: int = 0  # of those that the overview shows; reading every tile may find more
+    damaged_tiles: int = 0  # in the overview and a sample of the tiles; reading every tile may find more
     reading_seconds: float = 0.0  # on one core, to find the tissue and read every tile
     picture: bytes = b""  # a JPEG
     mask: bytes = b""  # a PNG, as --masks takes it
@@ -68,24 +69,27 @@ def examine(handle: SlideHandle, tiling: Tiling, with_pictures: bool) -> SlideFi
             if with_pictures:
                 found = replace(found, picture=_picture(seen), mask=_mask(seen) if seen.mpp else b"")
             layout = seen.layout(tiling)
+            damaged, tile_seconds = _read_sample(slide, layout)
             return replace(
                 found,
-                tiles=len(layout.corners),
+                tiles=len(layout.corners) - damaged,
                 tissue_share=min(float(layout.tissue_shares.sum()), 1.0),
                 blurred_tiles=layout.blurred_tiles,
-                damaged_tiles=layout.damaged_tiles,
-                reading_seconds=searching_seconds + _seconds_for_a_tile(slide, layout) * len(layout.corners),
+                damaged_tiles=layout.damaged_tiles + damaged,
+                reading_seconds=searching_seconds + tile_seconds * len(layout.corners),
             )
     except Exception as error:  # whatever one file provokes in a decoder belongs in that file's row
         return replace(found, failure=reason_for(error))
 
 
-def _seconds_for_a_tile(slide: Slide, layout: TileLayout) -> float:
-    corners, started = layout.corners[len(layout.corners) // 2 :][:_TIMED_TILES], time.process_time()
+def _read_sample(slide: Slide, layout: TileLayout) -> tuple[int, float]:
+    """Read runs of tiles from all over the slide. Return how many were damaged, and the seconds that one takes."""
+    count, started = len(layout.corners), time.process_time()
+    starts = np.linspace(0, max(count - _RUN_TILES, 0), _SAMPLED_TILES // _RUN_TILES, dtype=int)
+    corners = layout.corners[np.unique(np.add.outer(starts, np.arange(_RUN_TILES)).clip(max=count - 1))]
     read = slide.tile_reader(corners, layout.side_level0, _TIMED_PX)
-    for position in range(len(corners)):
-        read(position)
-    return (time.process_time() - started) / len(corners)
+    damaged = sum(read(position) is None for position in range(len(corners)))
+    return damaged, (time.process_time() - started) / len(corners)
 
 
 def _out_of_focus(seen: TileCandidates) -> Mask:

@@ -19,6 +19,7 @@ from histograde.features.readers import Readers
 from histograde.features.reading import reason_for
 from histograde.features.setup import INT8_FOLDER, EmbeddingSetup
 from histograde.slides.base import Pixels
+from histograde.slides.colour import colour_map
 from histograde.slides.sources import SlideSource
 
 FORMAT_VERSION = 1
@@ -71,7 +72,8 @@ def _sample_tiles(setup: EmbeddingSetup, sources: Sequence[SlideSource]) -> list
                 layout, _ = readers.lay_tiles(slide.handle, settings.tiling)
                 picked = np.sort(np.random.default_rng(0).permutation(len(layout.corners))[:wanted])
                 read = slide.read_tiles(layout.corners[picked], layout.side_level0, settings.encoder.recipe.input_px)
-                tiles += [tile for tile in read if tile is not None]
+                recolour = colour_map(slide, layout.corners, layout.side_level0, settings.icc, settings.stain_norm)
+                tiles += [recolour(tile) if recolour else tile for tile in read if tile is not None]
             except Exception as error:  # it gets its failed row later
                 reason = reason_for(error)
     if not tiles:

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
@@ -21,6 +21,7 @@ from histograde.features.readers import Readers, blocks_of
 from histograde.features.reading import SlideHandle, TileBlock, reason_for
 from histograde.features.setup import EmbeddingSetup
 from histograde.slides.base import Pixels
+from histograde.slides.colour import ColourMap, colour_map
 from histograde.slides.sources import SlideSource
 from histograde.slides.tiling import TileLayout
 
@@ -51,6 +52,7 @@ class _SlideJob:
     handle: SlideHandle
     layout: TileLayout | None = None
     tile_names: tuple[str, ...] = ()
+    recolour: ColourMap | None = None
     wanted: NDArray[np.bool_] = field(default_factory=lambda: np.zeros(0, bool))  # by the filter
     sent: list[int] = field(default_factory=list)  # positions, in the order in which the encoder got them
     blue_ratios: list[float] = field(default_factory=list)
@@ -143,6 +145,9 @@ class Pipeline:
                 )
             if not job.wanted.any():
                 raise SlideError("The filter found none of its tissue of interest.")
+            job.recolour = colour_map(
+                slide, layout.corners, layout.side_level0, self._settings.icc, self._settings.stain_norm
+            )
             job.layout = layout
         except Exception as error:  # whatever one file provokes in a decoder belongs in that file's row
             job.error = reason_for(error)
@@ -158,6 +163,8 @@ class Pipeline:
             if self._settings.context_um is not None:
                 margin = round(side * (self._settings.context_um / self._settings.tiling.tile_um - 1) / 2)
                 blocks.append(readers.read(job.handle, corners - margin, side + 2 * margin, side_px))
+            if job.recolour:
+                blocks = [replace(block, tiles=np.stack(list(map(job.recolour, block.tiles)))) for block in blocks]
         except Exception as error:  # as in `_lay`
             job.error = reason_for(error)
             return chunk, []

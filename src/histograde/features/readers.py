@@ -101,6 +101,10 @@ class RemoteSlide(Slide):
         return self._readers.call(reading.read_scanner, self.handle)
 
     @cached_property
+    def icc_profile(self) -> bytes | None:  # type: ignore[override]
+        return self._readers.call(reading.read_icc_profile, self.handle)
+
+    @cached_property
     def _extent(self) -> tuple[tuple[int, int], tuple[int, int, int, int]]:
         return self._readers.call(reading.read_extent, self.handle)
 

@@ -48,6 +48,10 @@ def read_scanner(handle: SlideHandle) -> str:
     return slide.scanner or slide.format_name
 
 
+def read_icc_profile(handle: SlideHandle) -> bytes | None:
+    return _opened(handle).icc_profile
+
+
 def lay_tiles(handle: SlideHandle, tiling: Tiling) -> tuple[TileLayout, tuple[str, ...]]:
     """Return the slide's tile layout, and the file names of ready-cut tiles."""
     slide = _opened(handle)

@@ -3,7 +3,6 @@
 from histograde.features.bag import Bag
 
 MIN_TISSUE_SHARE = 0.7
-MAX_DAMAGED_SHARE = 0.05
 MAX_BLURRED_SHARE = 0.1
 COARSER_THAN_TRAINING = 1.5
 
@@ -18,7 +17,7 @@ def flaws_of(bag: Bag, coarsest_mpp: float) -> list[str]:
 def scan_flaws(tiles: int, damaged: int, blurred: int, tissue_share: float) -> list[str]:
     """Return the faults that can be found without a grader: damage, blur and ungraded tissue."""
     total = tiles + damaged + blurred
-    if damaged > MAX_DAMAGED_SHARE * total:
+    if damaged:  # one tile can hold all of a small cancer
         return [f"The file is damaged: {damaged:,} of {total:,} tiles could not be read."]
     if blurred > MAX_BLURRED_SHARE * total:
         return [f"{blurred:,} of {total:,} tiles are out of focus, and are left out."]

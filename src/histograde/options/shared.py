@@ -121,6 +121,8 @@ class EmbeddingOptions(GridOptions, DeviceOptions):
     filter: Annotated[PathLike | None, Help("A folder that `train-filter` wrote. Only its tiles are kept.", TILING)] = (
         None
     )
+    stain_norm: Annotated[str | None, Help("Normalise each slide's stain: macenko or reinhard.", ENCODER)] = None
+    icc: Annotated[bool, Help("Convert each slide to sRGB by the ICC profile that it holds, if any.", ENCODER)] = False
     cluster: Cluster = None
 
 

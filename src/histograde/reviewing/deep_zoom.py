@@ -11,6 +11,7 @@ import numpy as np
 import simplejpeg
 
 from histograde.slides.base import Pixels, Slide, blank, paste
+from histograde.slides.colour import srgb_map
 
 TILE_PX = 512
 _TOP_PX = 1024
@@ -23,8 +24,8 @@ _QUALITY = 88
 class DeepZoomSlide:
     """A DeepZoomSlide gives tiles whose level `n` has one pixel for 2**n of level 0, whatever levels the file has."""
 
-    def __init__(self, slide: Slide) -> None:
-        self.slide = slide
+    def __init__(self, slide: Slide, icc: bool = False) -> None:
+        self.slide, self.recolour = slide, srgb_map(slide.icc_profile if icc else None)
         self.top_level = max(math.ceil(math.log2(max(slide.scanned_level0[2:]) / _TOP_PX)), 0)
         # The slide closes when the last request lets go of it, and not under one that is still reading.
         weakref.finalize(self, slide.__exit__, None, None, None)
@@ -47,7 +48,7 @@ class DeepZoomSlide:
 
     def square(self, x: int, y: int, side_level0: int, side_px: int) -> Pixels:
         pixels = self.slide.tile_reader(np.array([[x, y]]), side_level0, side_px)(0)
-        return unreadable_tile(side_px) if pixels is None else pixels
+        return unreadable_tile(side_px) if pixels is None else self.recolour(pixels)
 
 
 def unreadable_tile(side_px: int) -> Pixels:

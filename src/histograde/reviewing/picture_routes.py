@@ -55,7 +55,7 @@ def gallery_tile(number: int, index: int) -> Response:
     if not isinstance(folder, TileFolder) or index >= len(folder.files):
         abort(404)
     try:
-        return _picture(read_image(folder.files[index]))
+        return _picture(services().cache.pyramid(number).recolour(read_image(folder.files[index])))
     except SlideError:
         return _picture(unreadable_tile(folder.SIDE))
 

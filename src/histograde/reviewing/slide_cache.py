@@ -22,7 +22,8 @@ class MovedError(SlideError):
 
 
 class OpenSlideCache:
-    def __init__(self, study: ReviewStudy) -> None:
+    def __init__(self, study: ReviewStudy, icc: bool = False) -> None:
+        self._icc = icc
         self._study, self._moves = study, study.db.moves()
         self._readers = Readers(feeding_gpu=False)
         study.callback(self._readers.close)
@@ -88,7 +89,7 @@ class OpenSlideCache:
         # A slide may have failed by crashing the decoder, which must not take the server with it.
         is_suspect = source.kind == "file" and self._study.slides[number].grade is None
         try:
-            return DeepZoomSlide(self._readers.open(source) if is_suspect else source.open())
+            return DeepZoomSlide(self._readers.open(source) if is_suspect else source.open(), self._icc)
         except Exception as error:
             raise SlideError(reason_for(error)) from error
 

@@ -25,6 +25,7 @@ TileReader = Callable[[int], Pixels | None]
 WHITE = 255
 MAX_SIDE_LEVEL0 = 250_000
 FLUORESCENCE = "It is a fluorescence scan. Give the brightfield scan of the stained slide."
+CUT_SHORT = "The file is cut short: its end is missing. Copy it again."
 # Levels are often a hair off their nominal downsample (4.0003), which must not push the reader to a larger one.
 DOWNSAMPLE_TOLERANCE = 1.02
 _TILES_AHEAD_FOR_EACH_CORE = 4
@@ -38,11 +39,13 @@ class Slide(AbstractContextManager["Slide"], ABC):
     mpp_source: str = ""  # where the file states it
     objective_power: float | None = None
     offset_from_glass_centre_um: tuple[float, float] | None = None  # of the picture's centre; NDPA counts from there
+    bounds_level0: tuple[int, int, int, int] | None = None  # as OpenSlide reports them, if it does
+    icc_profile: bytes | None = None
 
     @property
     def scanned_level0(self) -> tuple[int, int, int, int]:
         """Return the left, top, width and height of the scanned part, which may lie on a much larger canvas."""
-        return (0, 0, *self.size_level0)
+        return self.bounds_level0 or (0, 0, *self.size_level0)
 
     @property
     def origin_level0(self) -> tuple[int, int]:

@@ -14,6 +14,7 @@ from histograde.slides.sources import SlideSource, tile_files, visible_entries
 
 FOLDER_RULES = ("auto", "tiles", "images")
 MAX_TILE_PX = 1024
+_MAX_TILE_UM = 520  # 1,024 px at 20x
 _TIFF_TILE_WIDTH = 322
 _BESIDE_FEATURES = ("int8", "filter", "encoder")
 _SIDE_FOLDERS = tuple(name + s for name in ("mask", "label", "macro", "thumb", "thumbnail") for s in ("", "s"))
@@ -52,12 +53,13 @@ def find_slides(
     *,
     folders: str = "auto",
     expected_ids: Collection[str] = (),
-    has_mpp: bool = False,
+    mpp: float | None = None,
+    is_data_set: bool = False,
 ) -> list[SlideSource]:
     """Return every slide at or under `paths`, each once. Two of them may share an id.
 
     A named folder of small images is either one slide's tiles or many small slides. A table's `expected_ids` settle
-    which; with no table it is tiles, unless the user gave a resolution, which ready-cut tiles do not take.
+    which. With no table it is tiles, unless it `is_data_set`, or at `mpp` its pictures are too large for tiles.
     """
     if folders not in FOLDER_RULES:
         raise HistogradeError(f"--folders is {folders!r}. Give one of: {', '.join(FOLDER_RULES)}.")
@@ -68,11 +70,11 @@ def find_slides(
                 problems.add(f"{path} does not exist.")
                 continue
             named = source_at(path)
-            may_be_tiles = named.slide_id in expected_ids if expected_ids else folders == "tiles" or not has_mpp
-            if path.is_file() or _is_one_slide(path) or (may_be_tiles and _is_tile_folder(path, folders)):
-                sources = [named]
-            else:
-                sources = list(_search(path, folders, expected_ids, set()))
+            may_be_tiles = named.slide_id in expected_ids if expected_ids else folders == "tiles" or not is_data_set
+            is_one = path.is_file() or _is_one_slide(path)
+            if not is_one and may_be_tiles and _is_tile_folder(path, folders):
+                is_one = mpp is None or bool(expected_ids) or folders == "tiles" or _are_tiles_at(path, mpp)
+            sources = [named] if is_one else list(_search(path, folders, expected_ids, set()))
         except OSError as error:
             problems.add(f"Cannot look in {error.filename}: {error.strerror}.")
             continue
@@ -80,6 +82,20 @@ def find_slides(
             problems.add(f"{path} holds no slides, images, tile folders or feature files.", "no slides")
         found |= {(source.slide_id, source.path.resolve()): source for source in sources}
     return _without_side_files(list(found.values()), expected_ids)
+
+
+def _are_tiles_at(folder: Path, mpp: float) -> bool:
+    """Tell by their size in micrometres whether a folder's small pictures are tiles, and say what was decided."""
+    files = tile_files(folder)
+    if len(files) == 1:
+        return False
+    are_tiles = all(_is_small_image(file, _MAX_TILE_UM / mpp) is not False for file in files)
+    if are_tiles:
+        taken = "one slide's ready-cut tiles, to which --mpp does not apply. If each is a slide, give --folders images"
+    else:
+        taken = f"a slide each, being over {_MAX_TILE_UM} um wide. If they are one slide's tiles, give --folders tiles"
+    log.warning("The %d pictures in %s are taken as %s.", len(files), folder, taken)
+    return are_tiles
 
 
 def _without_side_files(sources: list[SlideSource], expected_ids: Collection[str]) -> list[SlideSource]:
@@ -179,11 +195,11 @@ def _is_tile_folder(folder: Path, rule: str) -> bool:
     return True in sizes_fit or not any(extension_of(tile.name) in names.TIFF_EXTENSIONS for tile in tiles)
 
 
-def _is_small_image(path: Path) -> bool | None:
+def _is_small_image(path: Path, max_px: float = MAX_TILE_PX) -> bool | None:
     """Tell whether an image is small enough to be a tile, or return None if its header cannot be read."""
     try:
         with Image.open(path) as image:
-            return max(image.size) <= MAX_TILE_PX and _TIFF_TILE_WIDTH not in getattr(image, "tag_v2", ())
+            return max(image.size) <= max_px and _TIFF_TILE_WIDTH not in getattr(image, "tag_v2", ())
     except Image.DecompressionBombError:
         return False
     except (OSError, SyntaxError, ValueError):

@@ -15,7 +15,7 @@ from histograde.slides.formats.images import TileFolder
 from histograde.slides.overview import Overview, overview_downsample, read_overview
 from histograde.slides.quality.blur import find_blurred
 from histograde.slides.quality.morphology import Mask
-from histograde.slides.quality.tissue import TissueMasks, is_dark_field, segment_tissue
+from histograde.slides.quality.tissue import TissueMasks, has_wrong_colour_space, is_dark_field, segment_tissue
 from histograde.slides.quality.user_mask import read_mask
 from histograde.slides.resolution import check_mpp as check_mpp
 from histograde.slides.resolution import resolution_of
@@ -76,7 +76,7 @@ class TileCandidates:
         if overview.damaged is not None:
             # Damage within a tile is counted when that tile is read.
             outside = overview.damaged.sum() - overview.sums(overview.damaged, corners, side).sum()
-            damaged = round(float(outside) * overview.downsample**2 / side**2)
+            damaged = math.ceil(float(outside) * overview.downsample**2 / side**2)
         fractions = covered / _areas(overview, corners, side)
         return TileLayout(corners, side, self.mpp, shares, fractions, damaged, int(self.blurred.sum()))
 
@@ -139,6 +139,10 @@ def _brightfield_overview(slide: Slide, side: int) -> Overview:
     overview = read_overview(slide, side)
     if is_dark_field(overview.pixels):
         raise SlideError("It is dark all over, like a fluorescence scan or a mask. Give the brightfield scan.")
+    if has_wrong_colour_space(overview.pixels):
+        raise SlideError(
+            "Its glass is pink or magenta: the file mixes up RGB and YCbCr. Export it again from the scan."
+        )
     return overview
 
 

@@ -90,6 +90,8 @@ class TrainingPlan:
             precision=options.precision,
             filter=options.filter,
             context_um=options.context_um,
+            icc=options.icc,
+            stain_norm=options.stain_norm,
             cluster=options.cluster,
             out=Path(options.out),
             calibrate_on=self._sources_without(held_out),

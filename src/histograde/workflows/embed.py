@@ -42,6 +42,8 @@ def embed(options: EmbedOptions) -> EmbedResult:
         precision=options.precision,
         context_um=options.context_um,
         filter=options.filter,
+        icc=options.icc,
+        stain_norm=options.stain_norm,
         like=options.like,
         cluster=options.cluster,
         out=folder,

@@ -125,7 +125,7 @@ def _examined(sources: Sequence[SlideSource], tiling: Tiling, folder: Path | Non
 def _unmatched(paths: Sequence[Path], inputs: Inputs, mpp: float | None, folders: str) -> list[InspectedSlide]:
     """List every row that has no slide, and every slide that has no row. Messages name only the first few."""
     taken, matched = {source.path.resolve() for source in inputs.sources}, {s.slide_id for s in inputs.sources}
-    on_disk = find_slides(paths, Problems(), folders=folders, expected_ids=inputs.rows, has_mpp=mpp is not None)
+    on_disk = find_slides(paths, Problems(), folders=folders, expected_ids=inputs.rows, mpp=mpp)
     spare = [source for source in on_disk if source.path.resolve() not in taken]
     present = matched | {source.slide_id for source in spare}
     absent = [InspectedSlide(name, "not on disk", "", SlideFindings()) for name in inputs.rows if name not in present]

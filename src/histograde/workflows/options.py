@@ -186,6 +186,7 @@ class ReviewOptions(_GradedFolder):
     readers: Annotated[str | Sequence[str], Help("Blind readers, as Ana,Ben. Each gets a link.")] = ()
     reviewers: Annotated[str | Sequence[str], Help("Others who review with the model in view.")] = ()
     slides: Annotated[PathLike | None, Help("The folder that the slides have moved to.")] = None
+    icc: Annotated[bool, Help("Show each slide in sRGB, by the ICC profile that it holds.")] = False
     port: Annotated[int | None, Help("8642 unless given, or any free port.", minimum=0, maximum=65535)] = None
 
 

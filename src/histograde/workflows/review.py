@@ -28,7 +28,7 @@ def review(options: ReviewOptions) -> ReviewServer:
     """
     with ExitStack() as on_refusal:
         study = on_refusal.enter_context(ReviewStudy(Path(options.folder)))
-        cache = OpenSlideCache(study)
+        cache = OpenSlideCache(study, options.icc)
         if options.labels is not None:
             _keep_labels(study, options.labels, options)
         if (slides := options.slides) is not None:

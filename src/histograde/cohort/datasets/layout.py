@@ -52,7 +52,7 @@ class DatasetRequest:
         if not self.slides:
             return [SlideSource(slide_id, Path(slide_id), "file") for slide_id in self.known_ids]
         return find_slides(
-            self.slides, self.problems, folders=folders or self.folders, expected_ids=expected_ids, has_mpp=True
+            self.slides, self.problems, folders=folders or self.folders, expected_ids=expected_ids, is_data_set=True
         )
 
     @property

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from histograde.execution.errors import SlideError
-from histograde.slides.base import FLUORESCENCE, Pixels, Slide, on_white
-from histograde.slides.formats.dicom_series import read_header, series_of
+from histograde.slides.base import CUT_SHORT, FLUORESCENCE, Pixels, Slide, on_white
+from histograde.slides.formats.dicom_series import is_series_cut_short, read_header, series_of
 from histograde.slides.formats.stored_tiles import StoredLevel, StoredPyramid, shrunk
 from histograde.slides.formats.whole_slide import WholeSlide
 
@@ -22,6 +22,8 @@ def open_dicom(path: Path) -> Slide:
         raise SlideError("The DICOM series holds no whole-slide scan. Put all of the scan's files in one folder.")
     if header.is_fluorescence:
         raise SlideError(FLUORESCENCE)
+    if is_series_cut_short(files):
+        raise SlideError(CUT_SHORT)
     with suppress(SlideError):
         return WholeSlide(files[0])
     return DicomSlide(files)

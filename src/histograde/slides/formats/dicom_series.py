@@ -1,16 +1,21 @@
 """Group DICOM files into slides. A scanner writes a file for each level, and more for the label and the overview."""
 
+import os
 import re
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
+from typing import BinaryIO
 
 from histograde.slides.formats.stored_tiles import magic_number
 from histograde.slides.names import extension_of, folder_id, slide_id_of
 
 _WHOLE_SLIDE_CLASS = "1.2.840.10008.5.1.4.1.1.77.1.6"
 _EPIFLUORESCENCE = "111743"
+_UNDEFINED_LENGTH = 0xFFFFFFFF
+_END_OF_FRAMES = b"\xfe\xff\xdd\xe0\0\0\0\0"
+_MAX_TRAILER_BYTES = 1 << 16
 _UID = re.compile(r"\d+(\.\d+){2,}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
 
@@ -19,6 +24,7 @@ class DicomHeader:
     series: str
     width: int  # 0 unless the file is a level of a whole-slide image
     is_fluorescence: bool
+    is_cut_short: bool
 
 
 def is_dicom(path: Path) -> bool:
@@ -46,7 +52,9 @@ def _read_header(path: Path, *_version: int) -> DicomHeader | None:
 
     wanted = ["SeriesInstanceUID", "SOPClassUID", "ImageType", "TotalPixelMatrixColumns", "OpticalPathSequence"]
     try:
-        tags = pydicom.dcmread(path, stop_before_pixels=True, specific_tags=wanted)
+        with path.open("rb") as file:
+            tags = pydicom.dcmread(file, stop_before_pixels=True, specific_tags=wanted)
+            is_cut_short = _lacks_pixels(file)
         is_level = tags.SOPClassUID == _WHOLE_SLIDE_CLASS and "VOLUME" in tags.ImageType
         width = int(tags.TotalPixelMatrixColumns) if is_level else 0
         lights = [
@@ -54,9 +62,20 @@ def _read_header(path: Path, *_version: int) -> DicomHeader | None:
             for light_path in tags.get("OpticalPathSequence", ())
             for code in light_path.get("IlluminationTypeCodeSequence", ())
         ]
-        return DicomHeader(tags.SeriesInstanceUID, width, _EPIFLUORESCENCE in lights)
+        return DicomHeader(tags.SeriesInstanceUID, width, _EPIFLUORESCENCE in lights, is_cut_short)
     except Exception:  # pydicom has no one error for a file that is cut short
         return None
+
+
+def _lacks_pixels(file: BinaryIO) -> bool:
+    """Tell whether the file ends before its pixel data does, given that it is open at the start of that element."""
+    start, element, size = file.tell(), file.read(12), file.seek(0, os.SEEK_END)
+    header_bytes = 12 if element[4:6] in (b"OB", b"OW") else 8  # with or without an explicit value representation
+    length = int.from_bytes(element[header_bytes - 4 : header_bytes], "little")
+    if length != _UNDEFINED_LENGTH:
+        return start + header_bytes + length > size
+    file.seek(max(size - _MAX_TRAILER_BYTES, start))
+    return _END_OF_FRAMES not in file.read()
 
 
 def series_in(folder: Path) -> list[list[Path]]:
@@ -71,6 +90,11 @@ def series_in(folder: Path) -> list[list[Path]]:
 
 def series_of(path: Path) -> list[Path]:
     return next((files for files in series_in(path.parent) if path in files), [path])
+
+
+def is_series_cut_short(files: list[Path]) -> bool:
+    """Tell whether any level of the scan is cut short. The label and the overview are never read."""
+    return any(header and header.width and header.is_cut_short for header in map(read_header, files))
 
 
 def series_id(files: list[Path], is_alone: bool) -> str:

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from defusedxml import DefusedXmlException, ElementTree
 
 from histograde.execution.errors import SlideError
+from histograde.slides.formats.tiff_tags import named_order, order_of, physical_size_um
 
-MICROMETRES_IN = {"nm": 1e-3, "um": 1.0, "µm": 1.0, "μm": 1.0, "micron": 1.0, "mm": 1e3, "cm": 1e4, "m": 1e6}
+_PRIMARIES = {0xFF0000: 0, 0x00FF00: 1, 0x0000FF: 2}
 _DYES = re.compile(r"dapi|hoechst|fitc|tritc|alexa|opal|texas|\bcy\s?\d|\baf\s?\d{3}|[gyrc]fp", re.IGNORECASE)
 _PLAIN_CHANNEL = re.compile(r"((channel|ch|c)[\s:_-]*\d*([:_]\d+)?)?", re.IGNORECASE)
 
@@ -16,7 +17,8 @@ _PLAIN_CHANNEL = re.compile(r"((channel|ch|c)[\s:_-]*\d*([:_]\d+)?)?", re.IGNORE
 class OmeImage:
     pixel_size_um: tuple[float, float] | None
     is_fluorescence: bool
-    channels_may_be_rgb: bool  # converters often store red, green and blue as three channels
+    rgb_order: tuple[int, ...] | None  # converters often store red, green and blue as three channels, in any order
+    significant_bits: int  # 0 where it is not stated
 
 
 def read_ome(xml: str) -> dict[tuple[int, int], OmeImage]:
@@ -26,12 +28,11 @@ def read_ome(xml: str) -> dict[tuple[int, int], OmeImage]:
         images = {}
         for pixels in root.iterfind("{*}Image/{*}Pixels"):
             channels = [channel.attrib for channel in pixels.iterfind("{*}Channel")]
-            names = [channel.get("Name", "").strip().lower() for channel in channels]
-            across, down = (_length_um(pixels.attrib, f"PhysicalSize{axis}") for axis in "XY")
             images[int(pixels.get("SizeX")), int(pixels.get("SizeY"))] = OmeImage(
-                (across, down or across) if across else None,
+                physical_size_um(pixels.attrib),
                 any(map(_is_fluorescent, channels)),
-                names in (["red", "green", "blue"], ["r", "g", "b"]) or all(map(_PLAIN_CHANNEL.fullmatch, names)),
+                _rgb_order(channels),
+                int(pixels.get("SignificantBits", 0)),
             )
         return images
     except DefusedXmlException as error:
@@ -40,8 +41,12 @@ def read_ome(xml: str) -> dict[tuple[int, int], OmeImage]:
         raise SlideError("Its OME-XML is damaged. Copy or export the slide again.") from error
 
 
-def _length_um(attributes: dict[str, str], name: str) -> float:
-    return float(attributes.get(name, 0)) * MICROMETRES_IN.get(attributes.get(f"{name}Unit", "um"), 0.0)
+def _rgb_order(channels: list[dict[str, str]]) -> tuple[int, ...] | None:
+    """Return the channels of red, green and blue by their names or, where those say nothing, their display colours."""
+    names = [channel.get("Name", "").strip() for channel in channels]
+    if not all(map(_PLAIN_CHANNEL.fullmatch, names)):
+        return named_order(names)
+    return order_of([_PRIMARIES.get(int(each.get("Color", -1)) >> 8 & 0xFFFFFF, -1) for each in channels]) or (0, 1, 2)
 
 
 def _is_fluorescent(channel: dict[str, str]) -> bool:

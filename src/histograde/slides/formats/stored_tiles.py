@@ -36,8 +36,8 @@ class SharedFile:
         self._size = path.stat().st_size
 
     def read(self, offset: int, length: int) -> bytes:
-        if offset + length > self._size:
-            raise ValueError("The file is cut short.")
+        if not 0 < offset <= offset + length <= self._size:  # at 0 is the header, so a tile's entry there was wiped
+            raise ValueError("The tile lies outside the file.")
         with self._seeking:
             self._file.seek(offset)
             return self._file.read(length)

@@ -1,6 +1,7 @@
 """Read the scanners' own formats through OpenSlide, and their JPEG-tiled TIFF levels through the fast reader."""
 
 import threading
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -19,8 +20,10 @@ from histograde.slides.base import (
     on_white,
     resized,
 )
-from histograde.slides.formats.jpeg_tiles import find_jpeg_levels
+from histograde.slides.formats.jpeg_tiles import is_plain_jpeg, jpeg_level
 from histograde.slides.formats.stored_tiles import SharedFile, StoredLevel, StoredTileReader
+from histograde.slides.formats.tiff_structure import TIFFFILE_ERRORS, is_tiff, open_whole_tiff
+from histograde.slides.formats.tiff_tags import micrometres_in
 
 # Other vendors overlap or offset their stored tiles in ways that only OpenSlide knows.
 _PLAIN_TIFF_VENDORS = ("aperio", "generic-tiff")
@@ -30,8 +33,12 @@ _SCANNER_PROPERTIES = (
 )
 _FORMAT_NAMES = {"aperio": "Aperio SVS", "generic-tiff": "tiled TIFF", "mirax": "MIRAX", "dicom": "DICOM"}
 _MPP_SOURCES = {"generic-tiff": "TIFF tags", "dicom": "DICOM pixel spacing"}
-_MICROMETRES_IN = {"centimeter": 10_000.0, "inch": 25_400.0}
 _NDPI_FILTER_SET, _NDPI_WAVELENGTH = 65434, 65451
+
+
+def bounds_of(properties: Mapping[str, str]) -> tuple[int, int, int, int] | None:
+    left, top, width, height = (int(properties.get(f"openslide.bounds-{n}", 0)) for n in ("x", "y", "width", "height"))
+    return (max(left, 0), max(top, 0), width, height) if width and height else None
 
 
 class WholeSlide(Slide):
@@ -61,17 +68,35 @@ class WholeSlide(Slide):
         if "hamamatsu.XOffsetFromSlideCentre" in self._properties:
             x_nm, y_nm = (self._number(f"hamamatsu.{axis}OffsetFromSlideCentre") or 0 for axis in "XY")
             self.offset_from_glass_centre_um = x_nm / 1000, y_nm / 1000
+        self.bounds_level0 = bounds_of(self._properties)
         self._file = SharedFile(path)
         self._jpeg_levels: dict[int, StoredLevel] = {}
-        if vendor in _PLAIN_TIFF_VENDORS:
-            self._jpeg_levels = find_jpeg_levels(path, self._file, self._handle.level_dimensions)
+        try:
+            if is_tiff(path) and vendor not in ("hamamatsu", "dicom"):
+                self._read_tiff(vendor)
+        except SlideError:
+            self.__exit__()
+            raise
 
     @property
-    def scanned_level0(self) -> tuple[int, int, int, int]:
-        left, top, width, height = (
-            int(self._number(f"openslide.bounds-{n}") or 0) for n in ("x", "y", "width", "height")
-        )
-        return (max(left, 0), max(top, 0), width, height) if width and height else super().scanned_level0
+    def icc_profile(self) -> bytes | None:  # type: ignore[override]
+        return self._handle.read_region((0, 0), 0, (0, 0)).info.get("icc_profile")
+
+    def _read_tiff(self, vendor: str) -> None:
+        """Refuse a file that is cut short, and hand the levels of plain JPEG tiles to the fast reader."""
+        # tifffile is stricter than OpenSlide, which then reads the file alone.
+        with suppress(*TIFFFILE_ERRORS), open_whole_tiff(self._path) as tiff:
+            if vendor not in _PLAIN_TIFF_VENDORS:
+                return
+            tiled = [page for page in tiff.pages if isinstance(page, tifffile.TiffPage) and page.is_tiled]
+            lacks_tiles = False
+            for level, size in enumerate(self._handle.level_dimensions):
+                pages = [page for page in tiled if (page.imagewidth, page.imagelength) == size]
+                # OpenSlide rebuilds from the level below each Aperio tile that is missing, or lies over a missing one.
+                lacks_tiles |= vendor == "aperio" and any(0 in page.databytecounts for page in pages)
+                # With several planes of one size, only OpenSlide knows which is the level.
+                if len(pages) == 1 and is_plain_jpeg(pages[0]) and not (level and lacks_tiles):
+                    self._jpeg_levels[level] = jpeg_level(pages[0], self._file)
 
     def _number(self, name: str) -> float | None:
         try:
@@ -84,7 +109,7 @@ class WholeSlide(Slide):
         if across:
             self.pixel_size_um, self.mpp_source = (across, down or across), _MPP_SOURCES.get(vendor, "vendor's keys")
             return
-        unit = _MICROMETRES_IN.get(self._properties.get("tiff.ResolutionUnit", ""))
+        unit = micrometres_in(self._properties.get("tiff.ResolutionUnit", ""))
         across, down = (self._number(f"tiff.{axis}Resolution") for axis in "XY")
         if unit and across:
             self.pixel_size_um, self.mpp_source = (unit / across, unit / (down or across)), "TIFF tags"
@@ -92,7 +117,7 @@ class WholeSlide(Slide):
     def _is_fluorescence(self, vendor: str) -> bool:
         """Tell whether the file says that it is fluorescence. Tissue finding catches those that do not say."""
         if vendor == "hamamatsu":
-            with suppress(ValueError), tifffile.TiffFile(self._path) as tiff:  # VMS is no TIFF
+            with suppress(*TIFFFILE_ERRORS), tifffile.TiffFile(self._path) as tiff:  # VMS is no TIFF
                 tags = tiff.pages.first.tags
                 filter_set = str(tags.valueof(_NDPI_FILTER_SET, "")).lower()
                 return bool(filter_set and "bright" not in filter_set and tags.valueof(_NDPI_WAVELENGTH))

@@ -21,6 +21,7 @@ _MIN_CHROMA = 14
 _MIN_FAINT_CHROMA = 7
 _MIN_DARKENING = 7
 _FAINT_SATURATION = 18
+_SALMON, _MAGENTA = ((215, 122, 122), (255, 134, 134)), ((254, 110, 254), (255, 140, 255))
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,13 @@ def is_dark_field(pixels: Pixels) -> bool:
         np.count_nonzero(brightest < NEAR_BLACK) > 0.25 * np.count_nonzero(scanned)
         and lit_from_behind <= 0.03 * np.count_nonzero(scanned & (brightest > 1))
     )
+
+
+def has_wrong_colour_space(pixels: Pixels) -> bool:
+    """Tell whether much of a picture has the colour that glass takes when YCbCr is read as RGB, or the reverse."""
+    sample = np.ascontiguousarray(pixels[::4, ::4])
+    wrong = sum(np.count_nonzero(cv2.inRange(sample, *limits)) for limits in (_SALMON, _MAGENTA))
+    return bool(wrong > 0.1 * np.count_nonzero(sample.min(axis=2) < WHITE))
 
 
 def _is_coloured(pixels: Pixels) -> Mask:

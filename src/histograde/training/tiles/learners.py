@@ -126,7 +126,7 @@ class TunedLearner(Learner):
         side_px, readable = self.encoder.pin.recipe.input_px, []
         self._store = TileStore(side_px)
         with progress("Reading tiles", sum(map(len, groups))) as advance:
-            for tile in read_tiles(groups, side_px):
+            for tile in read_tiles(groups, embedder.settings):
                 readable.append(tile is not None)
                 self._store.add([blank(side_px, side_px) if tile is None else tile])
                 advance(1)

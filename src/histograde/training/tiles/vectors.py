@@ -78,7 +78,7 @@ def _embed(groups: Mapping[Path, TileGroup], embedder: Embedder) -> None:
         unreadable.append(tile is None)
         return blank(side_px, side_px) if tile is None else tile
 
-    vectors, start = embedder.encode(map(noted, read_tiles(groups.values(), side_px))), 0
+    vectors, start = embedder.encode(map(noted, read_tiles(groups.values(), embedder.settings))), 0
     with progress(f"Embedding tiles with {embedder.settings.encoder.name}", sum(map(len, groups.values()))) as advance:
         for path, each in groups.items():
             own = np.stack(list(islice(vectors, len(each))))

@@ -1,0 +1,104 @@
+"""Decode the stored tiles or strips of one level of a TIFF."""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache
+
+import numpy as np
+import simplejpeg
+import tifffile
+
+from histograde.execution.errors import SlideError
+from histograde.slides.base import Pixels, blank
+from histograde.slides.formats.jpeg_colour import holds_ycbcr, is_colour_jpeg, whole_jpeg
+from histograde.slides.formats.jpeg_tiles import is_plain_jpeg, jpeg_level
+from histograde.slides.formats.samples import SampleFormat, Samples, is_alpha_unset, significant_bits
+from histograde.slides.formats.stored_tiles import SharedFile, StoredLevel, shrunk
+from histograde.slides.formats.tiff_structure import TIFFFILE_ERRORS
+
+MAX_UNTILED_PIXELS = 180_000_000  # as for plain images
+_ALPHA_MODES: dict[int, str] = {tifffile.EXTRASAMPLE.ASSOCALPHA: "RGBa", tifffile.EXTRASAMPLE.UNASSALPHA: "RGBA"}
+_SAMPLED_TILES = 16
+
+Series = tifffile.TiffPageSeries
+
+
+def size_of(series: Series) -> tuple[int, int]:
+    return series.keyframe.imagewidth, series.keyframe.imagelength
+
+
+def sample_format_of(series: Series, file: SharedFile, order: tuple[int, ...], stated_bits: int) -> SampleFormat:
+    """Settle from some of the tiles how many bits are in use, and whether a fourth channel is opacity."""
+    page = series.keyframe
+    alpha_mode = _ALPHA_MODES.get(page.extrasamples[0]) if page.extrasamples and page.samplesperpixel > 3 else None
+    if page.bitspersample == 8 and not alpha_mode:
+        return SampleFormat(order=order)
+    _, count, read = _sample_reader(series, file)
+    longest = np.argsort(page.databytecounts[:count])[-_SAMPLED_TILES:]
+    pieces = []
+    for number in {*longest.tolist(), *np.linspace(0, count - 1, _SAMPLED_TILES, dtype=int).tolist()}:
+        with suppress(*TIFFFILE_ERRORS):  # a damaged tile is counted when it is read
+            if (piece := read(number)) is not None:
+                pieces.append(piece[:: len(piece) // 256 + 1, :: piece.shape[1] // 256 + 1].copy())
+    if not pieces:
+        return SampleFormat(page.bitspersample, order, alpha_mode)
+    stated_bits = stated_bits or int(np.max(page.tags.valueof("MaxSampleValue", 0))).bit_length()
+    bits = significant_bits(pieces, stated_bits) if page.bitspersample == 16 else page.bitspersample
+    return SampleFormat(bits, order, None if alpha_mode and is_alpha_unset(pieces) else alpha_mode)
+
+
+def _sample_reader(series: Series, file: SharedFile) -> tuple[tuple[int, int], int, Callable[[int], Samples | None]]:
+    """Return the size and number of a level's stored tiles, and a reader of them that gives None for one left out."""
+    page, size = series.keyframe, size_of(series)
+    if page.compression not in tifffile.TIFF.DECOMPRESSORS:
+        raise SlideError(f"Its compression ({int(page.compression)}) cannot be read. Export it with JPEG or LZW.")
+    width, height = (page.tilewidth, page.tilelength) if page.is_tiled else (size[0], min(page.rowsperstrip, size[1]))
+    if math.prod((width, height) if page.is_tiled else size) > MAX_UNTILED_PIXELS:
+        raise SlideError("It is too large for a plain image. Save it as a tiled, pyramidal TIFF.")
+    count = math.ceil(size[0] / width) * math.ceil(size[1] / height)
+    # Each colour may be stored apart: as a run of the page's tiles, or as a page.
+    runs = page.samplesperpixel if page.planarconfig == tifffile.PLANARCONFIG.SEPARATE else 1
+    pages = [
+        each
+        for each in series.pages
+        if each is not None and len(each.dataoffsets) == len(each.databytecounts) == runs * count
+    ]
+    if len(pages) < len(series.pages) or len(pages) * page.samplesperpixel < 3:
+        raise SlideError("Part of it is missing, or in other files. Copy it again, or export it as one file.")
+    decompress, tables = page.decode, page.jpegtables
+    is_ycbcr = holds_ycbcr(page, file) if is_colour_jpeg(page) and not is_plain_jpeg(page) else None
+
+    def read(number: int) -> Samples | None:
+        planes = []
+        for each in pages:
+            for index in range(number, runs * count, count):
+                if each.databytecounts[index] == 0 and page.is_tiled:  # scanners leave out tiles of bare glass
+                    return None
+                data = file.read(each.dataoffsets[index], each.databytecounts[index])
+                if is_ycbcr is None:
+                    planes.append(np.asarray(decompress(data, index, jpegtables=tables)[0])[0])
+                else:
+                    buffer = bytearray(3 * width * height)  # so that a damaged header cannot ask for gigabytes
+                    planes.append(simplejpeg.decode_jpeg(whole_jpeg(data, tables, is_ycbcr), buffer=buffer))
+        return planes[0] if len(planes) == 1 else np.concatenate(planes, axis=2)
+
+    return (width, height), count, read
+
+
+def stored_level(series: Series, file: SharedFile, sample_format: SampleFormat) -> StoredLevel:
+    stored_size, _, read = _sample_reader(series, file)
+    if is_plain_jpeg(series.keyframe):
+        return jpeg_level(series.keyframe, file)
+
+    @lru_cache(maxsize=1)  # a whole picture is often one strip
+    def full_size(number: int) -> Pixels:
+        return blank(*stored_size) if (samples := read(number)) is None else sample_format.to_rgb(samples)
+
+    def decode(number: int, shrink: int) -> Pixels | None:
+        try:
+            return shrunk(full_size(number), shrink)
+        except TIFFFILE_ERRORS:
+            return None
+
+    return StoredLevel(size_of(series), stored_size, decode)
