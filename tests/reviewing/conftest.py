@@ -1,10 +1,13 @@
-import os
 import shutil
+from functools import cache
+from urllib.parse import urljoin
 
 import pytest
 from playwright.sync_api import sync_playwright
+from reviewing.browsing import program
 from reviewing.runs import AppClient, draw_slides, write_graded
 
+import histograde
 from histograde.reviewing.study import ReviewStudy
 
 
@@ -46,31 +49,53 @@ def ben(study):
     return AppClient(study, "Ben", "reader")
 
 
+@pytest.fixture
+def server(study, run):
+    """Lee's review. Ask for `ana` and `ben` as well to have blind readers."""
+    with histograde.review(run, name="Lee", port=0) as served:
+        yield served
+
+
 @pytest.fixture(scope="module")
-def browser():
-    path = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
-    if path is None:
-        (pytest.fail if os.environ.get("HISTOGRADE_REQUIRE_BROWSER") == "1" else pytest.skip)("no Chromium on PATH")
+def launch():
+    """Gives a browser by its name, and starts each one once."""
+
+    @cache
+    def launched(name):
+        if name == "firefox":
+            return playwright.firefox.launch(channel="moz-firefox", executable_path=program("firefox-esr", "firefox"))
+        return playwright.chromium.launch(executable_path=program("chromium", "chromium-browser"))
+
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path)
+        yield launched
 
 
 @pytest.fixture
-def open_page(browser):
-    """Opens an address in a tab of one browser. A script's error, or a request to another host, fails the test."""
-    contexts, faults = {}, []
+def engine():
+    """The browser of a test that does not name one."""
+    return "chromium"
 
-    def open_at(address, pixel_ratio=1):
-        if pixel_ratio not in contexts:
-            size = {"width": 1200, "height": 700}
-            contexts[pixel_ratio] = browser.new_context(viewport=size, device_scale_factor=pixel_ratio)
-        page, origin = contexts[pixel_ratio].new_page(), address.partition("?")[0]
+
+@pytest.fixture
+def open_page(launch, engine):
+    """Opens an address on a computer of its own, or in a new tab `beside` another page.
+
+    A script's error, or a request to another host, fails the test.
+    """
+    contexts, faults = [], []
+
+    def open_at(address, beside=None, size=(1200, 700), **options):
+        if beside is None:
+            # Debian's Firefox cannot emulate media features.
+            options |= dict.fromkeys(("color_scheme", "reduced_motion", "forced_colors", "contrast"), "null")
+            contexts.append(launch(engine).new_context(viewport={"width": size[0], "height": size[1]}, **options))
+        page, origin = (beside.context if beside else contexts[-1]).new_page(), urljoin(address, "/")
         page.on("pageerror", lambda error: faults.append(error.stack))
-        page.on("request", lambda request: request.url.startswith(origin) or faults.append(request.url))
+        page.on("request", lambda request: request.url.startswith((origin, "data:")) or faults.append(request.url))
         page.goto(address)
         return page
 
     yield open_at
-    for context in contexts.values():
+    for context in contexts:
         context.close()
     assert faults == []

@@ -4,6 +4,7 @@ import re
 
 import cv2
 import numpy as np
+from workflows.painted import read_rows
 
 from histograde.execution.spreadsheet import write_csv
 from histograde.reports.pictures import read_slide_pixels, write_pictures
@@ -85,11 +86,21 @@ class AppClient:
     def post(self, path, arguments=None, **form):
         return self._client.post(path, query_string=(arguments or {}) | {"token": self.token}, data=form)
 
-    def answer(self, screen, slide_id, score, note=""):
+    def answer(self, screen, slide_id, score, note="", **form):
         """`score` is a Gleason score, or None for a slide that cannot be graded."""
         choice = f"{GLEASON.read(score).grade}:{score}" if score else "none"
-        return self.post(f"/{screen}/{number_of(self.study, slide_id)}", choice=choice, note=note)
+        return self.post(self.page(screen, slide_id), choice=choice, note=note, **form)
+
+    def page(self, screen, slide_id):
+        return f"/{screen}/{number_of(self.study, slide_id)}"
 
     def listed(self, path="/", **arguments):
         numbers = re.findall(r'id="slide-(\d+)"', self.get(path, **arguments).text)
         return [self.study.slides[int(number)].slide_id for number in numbers]
+
+
+def change_rows(folder, changes):
+    """Gives slides other cells in grades.csv, before the review is opened."""
+    rows = [row | changes.get(row["slide_id"].lstrip("'"), {}) for row in read_rows(folder / "grades.csv")]
+    rows = [row | {"slide_id": row["slide_id"].lstrip("'")} for row in rows]
+    write_csv(folder / "grades.csv", list(dict.fromkeys(column for row in rows for column in row)), rows)

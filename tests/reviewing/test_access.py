@@ -13,7 +13,7 @@ from histograde.reviewing.study import ReviewStudy
 
 BLIND_ENDPOINTS = {
     *("static", "pictures.viewer", "pictures.tile", "pictures.gallery_tile", "pictures.thumbnail"),
-    *("triage.home", "blind.slides", "blind.slide", "blind.save"),
+    *("triage.home", "blind.slides", "blind.slide", "blind.save", "blind.withdraw", "access.sign_out"),
 }
 
 
@@ -40,7 +40,7 @@ def test_a_link_opens_only_the_routes_of_its_role(study, ana):
     for endpoint, method, path in every_route(ana.app, number_of(study, "core-10")):
         statuses = [(each.post if method == "POST" else each.get)(path).status_code for each in (ana, reviewer)]
         assert (statuses[0] == 403) == (endpoint not in BLIND_ENDPOINTS), path
-        assert (statuses[1] == 403) == endpoint.startswith(("blind.", "consensus.", "coordinator.")), path
+        assert (statuses[1] == 403) == endpoint.startswith(("blind.", "consensus.", "coordinator.", "agreement.")), path
 
 
 def blind_pages(reader):
@@ -72,11 +72,11 @@ def test_a_blind_reader_is_sent_no_name_of_a_slide_a_file_or_a_patient(study, an
     assert study.db.readings() == []
 
 
-def test_a_blind_grade_is_final_and_goes_under_the_name_of_the_link(study, ana):
+def test_a_script_cannot_replace_a_blind_grade_unawares_and_it_goes_under_the_name_of_the_link(study, ana):
     number = number_of(study, "core-10")
     assert ana.post(f"/blind/{number}", choice="1:3+3", name="Ben").status_code == 200
     again = ana.answer("blind", "core-10", "4+4")
-    assert (again.status_code, "final" in again.text) == (409, True)
+    assert (again.status_code, "you saved GG1" in again.text) == (409, True)
     assert [(each.name, each.grade) for each in study.db.readings()] == [("Ana", "GG1")]
 
 

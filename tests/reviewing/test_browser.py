@@ -1,4 +1,3 @@
-import csv
 import re
 import shutil
 from dataclasses import replace
@@ -7,52 +6,20 @@ import cv2
 import numpy as np
 import pytest
 from playwright.sync_api import expect
+from reviewing.browsing import answer, exported, follow, in_both_browsers, press
 from reviewing.runs import CALLS, MARKUP, MPP, SIDE
 
 from histograde.reports.record import read_tiles, write_tiles
 from histograde.workflows.review import review
 
-expect.set_options(timeout=20_000)
 
-
-def answer(page, keys="", note=""):
-    """By keyboard alone."""
-    expect(page.locator("#save")).to_contain_text(re.compile(r"\w+ .* Enter"))  # its script has run
-    for key in keys:
-        page.keyboard.press(key)
-    if note:
-        page.keyboard.press("n")
-        page.keyboard.type(note)
-    expect(page.locator("#save")).to_be_enabled()
-    with page.expect_navigation():
-        page.keyboard.press("Enter")
-
-
-def start(page):
-    with page.expect_navigation():
-        page.keyboard.press("Enter")
-
-
-def follow(page, name):
-    """Until the new page has loaded, scripts and all."""
-    with page.expect_navigation():
-        page.get_by_role("link", name=name).click()
-
-
-def exported(page):
-    follow(page, "Export")
-    with page.expect_download() as download:
-        page.get_by_role("link", name="Download reviewed.csv").click()
-    with download.value.path().open(encoding="utf-8-sig") as file:
-        return {row["slide_id"].lstrip("'"): row for row in csv.DictReader(file)}
-
-
+@in_both_browsers
 def test_triage_by_keyboard(run, open_page):
     with review(run, name="Lee", port=0) as server:
         page = open_page(server.url)
         expect(page.locator("td.name")).to_have_text(list(CALLS))
-        start(page)
-        expect(page.locator(".problem")).to_contain_text("cannot open")
+        press(page, "Enter")
+        expect(page.locator(".problem")).to_contain_text("This slide failed")
         answer(page, "x", "Scan it again")
         expect(page.locator("#save")).to_contain_text("Confirm GG2 3+4")
         answer(page)
@@ -64,7 +31,7 @@ def test_triage_by_keyboard(run, open_page):
         answer(page, "44")
         expect(page.locator(".empty")).to_contain_text("has been read")
 
-        page.keyboard.press("u")
+        press(page, "u")
         expect(page.locator("#save")).to_contain_text("Change to GG4 3+5")
         answer(page, "55")
         follow(page, re.compile("^All"))
@@ -82,6 +49,7 @@ def test_triage_by_keyboard(run, open_page):
     }
 
 
+@in_both_browsers
 def test_two_blind_readers_then_consensus_then_export(run, open_page):
     keys = {
         "Ana": {"corrupt": "x", "core-10": "2", MARKUP: "1", "carcinoma-tiles": "5", "core-9": "0"},
@@ -94,17 +62,16 @@ def test_two_blind_readers_then_consensus_then_export(run, open_page):
         follow(lead, "People")
         lead.get_by_placeholder("Name").fill("Ben")
         lead.get_by_role("button", name="Make a link").click()
-        # Tabs of one browser, in turn: each must stay its own reader's.
         pages = {name: open_page(lead.get_by_label(f"The link of {name}").input_value()) for name in keys}
         for page in pages.values():
-            start(page)
+            press(page, "Enter")
         for number in sorted(ids):
             for name, page in pages.items():
                 expect(page.locator("h1")).to_have_text(f"Slide {number}")
                 answer(page, keys[name][ids[number]], note="Small glands" if ids[number] == "core-10" else "")
         expect(pages["Ana"].locator(".progress")).to_contain_text("5 of 5")
         follow(pages["Ana"], "Slide 1")
-        expect(pages["Ana"].locator("#answer textarea")).to_be_disabled()
+        expect(pages["Ana"].locator("#answer textarea")).to_be_enabled()
         pages["Ana"].keyboard.press("l")
         expect(pages["Ana"].get_by_role("link", name="Slide 1")).to_be_focused()
 
@@ -119,7 +86,7 @@ def test_two_blind_readers_then_consensus_then_export(run, open_page):
         rows = exported(lead)
     columns = ("reader_Ana", "reader_Ben", "grade", "source")
     assert {slide_id: tuple(row[column] for column in columns) for slide_id, row in rows.items()} == {
-        "corrupt": ("", "", "", "excluded"),
+        "corrupt": ("cannot grade", "cannot grade", "", "excluded"),
         "core-10": ("GG2", "GG3", "GG3", "settled"),
         MARKUP: ("GG1", "GG4", "", "excluded"),
         "carcinoma-tiles": ("GG5", "GG5", "GG5", "agreed"),
@@ -151,7 +118,7 @@ def box_of(mask):
 def test_the_map_lies_on_the_tissue_and_the_ruler_is_true_at_two_zooms(run, open_page, pixel_ratio, turn):
     """The slide has one dark tile, near its far corner, and the evidence says that this tile is GG2."""
     with review(run, port=0) as server:
-        page = open_page(server.url, pixel_ratio)
+        page = open_page(server.url, device_scale_factor=pixel_ratio)
         follow(page, "core-10")
         expect(page.locator("#maps")).to_be_visible()
         sides = []
@@ -209,7 +176,7 @@ def test_a_moved_slide_is_found_and_a_failed_save_loses_nothing(run, open_page):
         page.keyboard.press("ArrowRight")  # moves the slide, and not the choice
         expect(page.locator("#save:enabled")).to_contain_text("Change to GG4 5+3")
     page.locator("textarea").fill("A long thought")
-    page.keyboard.press("Enter")
-    expect(page.locator("#answer .error")).to_contain_text("did not answer")
+    page.locator("#save").click()
+    expect(page.locator("#saving .error")).to_contain_text("did not answer")
     expect(page.locator("textarea")).to_have_value("A long thought")
     expect(page.locator("#save")).to_be_enabled()

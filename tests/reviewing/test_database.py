@@ -9,7 +9,7 @@ import pytest
 from reviewing.runs import CALLS, number_of, write_graded
 
 from histograde import HistogradeError
-from histograde.reviewing.database import DATABASE_FILE, AlreadyReadError, Person, ReviewDatabase, SavedReading, now
+from histograde.reviewing.database import DATABASE_FILE, CaseSignOut, Person, ReviewDatabase, SavedReading, now
 from histograde.reviewing.original_labels import OriginalLabel, labels_from_json
 from histograde.reviewing.study import ReviewStudy
 from histograde.scales.builtin import DYSPLASIA, GLEASON
@@ -21,17 +21,25 @@ def reading(slide, name):
     return SavedReading(slide, "blind", name, "GG1", "3+3", "", None, now())
 
 
-def test_a_database_of_format_1_opens_whole(tmp_path):
-    """The fixture is made up, and is never written again: a new format gets its own beside it."""
+def once(earlier, name):
+    if any(each.name == name for each in earlier):
+        raise HistogradeError("read already")
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_database_of_every_format_opens_whole(tmp_path, version):
+    """The fixtures are made up, and are never written again. The second is the first, migrated and added to."""
     at = "2026-01-05T09:30:00+00:00"
-    with closing(ReviewDatabase(Path(shutil.copy(FIXTURES / "format-1.sqlite", tmp_path)), GLEASON.grades)) as db:
+    with closing(
+        ReviewDatabase(Path(shutil.copy(FIXTURES / f"format-{version}.sqlite", tmp_path)), GLEASON.grades)
+    ) as db:
         assert db.number_slides({"007": "0123456789abcdef", "b": None}) == {"007": 1, "b": 2}
         assert db.people() == [
             Person("Lee", "coordinator", "example-1"),
             Person("Ana", "reader", "example-2"),
             Person("Béa", "reader", None),
         ]
-        assert db.readings() == [
+        assert db.readings()[:4] == [
             SavedReading(1, "blind", "Ana", "GG2", "3+4", "Fused glands,\nfew", "GG3", at),
             SavedReading(1, "blind", "Béa", "GG3", "4+3", "", "GG3", at),
             SavedReading(1, "consensus", "Lee", "GG2", "3+4", "Under half", "GG3", at),
@@ -40,22 +48,31 @@ def test_a_database_of_format_1_opens_whole(tmp_path):
         assert db.moves() == {1: Path("/archive/007.svs")}
         label = OriginalLabel(grade="GG1", gleason_score="3+3", patient_id="P1", split="test", dataset="north")
         assert labels_from_json(db.label_table()) == {"007": label}
-        with pytest.raises(AlreadyReadError):
-            db.add_reading(reading(1, "Ana"))
-        db.add_reading(reading(2, "Ana"))
-        assert len(db.readings(skip=4)) == 1
+        added = (db.readings(skip=4), db.sign_outs(), db.session_token("open"), db.session_token("ended"))
+        if version == 1:
+            assert added == ([], [], None, None)
+        else:
+            assert added == (
+                [SavedReading(2, "withdrawn", "Lee", None, None, "", None, at)],
+                [CaseSignOut("P1", "Lee", "GG2", "3+4", "As agreed", "0" * 32, at)],
+                "example-1",
+                None,
+            )
+        db.add_reading(reading(1, "Ana"), lambda earlier: None)  # format 1 took one blind reading from each
+        assert db.readings()[-1].grade == "GG1"
 
 
 def test_no_row_can_be_changed_or_removed(tmp_path):
-    with closing(sqlite3.connect(shutil.copy(FIXTURES / "format-1.sqlite", tmp_path))) as connection:
+    with closing(sqlite3.connect(shutil.copy(FIXTURES / "format-2.sqlite", tmp_path))) as connection:
         schema = set(connection.execute("SELECT sql FROM sqlite_schema"))
-        for table in ("grades", "slides", "links", "readings", "moves", "label_tables"):
+        for table in ("grades", "slides", "links", "readings", "moves", "label_tables", "sessions", "sign_outs"):
             for statement in (f"DELETE FROM {table}", f"UPDATE {table} SET rowid = 99"):
                 with pytest.raises(sqlite3.IntegrityError, match="only ever added"):
                     connection.execute(statement)
-    ReviewDatabase(tmp_path / "new", GLEASON.grades).close()
-    with closing(sqlite3.connect(tmp_path / "new")) as connection:
-        assert set(connection.execute("SELECT sql FROM sqlite_schema")) == schema, "raise FORMAT_VERSION"
+    for path in tmp_path / "new", Path(shutil.copy(FIXTURES / "format-1.sqlite", tmp_path)):
+        ReviewDatabase(path, GLEASON.grades).close()
+        with closing(sqlite3.connect(path)) as connection:
+            assert set(connection.execute("SELECT sql FROM sqlite_schema")) == schema, "raise FORMAT_VERSION"
     assert stat.S_IMODE((tmp_path / "new").stat().st_mode) == 0o600
 
 
@@ -66,8 +83,8 @@ def test_readers_at_once_through_two_servers_lose_nothing_and_read_nothing_twice
     def save(job):
         db, slide, name = job
         try:
-            db.add_reading(reading(slide, name))
-        except AlreadyReadError:
+            db.add_reading(reading(slide, name), lambda earlier: once(earlier, name))
+        except HistogradeError:
             return False
         return True
 
@@ -85,7 +102,7 @@ def test_a_database_that_cannot_be_used_is_refused_and_left_as_it_is(tmp_path):
         ReviewDatabase(path, DYSPLASIA.grades)
     assert path.read_bytes() == (FIXTURES / "format-1.sqlite").read_bytes()
     with closing(sqlite3.connect(path)) as connection:
-        connection.execute("PRAGMA user_version = 2")
+        connection.execute("PRAGMA user_version = 3")
     with pytest.raises(HistogradeError, match="newer histograde"):
         ReviewDatabase(path, GLEASON.grades)
     path.write_text("Not a database. " * 100)
@@ -96,13 +113,13 @@ def test_a_database_that_cannot_be_used_is_refused_and_left_as_it_is(tmp_path):
 
 def test_readings_outlive_a_new_grading_but_never_pass_to_another_scan(study, lead, run):
     for slide_id in CALLS:
-        lead.answer("slides", slide_id, "3+3")
+        lead.answer("slides", slide_id, CALLS[slide_id][0] and "3+3")
     slides = run.parent / "slides"
     shutil.copy(slides / "core-10.tiff", slides / "core-9.tiff")
     write_graded(run, slides)
     with ReviewStudy(run) as again:
         grades = {slide_id: again.statuses()[number_of(again, slide_id)].grade for slide_id in CALLS}
-        assert grades == dict.fromkeys(CALLS, "GG1") | {"core-9": None}
+        assert grades == dict.fromkeys(CALLS, "GG1") | {"core-9": None, "corrupt": None}
         assert len(again.db.readings()) == len(CALLS)
 
 

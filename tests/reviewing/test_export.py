@@ -5,13 +5,14 @@ import shlex
 from dataclasses import replace
 
 import pytest
+from openpyxl import load_workbook
 from reviewing.runs import MARKUP, AppClient, number_of
 from workflows.painted import read_rows, write_rows
 
 import histograde
 from histograde import HistogradeError
 from histograde.cli.main import main
-from histograde.cohort.labels import read_labels
+from histograde.cohort.labels import ColumnNames, read_labels
 from histograde.execution.errors import Problems
 from histograde.reviewing.export import reviewed_table
 from histograde.reviewing.study import ReviewStudy
@@ -164,3 +165,29 @@ def test_a_reader_who_joins_later_undoes_nothing(study, ana, ben):
     late.answer("blind", "core-9", "4+4")
     late.answer("blind", "core-10", "3+3")
     assert exported() == [("core-9", None, "disputed"), ("core-10", "GG1", "agreed")]
+
+
+def test_the_labs_whole_table_is_taken_with_faults_about_other_patients(run, tmp_path):
+    table = (
+        "slide_id,patient_id,grade,split\ncore-9,A,GG1,test\nold-1,B,GG2,train\nold-2,C,see note,train\nold-1,B,,val\n"
+    )
+    (labels := tmp_path / "labels.csv").write_text(table)
+    (row,) = read_rows(histograde.export_review(run, out=tmp_path / "out.csv", labels=labels))
+    assert (row["slide_id"], row["grade"], row["split"]) == ("core-9", "GG1", "test")
+    labels.write_text(table + "old-3,A,GG1,train\n")
+    with pytest.raises(HistogradeError, match="row 6: patient 'A' is in train here") as refusal:
+        histograde.export_review(run, out=tmp_path / "out.csv", labels=labels)
+    assert "see note" not in str(refusal.value)
+
+
+def test_the_workbook_holds_the_same_labels_and_no_formula(study, lead, run, tmp_path):
+    lead.answer("slides", MARKUP, "3+4", "=SUM(A1)\x01")
+    lead.answer("slides", "core-9", None)
+    for _ in range(2):  # an earlier export is overwritten
+        path = histograde.export_review(run, out=tmp_path / "out.xlsx")
+    problems = Problems()
+    for columns in ColumnNames(), ColumnNames(label="reviewer_Lee"):
+        rows = read_labels(path, study.scale, problems, columns)
+        assert [(row.slide_id, row.grade) for row in rows] == [(MARKUP, 2), ("core-9", None)]
+    assert not problems
+    assert "f" not in {cell.data_type for row in load_workbook(path).active for cell in row}

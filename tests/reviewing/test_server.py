@@ -43,7 +43,7 @@ def test_the_command_listens_on_loopback_and_a_saved_reading_survives_a_kill(run
     with histograde.review(run, name="Lee", port=urlsplit(address).port) as server:
         assert (server.url, f"Ana: {server.links['Ana']}") == (address, ana)
         with fetch(address.replace("/?", "/export/readings.csv?")) as answer:
-            assert ",blind,Ana,,,kept," in answer.read().decode()
+            assert ",blind,Ana,cannot grade,,kept," in answer.read().decode()
 
 
 def test_a_port_in_use_is_refused_if_it_was_named_and_else_passed_over(run, monkeypatch):
@@ -60,3 +60,19 @@ def test_a_folder_that_is_not_a_run_is_refused_and_left_alone(tmp_path):
     with pytest.raises(HistogradeError, match="holds no finished run"):
         histograde.review(tmp_path, port=0)
     assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("url", ["http://lab/review", "lab/review", "https://lab/a?b=1", "https://lab/a b", ""])
+def test_a_public_address_must_be_plain_https(run, url):
+    with pytest.raises(HistogradeError, match="--public-url"):
+        histograde.review(run, port=0, public_url=url)
+
+
+def test_the_last_coordinator_is_remembered_and_a_new_name_is_warned_of(run, caplog):
+    urls = []
+    for name in ("Lee", "Kim", None, "lee", None):
+        with histograde.review(run, name=name, port=0) as server:
+            urls.append(urlsplit(server.url).query)
+    lee, kim = urls[:2]
+    assert (urls[2:], lee != kim) == ([kim, lee, lee], True)
+    assert caplog.text.count("counts as another person") == 1

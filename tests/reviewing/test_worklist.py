@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import pytest
@@ -21,6 +22,9 @@ from histograde.scales.builtin import GLEASON
         ({"view": "changed"}, ["core-10"]),
         ({"view": "failed"}, ["corrupt"]),
         ({"grade": "benign"}, ["core-9"]),
+        ({"reviewed": "GG4"}, ["core-10"]),
+        ({"reviewed": "cannot grade"}, []),
+        ({"sort": "chance", "view": "accepted"}, ["core-9"]),
         ({"search": " CORE  patient-0 "}, ["core-10"]),
         ({"search": "cribriform"}, ["core-10"]),
         ({"search": "%"}, []),
@@ -37,7 +41,7 @@ def test_a_slide_is_found_by_the_number_that_a_blind_reader_gives(lead, study):
 
 def test_saving_goes_on_through_the_list_then_back_to_what_was_skipped(lead, study):
     def after_saving(slide_id):
-        answer = lead.post(f"/slides/{number_of(study, slide_id)}", {"view": "todo"}, choice="1:3+3")
+        answer = lead.post(f"/slides/{number_of(study, slide_id)}", {"view": "todo"}, choice="none")
         return answer.json["next"].partition("&")[0]
 
     assert after_saving("core-10") == f"/slides/{number_of(study, MARKUP)}?view=todo"
@@ -88,7 +92,15 @@ def test_a_table_that_no_longer_fits_its_run_is_refused(run, change, message):
         ReviewStudy(run)
 
 
-def test_nothing_is_shown_or_saved_once_the_folder_is_graded_again(lead, study, run):
+def test_nothing_is_shown_or_saved_while_the_folder_is_graded_again(lead, study, run):
     shutil.move(run / "run.json", run / "old.json")
     for answer in (lead.get("/"), lead.answer("slides", "core-10", "3+3")):
         assert (answer.status_code, "graded again" in answer.text) == (503, True)
+    shutil.move(run / "old.json", run / "run.json")
+    assert lead.listed() == list(CALLS)
+
+
+def test_the_old_run_is_served_while_grade_is_between_its_two_files(lead, run):
+    os.utime(run / "run.json", ns=(1, 1))
+    (run / "grades.csv").write_text((run / "grades.csv").read_text().replace("core-9", "new"))
+    assert lead.listed() == list(CALLS)

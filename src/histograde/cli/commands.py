@@ -84,7 +84,7 @@ def monitor(**options: Any) -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class _ReviewFlags(declared.ReviewOptions):
-    export: Annotated[PathLike | None, Help("Write the reviewed grades to this CSV file, and stop.")] = None
+    export: Annotated[PathLike | None, Help("Write the reviewed grades to this CSV or xlsx file, and stop.")] = None
 
 
 @command(_ReviewFlags)
@@ -97,6 +97,8 @@ def review(export: str | None = None, **options: Any) -> None:
     with histograde.review(**options) as server, suppress(KeyboardInterrupt):
         print(server.url, *(f"{person}: {link}" for person, link in server.links.items()), sep="\n", flush=True)
         log.info("Open the first address in a browser. Each reading is saved as it is given. Ctrl-C stops the server.")
+        if options.get("public_url"):
+            log.info("The proxy must pass requests on to http://127.0.0.1:%d.", server.port)
         server.wait()
 
 

@@ -4,9 +4,10 @@ import re
 import unicodedata
 
 from histograde.execution.spreadsheet import from_text
+from histograde.scales.spelling import CANNOT_GRADE
 
-# As R, pandas, databases and spreadsheets write a missing value.
-MISSING_VALUES = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null"})
+# As R, pandas, databases and spreadsheets write a missing value, and as the review's export does.
+MISSING_VALUES = frozenset({"", "na", "n/a", "#n/a", "<na>", "nan", "null", CANNOT_GRADE})
 # This stands in a workbook's cell whose formula has no stored result.
 UNCALCULATED = "#UNCALCULATED"
 

@@ -40,3 +40,26 @@ def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, ob
         for row in rows:
             cells = (row.get(column) for column in columns)
             writer.writerow(as_text(cell) if isinstance(cell, str) else cell for cell in cells)
+
+
+def write_xlsx(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
+    """Write `rows` atomically as a workbook, in which text stays text even where it looks like a formula."""
+    from openpyxl import Workbook
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+
+    workbook = Workbook(write_only=True)
+    sheet = workbook.create_sheet()
+    sheet.freeze_panes = "A2"
+
+    def cell_of(value: object) -> object:
+        if not isinstance(value, str):
+            return value
+        cell = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub(" ", value))
+        cell.data_type = "s"
+        return cell
+
+    sheet.append([cell_of(column) for column in columns])
+    for row in rows:
+        sheet.append([cell_of(row.get(column)) for column in columns])
+    with atomic_file(path) as temporary:
+        workbook.save(temporary)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
+from histograde.evaluation.metrics import Integers
 from histograde.features.bag import Bag
 from histograde.grader.ensemble import Evidence
 from histograde.grader.grader import Call, top_tiles
@@ -26,7 +27,7 @@ def write_slide_files(
         classes=settings.map_classes,
         probabilities=evidence.probabilities,
         attention=evidence.attention,
-        telling=top_tiles(call, evidence, settings, TOP_TILES),
+        telling=_without_glass(top_tiles(call, evidence, settings, len(bag.corners)), bag, call.focal)[:TOP_TILES],
         votes=settings.votes,
         has_places=bag.has_places,
         classified=evidence.classified,
@@ -43,3 +44,11 @@ def slide_file_paths(folder: Path, slide_id: str) -> list[Path]:
     """List the evidence, pictures and GeoJSON that a slide may have."""
     pictures = (path_of(folder, kind, slide_id) for kind in FOLDERS for path_of in (picture_path, preview_path))
     return [evidence_path(folder, slide_id), geojson_path(folder, slide_id), *pictures]
+
+
+def _without_glass(ranked: Integers, bag: Bag, is_focal: bool) -> Integers:
+    """Drop the tiles that are mostly glass, unless all are. One that sent the slide to review as a focus stays."""
+    if bag.tissue_fractions is None or not (kept := bag.tissue_fractions[ranked] >= 0.5).any():
+        return ranked
+    kept[0] |= is_focal
+    return ranked[kept]

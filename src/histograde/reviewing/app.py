@@ -10,11 +10,22 @@ from werkzeug.exceptions import HTTPException
 
 from histograde.execution.errors import HistogradeError
 from histograde.reports.heatmap import grade_colours
-from histograde.reviewing import blind_pages, consensus_pages, coordinator_pages, picture_routes, triage_pages
-from histograde.reviewing.access import ReviewServices, check_access
+from histograde.reviewing import (
+    access,
+    agreement_page,
+    blind_pages,
+    case_pages,
+    consensus_pages,
+    coordinator_pages,
+    picture_routes,
+    triage_pages,
+)
+from histograde.reviewing.database import to_the_second
+from histograde.reviewing.live_run import LiveRun
 from histograde.reviewing.slide_cache import OpenSlideCache
-from histograde.reviewing.study import MAX_NOTE, ReviewStudy
-from histograde.reviewing.worklist import Worklist
+from histograde.reviewing.study import MAX_NOTE, ReviewStudy, StalePageError
+from histograde.reviewing.worklist import review_progress
+from histograde.scales.spelling import CANNOT_GRADE
 
 MAX_REQUEST_BYTES = 64 * 1024
 _KEEP_PICTURES_S = 3600
@@ -25,32 +36,46 @@ _POLICY = (
 )
 
 
-def create_app(study: ReviewStudy, cache: OpenSlideCache) -> Flask:
+def create_app(study: ReviewStudy, cache: OpenSlideCache, public_url: str | None = None) -> Flask:
+    """Build the application. `public_url` is the address under which a reverse proxy shows it, if one does."""
     app = Flask(__name__)
-    app.config["MAX_CONTENT_LENGTH"] = MAX_REQUEST_BYTES
-    app.extensions["histograde"] = ReviewServices(study, cache, Worklist(study))
+    app.config.update(MAX_CONTENT_LENGTH=MAX_REQUEST_BYTES, PUBLIC_URL=public_url)
+    app.extensions["histograde"] = LiveRun(study, cache)
     app.jinja_options = {"undefined": StrictUndefined, "trim_blocks": True, "lstrip_blocks": True}
     colours = ("#{:02x}{:02x}{:02x}".format(*colour) for colour in grade_colours(len(study.scale.grades)))
-    app.jinja_env.globals |= {"colours": dict(zip(study.scale.grades, colours, strict=True)), "max_note": MAX_NOTE}
-    app.jinja_env.globals["script_addresses"] = _script_addresses
-    app.jinja_env.filters["thousands"] = "{:,}".format
-    for routes in (triage_pages, blind_pages, consensus_pages, coordinator_pages, picture_routes):
+    app.jinja_env.globals |= {
+        "colours": dict(zip(study.scale.grades, colours, strict=True)),
+        "cannot_grade": CANNOT_GRADE,
+        "max_note": MAX_NOTE,
+        "review_progress": review_progress,
+        "script_addresses": _script_addresses,
+    }
+    app.jinja_env.filters |= {"thousands": "{:,}".format, "to_the_second": to_the_second, "percent": _percent}
+    pages = (triage_pages, case_pages, blind_pages, consensus_pages, agreement_page, coordinator_pages)
+    for routes in (access, *pages, picture_routes):
         app.register_blueprint(routes.blueprint)
     started = secrets.token_hex(4)
 
     @app.url_defaults
-    def sign(endpoint: str, values: dict[str, Any]) -> None:
-        # Not a cookie, which a browser would share among all its tabs, and with every other port of this host.
-        values.setdefault("token", g.person.token)
+    def add_credentials(endpoint: str, values: dict[str, Any]) -> None:
+        values.update(g.credentials)
         if _is_cached(endpoint):
-            values["v"] = started
+            # A slide that is graded again keeps its number and its pixels, but not its evidence.
+            is_evidence = endpoint in ("pictures.evidence", "pictures.top_tile")
+            values["v"] = access.services().study.stamp if is_evidence else started
 
     app.before_request(_make_nonce)
-    app.before_request(check_access)
+    app.before_request(access.check_access)
     app.after_request(_add_headers)
     app.register_error_handler(HTTPException, lambda error: _refusal(error.description, error.code))
     app.register_error_handler(HistogradeError, lambda error: _refusal(str(error), 409))
+    app.register_error_handler(StalePageError, _stale_page)
     return app
+
+
+def _percent(share: float) -> str:
+    """Return a probability as text that never rounds to a certainty."""
+    return "<1%" if share < 0.005 else ">99%" if share >= 0.995 else f"{share:.0%}"
 
 
 def _script_addresses() -> dict[str, str]:
@@ -68,6 +93,7 @@ def _make_nonce() -> None:
 def _add_headers(response: Response) -> Response:
     is_kept = response.status_code in (200, 304) and _is_cached(request.endpoint)
     response.headers["Cache-Control"] = f"private, max-age={_KEEP_PICTURES_S}" if is_kept else "no-store"
+    response.headers["Vary"] = "Cookie"
     response.headers["Content-Security-Policy"] = _POLICY.format(g.nonce)
     response.headers["Referrer-Policy"] = "no-referrer"
     response.headers["X-Content-Type-Options"] = "nosniff"
@@ -76,6 +102,10 @@ def _add_headers(response: Response) -> Response:
 
 def _refusal(message: str, status: int) -> Response:
     """Return an error as a page to a person who followed a link, and as plain text to a script."""
-    if request.accept_mimetypes.best == "text/html":
+    if "text/html" in request.accept_mimetypes.values():
         return Response(render_template("refusal.html", message=message), status)
     return Response(message, status, mimetype="text/plain")
+
+
+def _stale_page(error: StalePageError) -> Response:
+    return Response(str(error), 409, {"X-History-Length": str(error.history_length)}, mimetype="text/plain")

@@ -5,16 +5,22 @@ Even ids and file names are withheld, since they often hold the diagnosis, and s
 
 from dataclasses import replace
 
-from flask import Blueprint, abort, render_template, request
+from flask import Blueprint, render_template, request
 
 from histograde.reviewing.access import allow_roles, current_person, services
 from histograde.reviewing.database import SavedReading
-from histograde.reviewing.slide_page import CANNOT_GRADE, choice_value, next_page, render_slide, save_answer, viewer_for
+from histograde.reviewing.slide_page import (
+    BLIND_NO_PICTURE,
+    choice_value,
+    next_page,
+    render_slide,
+    save_answer,
+    take_back_answer,
+    viewer_for,
+)
 from histograde.reviewing.worklist import ListPage, ListPosition
 
 blueprint = Blueprint("blind", __name__, url_prefix="/blind")
-
-_NO_PICTURE = "This slide cannot be shown. Skip it, and tell the coordinator its number."
 
 
 @blueprint.get("")
@@ -30,17 +36,20 @@ def slides() -> str:
 @blueprint.get("/<int:number>")
 @allow_roles("reader")
 def slide(number: int) -> str:
-    viewer, own = viewer_for(number), _own_readings().get(number)
+    viewer, status = viewer_for(number), services().study.statuses()[number]
+    own = status.last_by(current_person().name)
     nameless = [tile | {"name": f"Tile {index}"} for index, tile in enumerate(viewer.gallery, start=1)]
-    shown = replace(viewer, problem=_NO_PICTURE if viewer.problem else "", has_moved=False, gallery=nameless)
+    shown = replace(viewer, problem=BLIND_NO_PICTURE if viewer.problem else "", has_moved=False, gallery=nameless)
     return render_slide(
         "blind.html",
         number,
+        "blind",
         shown,
         _position(number),
         "blind.slides",
         {},
         own=own,
+        is_locked=status.is_final_for(current_person().name),
         choice=own and choice_value(own.grade, own.gleason_score),
         note=own.note if own else "",
     )
@@ -49,16 +58,22 @@ def slide(number: int) -> str:
 @blueprint.post("/<int:number>")
 @allow_roles("reader")
 def save(number: int) -> dict[str, str]:
-    if request.form.get("choice") != CANNOT_GRADE and viewer_for(number).problem:
-        abort(409, _NO_PICTURE)
     save_answer(number, "blind")
     own = _own_readings()
     return next_page("blind.slide", "blind.slides", _position(number).next(lambda each: each not in own), {})
 
 
+@blueprint.post("/<int:number>/withdraw")
+@allow_roles("reader")
+def withdraw(number: int) -> dict[str, str]:
+    return take_back_answer(number, "blind")
+
+
 def _own_readings() -> dict[int, SavedReading]:
     statuses, name = services().study.statuses(), current_person().name
-    return {number: reading for number, status in statuses.items() if (reading := status.last_by(name))}
+    return {
+        number: reading for number, status in statuses.items() if status.current and (reading := status.last_by(name))
+    }
 
 
 def _position(number: int) -> ListPosition:

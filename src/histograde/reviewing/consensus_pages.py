@@ -1,9 +1,17 @@
 """Serve the consensus pages, on which the coordinator settles the slides that people graded differently."""
 
-from flask import Blueprint, abort, render_template, request
+from flask import Blueprint, abort, render_template, request, url_for
 
-from histograde.reviewing.access import allow_roles, services
-from histograde.reviewing.slide_page import choice_value, next_page, render_slide, save_answer, viewer_for
+from histograde.reviewing.access import allow_roles, current_person, services
+from histograde.reviewing.slide_page import (
+    choice_value,
+    next_page,
+    render_slide,
+    save_answer,
+    take_back_answer,
+    viewer_for,
+)
+from histograde.reviewing.slide_status import SlideStatus
 from histograde.reviewing.worklist import ListPage, ListPosition
 
 blueprint = Blueprint("consensus", __name__, url_prefix="/consensus")
@@ -15,7 +23,7 @@ def slides() -> str:
     study, numbers = services().study, _disagreements()
     statuses = study.statuses()
     page = ListPage.of(numbers, request.args.get("page", 1, int))
-    disputed = [number for number in numbers if statuses[number].state == "disputed"]
+    disputed = [number for number in numbers if _needs_consensus(statuses[number])]
     return render_template(
         "consensus_list.html",
         study=study,
@@ -23,8 +31,6 @@ def slides() -> str:
         page=page,
         names=sorted({reading.name for number in page.numbers for reading in statuses[number].opinions}),
         disputed=disputed,
-        agreed=sum(each.state == "agreed" for each in statuses.values()),
-        waiting=sum(each.state == "open" and bool(each.readings) for each in statuses.values()),
     )
 
 
@@ -37,6 +43,7 @@ def slide(number: int) -> str:
     return render_slide(
         "consensus.html",
         number,
+        "consensus",
         viewer_for(number),
         position,
         "consensus.slides",
@@ -46,6 +53,8 @@ def slide(number: int) -> str:
         label=study.label(number),
         status=status,
         tiles=services().cache.evidence(number),
+        own=settled if settled and settled.name == current_person().name else None,
+        is_locked=False,
         choice=settled and choice_value(settled.grade, settled.gleason_score),
         note=settled.note if settled else "",
     )
@@ -57,8 +66,19 @@ def save(number: int) -> dict[str, str]:
     position = _position(number)
     save_answer(number, "consensus")
     statuses = services().study.statuses()
-    following = position.next(lambda each: statuses[each].state == "disputed")
+    following = position.next(lambda each: _needs_consensus(statuses[each]))
     return next_page("consensus.slide", "consensus.slides", following, {})
+
+
+@blueprint.post("/<int:number>/withdraw")
+@allow_roles("coordinator")
+def withdraw(number: int) -> dict[str, str]:
+    # The slide may then have no disagreement left to show.
+    return take_back_answer(number, "consensus") | {"next": url_for("consensus.slides", _anchor=f"slide-{number}")}
+
+
+def _needs_consensus(status: SlideStatus) -> bool:
+    return status.state == "disputed" or bool(status.changes_since_consensus)
 
 
 def _disagreements() -> list[int]:

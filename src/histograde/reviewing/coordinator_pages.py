@@ -5,11 +5,11 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from flask import Blueprint, Response, abort, render_template, request
+from flask import Blueprint, Response, abort, current_app, render_template, request
 
-from histograde.reviewing.access import allow_roles, current_person, services
-from histograde.reviewing.database import Role
-from histograde.reviewing.export import READINGS_FILE, REVIEWED_FILE, readings_table, reviewed_table
+from histograde.reviewing.access import allow_roles, current_person, live_run, services
+from histograde.reviewing.database import Person, Role
+from histograde.reviewing.export import REVIEWED_FILE, cases_table, readings_table, reviewed_table
 from histograde.reviewing.study import MAX_NAME
 from histograde.scales.builtin import BUILT_IN
 from histograde.scales.scale import Scale
@@ -17,17 +17,25 @@ from histograde.scales.scale import Scale
 blueprint = Blueprint("coordinator", __name__)
 
 _INVITED: dict[str, Role] = {"reader": "reader", "reviewer": "reviewer"}
+_TABLES = {"reviewed": reviewed_table, "cases": cases_table, "readings": readings_table}
+_MEDIA_TYPES = {"csv": "text/csv", "xlsx": "application/vnd.openxmlformats-officedocument.spreadsheetml.sheet"}
 
 
 @blueprint.get("/people")
 @allow_roles("coordinator")
 def people() -> str:
     study = services().study
-    read = Counter(
-        name for status in study.statuses().values() for name in {reading.name for reading in status.readings}
-    )
+    statuses, readers = study.statuses().values(), study.db.blind_readers()
     return render_template(
-        "people.html", people=study.db.people(), read=read, total=len(study.slides), max_name=MAX_NAME
+        "people.html",
+        people=study.db.people(),
+        read=Counter(reading.name for status in statuses for reading in status.current),
+        awaited=Counter(
+            name for status in statuses if status.is_waiting for name in readers if not status.last_by(name)
+        ),
+        total=len(study.slides),
+        root=current_app.config["PUBLIC_URL"] or request.url_root,
+        max_name=MAX_NAME,
     )
 
 
@@ -35,16 +43,25 @@ def people() -> str:
 @allow_roles("coordinator")
 def invite() -> dict[str, str]:
     invited = services().study.invite(request.form["name"], _INVITED.get(request.form["role"]) or abort(400))
+    live_run().update_cases_soon()
     return {"message": f"{invited.name} has a link."}
 
 
 @blueprint.post("/people/withdraw")
 @allow_roles("coordinator")
 def withdraw() -> dict[str, str]:
-    db = services().study.db
-    others = {each.name: each for each in db.people() if each != current_person()}
-    db.withdraw_link(others.get(request.form["name"]) or abort(400, "Only another person's link can be withdrawn."))
+    services().study.db.withdraw_link(_other_person())
+    live_run().update_cases_soon()
     return {"message": "The link is withdrawn."}
+
+
+@blueprint.post("/people/replace")
+@allow_roles("coordinator")
+def replace_link() -> dict[str, str]:
+    person = _other_person()
+    services().study.db.add_link(person.name, person.role)
+    live_run().update_cases_soon()
+    return {"message": f"{person.name} has a new link, and no older one opens."}
 
 
 @blueprint.get("/export")
@@ -65,18 +82,21 @@ def export() -> str:
         sources=Counter(row["source"] for row in table.rows),
         rows=len(table.rows),
         total=len(study.slides),
+        has_cases=bool(study.cases),
         commands={purpose: shlex.join(["histograde", *words]) for purpose, words in commands.items()},
     )
 
 
-@blueprint.get(f"/export/<any('{REVIEWED_FILE}', '{READINGS_FILE}'):name>")
+@blueprint.get("/export/<name>")
 @allow_roles("coordinator")
 def download(name: str) -> Response:
-    table = (reviewed_table if name == REVIEWED_FILE else readings_table)(services().study)
+    stem, _, extension = name.partition(".")
+    if stem not in _TABLES or extension not in _MEDIA_TYPES:
+        abort(404)
     with tempfile.TemporaryDirectory() as folder:
-        table.write(path := Path(folder) / name)
+        _TABLES[stem](services().study).write(path := Path(folder) / name)
         headers = {"Content-Disposition": f"attachment; filename={name}"}
-        return Response(path.read_bytes(), mimetype="text/csv", headers=headers)
+        return Response(path.read_bytes(), mimetype=_MEDIA_TYPES[extension], headers=headers)
 
 
 @blueprint.post("/slides/<int:number>/folder")
@@ -91,6 +111,11 @@ def find(number: int) -> dict[str, str]:
         others = f" {found:,} other slides were found there." if found else ""
         abort(409, f"{typed} does not hold the scan that was graded, under its old name.{others}")
     return {"message": f"Slides found: {found:,}." + (f" Still missing: {lost:,}." if lost else "")}
+
+
+def _other_person() -> Person:
+    others = {each.name: each for each in services().study.db.people() if each != current_person()}
+    return others.get(request.form["name"]) or abort(400, "Only another person's link can be changed.")
 
 
 def _scale_flags(scale: Scale) -> list[str]:

@@ -4,7 +4,7 @@ import random
 import secrets
 import sqlite3
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import astuple, dataclass
 from datetime import UTC, datetime
@@ -13,14 +13,15 @@ from typing import Any, Literal
 
 from histograde.execution.errors import HistogradeError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 DATABASE_FILE = "review.sqlite"
 _WAIT_FOR_LOCK_S = 30
 
 Role = Literal["coordinator", "reviewer", "reader"]
-ReadingKind = Literal["review", "blind", "consensus"]
+# "withdrawn" takes back a person's review or blind reading, and "reopened" takes back the consensus.
+ReadingKind = Literal["review", "blind", "consensus", "withdrawn", "reopened"]
 
-_TABLES = {
+_FORMAT_1_TABLES = {
     "grades": "position INTEGER PRIMARY KEY, name TEXT NOT NULL",
     # Numbered at random, so that a number tells a blind reader nothing.
     "slides": "number INTEGER PRIMARY KEY, slide_id TEXT NOT NULL, fingerprint TEXT",
@@ -30,6 +31,13 @@ _TABLES = {
         name TEXT NOT NULL, grade TEXT, gleason_score TEXT, note TEXT NOT NULL, model_grade TEXT, at TEXT NOT NULL""",
     "moves": "id INTEGER PRIMARY KEY, slide INTEGER NOT NULL REFERENCES slides, path TEXT NOT NULL, at TEXT NOT NULL",
     "label_tables": "id INTEGER PRIMARY KEY, json TEXT NOT NULL, at TEXT NOT NULL",
+}
+_FORMAT_2_TABLES = {
+    # A cookie's last row stands. One with no token ends the session.
+    "sessions": "id INTEGER PRIMARY KEY, cookie TEXT NOT NULL, token TEXT, at TEXT NOT NULL",
+    # A patient's last row stands. One with no slide grades takes the sign-out back.
+    "sign_outs": """id INTEGER PRIMARY KEY, patient_id TEXT NOT NULL, name TEXT NOT NULL, grade TEXT,
+        gleason_score TEXT, note TEXT NOT NULL, slide_grades TEXT, at TEXT NOT NULL""",
 }
 
 
@@ -51,14 +59,21 @@ class SavedReading:
     model_grade: str | None  # what the model called the slide at the time
     at: str
 
-    @property
-    def shown_time(self) -> str:
-        """Return the time of the reading to the second, as pages and exports show it."""
-        return datetime.fromisoformat(self.at).isoformat(timespec="seconds")
+
+@dataclass(frozen=True)
+class CaseSignOut:
+    patient_id: str
+    name: str
+    grade: str | None
+    gleason_score: str | None
+    note: str
+    slide_grades: str | None  # a digest of the grades that were signed; None where the sign-out is taken back
+    at: str
 
 
-class AlreadyReadError(HistogradeError):
-    """A blind reader tried to grade a slide for the second time."""
+def to_the_second(at: str) -> str:
+    """Return a stored time as pages and exports show it."""
+    return datetime.fromisoformat(at).isoformat(timespec="seconds")
 
 
 def now() -> str:
@@ -79,7 +94,7 @@ class ReviewDatabase:
         try:
             self._query("PRAGMA synchronous = EXTRA")
             self._query("PRAGMA foreign_keys = ON")
-            self._create_or_check(grades)
+            self._create_or_migrate(grades)
         except HistogradeError:
             self.close()
             raise
@@ -106,9 +121,19 @@ class ReviewDatabase:
         return list({row[0]: Person(*row) for row in rows}.values())
 
     def blind_readers(self) -> dict[str, str]:
-        """Return the blind readers who hold a link, each with the time at which they got it."""
-        rows = self._query("SELECT name, token, at FROM links WHERE role = 'reader' ORDER BY id")
-        return {name: at for name, token, at in {row[0]: row for row in rows}.values() if token}
+        """Return the blind readers who hold a link, each with the time of their first: a new link is no new reader."""
+        joined = dict(self._query("SELECT name, min(at) FROM links WHERE role = 'reader' GROUP BY name"))
+        return {each.name: joined[each.name] for each in self.people() if each.role == "reader" and each.token}
+
+    def last_coordinator(self) -> Person | None:
+        """Return the coordinator who last started the review, of those who still hold a link."""
+        people = {each.name: each for each in self.people() if each.token}
+        names = self._query("SELECT name FROM links WHERE role = 'coordinator' ORDER BY id DESC")
+        return next((people[name] for (name,) in names if name in people), None)
+
+    def set_last_coordinator(self, person: Person) -> None:
+        if person != self.last_coordinator():
+            self._add("links", *astuple(person), now())
 
     def add_link(self, name: str, role: Role) -> Person:
         person = Person(name, role, secrets.token_hex(20))
@@ -118,16 +143,35 @@ class ReviewDatabase:
     def withdraw_link(self, person: Person) -> None:
         self._add("links", person.name, person.role, None, now())
 
+    def session_token(self, cookie: str) -> str | None:
+        """Return the token of the link that began this browser session, or None if the session has ended."""
+        rows = self._query("SELECT token FROM sessions WHERE cookie = ? ORDER BY id DESC LIMIT 1", cookie)
+        return rows[0][0] if rows else None
+
+    def begin_session(self, person: Person) -> str:
+        self._add("sessions", cookie := secrets.token_hex(20), person.token, now())
+        return cookie
+
+    def end_session(self, cookie: str) -> None:
+        if self.session_token(cookie):
+            self._add("sessions", cookie, None, now())
+
     def readings(self, skip: int = 0) -> list[SavedReading]:
         """Return the readings in the order in which they were saved, leaving out the first `skip`."""
         return [SavedReading(*row[1:]) for row in self._query("SELECT * FROM readings WHERE id > ? ORDER BY id", skip)]
 
-    def add_reading(self, reading: SavedReading) -> None:
+    def add_reading(self, reading: SavedReading, check: Callable[[list[SavedReading]], None]) -> None:
+        """Add a reading unless `check` raises. It gets the slide's readings, to which nobody can add meanwhile."""
         with self._transaction():
-            earlier = "SELECT 1 FROM readings WHERE kind = 'blind' AND slide = ? AND name = ?"
-            if self._query(earlier, reading.slide, reading.name):
-                raise AlreadyReadError("You have already graded this slide, and a blind grade is final.")
+            rows = self._query("SELECT * FROM readings WHERE slide = ? ORDER BY id", reading.slide)
+            check([SavedReading(*row[1:]) for row in rows])
             self._add("readings", *astuple(reading))
+
+    def sign_outs(self) -> list[CaseSignOut]:
+        return [CaseSignOut(*row[1:]) for row in self._query("SELECT * FROM sign_outs ORDER BY id")]
+
+    def add_sign_out(self, sign_out: CaseSignOut) -> None:
+        self._add("sign_outs", *astuple(sign_out))
 
     def moves(self) -> dict[int, Path]:
         return {slide: Path(path) for slide, path in self._query("SELECT slide, path FROM moves ORDER BY id")}
@@ -144,29 +188,37 @@ class ReviewDatabase:
         if json != self.label_table():
             self._add("label_tables", json, now())
 
-    def _create_or_check(self, grades: Sequence[str]) -> None:
-        with self._transaction():
-            ((version,),) = self._query("PRAGMA user_version")
-            if version > FORMAT_VERSION:
-                raise HistogradeError(f"{self.path} was written by a newer histograde. Upgrade this one.")
-            if not version:
-                self._create(grades)
-            stored = [name for (name,) in self._query("SELECT name FROM grades ORDER BY position")]
+    def check_grades(self, grades: Sequence[str]) -> None:
+        stored = [name for (name,) in self._query("SELECT name FROM grades ORDER BY position")]
         if stored != list(grades):
             raise HistogradeError(
                 f"{self.path} is a review on another scale ({', '.join(stored)}). Move it away to start a new review."
             )
 
-    def _create(self, grades: Sequence[str]) -> None:
-        for table, columns in _TABLES.items():
+    def _create_or_migrate(self, grades: Sequence[str]) -> None:
+        """Bring the file to the present format in one transaction, so that a refusal or a crash changes nothing."""
+        with self._transaction():
+            ((version,),) = self._query("PRAGMA user_version")
+            if version > FORMAT_VERSION:
+                raise HistogradeError(f"{self.path} was written by a newer histograde. Upgrade this one.")
+            if version < 1:
+                self._create_tables(_FORMAT_1_TABLES)
+                for grade in grades:
+                    self._add("grades", grade)
+            self.check_grades(grades)
+            if version < 2:
+                self._create_tables(_FORMAT_2_TABLES)
+                self._query("DROP INDEX IF EXISTS one_blind_reading")
+                self._query("CREATE INDEX readings_by_slide ON readings (slide)")
+                self._query("CREATE INDEX sessions_by_cookie ON sessions (cookie)")
+                self._query("PRAGMA user_version = 2")
+
+    def _create_tables(self, tables: Mapping[str, str]) -> None:
+        for table, columns in tables.items():
             self._query(f"CREATE TABLE {table} ({columns})")
             for change in ("update", "delete"):
                 refusal = "BEGIN SELECT RAISE(ABORT, 'Rows are only ever added.'); END"
                 self._query(f"CREATE TRIGGER no_{change}_{table} BEFORE {change.upper()} ON {table} {refusal}")
-        self._query("CREATE UNIQUE INDEX one_blind_reading ON readings (slide, name) WHERE kind = 'blind'")
-        self._query(f"PRAGMA user_version = {FORMAT_VERSION}")
-        for grade in grades:
-            self._add("grades", grade)
 
     def _add(self, table: str, *values: object) -> int:
         with self._lock:

@@ -1,4 +1,4 @@
-"""Export a review as a table that `train`, `evaluate` and `agreement` take, and as a log of every reading."""
+"""Export a review as a table that `train`, `evaluate` and `agreement` take, with its cases and its history."""
 
 from collections import Counter
 from dataclasses import asdict, dataclass
@@ -7,14 +7,18 @@ from pathlib import Path
 
 from histograde.cohort.table import Column, read_table
 from histograde.execution.errors import HistogradeError
-from histograde.execution.spreadsheet import write_csv
-from histograde.reviewing.database import SavedReading
-from histograde.reviewing.run_slides import natural_key
+from histograde.execution.progress import log
+from histograde.execution.spreadsheet import write_csv, write_xlsx
+from histograde.reports.record import RUN_FILE
+from histograde.reviewing.cases import CaseStatus, case_statuses
+from histograde.reviewing.database import SavedReading, to_the_second
+from histograde.reviewing.run_slides import CASES_FILE, file_stamp, natural_key, read_case_rows
 from histograde.reviewing.slide_status import SlideStatus
 from histograde.reviewing.study import ReviewStudy
+from histograde.scales.spelling import CANNOT_GRADE
 from histograde.slides.names import slide_id_of
 
-REVIEWED_FILE, READINGS_FILE = "reviewed.csv", "readings.csv"
+REVIEWED_FILE = "reviewed.csv"
 _ALWAYS = ("slide_id", "grade", "source", "model_grade")
 
 Row = dict[str, object]
@@ -27,7 +31,7 @@ class ExportTable:
     raters: list[str]  # the people's columns
 
     def write(self, path: Path) -> None:
-        write_csv(path, self.columns, self.rows)
+        (write_xlsx if path.suffix.lower() == ".xlsx" else write_csv)(path, self.columns, self.rows)
 
 
 def is_export(path: Path) -> bool:
@@ -50,13 +54,14 @@ def reviewed_table(study: ReviewStudy) -> ExportTable:
     statuses, shares, rows = study.statuses(), [f"p_{grade}" for grade in study.scale.grades], list[Row]()
     for number, slide in sorted(study.slides.items(), key=lambda item: natural_key(item[1].slide_id)):
         status, label = statuses[number], study.label(number)
-        if not status.readings and label.grade is None and number not in patient_grades:
+        if not (status.current or status.deciding) and label.grade is None and number not in patient_grades:
             continue
         source = _source(status, has_label=label.grade is not None)
         if source == "waiting" and number in patient_grades:
             source = "patient"
         final = label if source == "original" else status
-        own = {column: status.last_by(name) for name, column in raters.items()}
+        own = {name: status.last_by(name) for name in raters}
+        consensus = status.deciding[0] if status.state == "settled" else None
         rows.append(
             {
                 "slide_id": slide.slide_id,
@@ -65,7 +70,7 @@ def reviewed_table(study: ReviewStudy) -> ExportTable:
                 "gleason_score": final.gleason_score,
                 "patient_grade": patient_grades.get(number),
                 "source": source,
-                **{column: reading and reading.grade for column, reading in own.items()},
+                **{raters[name]: each and (each.grade or CANNOT_GRADE) for name, each in own.items()},
                 "original_grade": label.grade,
                 "model_grade": slide.grade,
                 "confidence": slide.confidence,
@@ -75,7 +80,11 @@ def reviewed_table(study: ReviewStudy) -> ExportTable:
                 "dataset": label.dataset,
                 "mpp": slide.place.mpp,
                 "path": paths.get(number),
-                "notes": _notes([*own.values(), *(status.deciding if status.state == "settled" else ())]),
+                "notes": _notes([*own.values(), consensus]),
+                **{f"score_{raters[name]}": each and each.gleason_score for name, each in own.items()},
+                **{f"note_{raters[name]}": (each and each.note) or None for name, each in own.items()},
+                "note_consensus": (consensus and consensus.note) or None,
+                "changed_since_consensus": ", ".join(each.name for each in status.changes_since_consensus) or None,
             }
         )
     used = [column for column in (rows[0] if rows else _ALWAYS) if _is_used(column, rows)]
@@ -85,10 +94,49 @@ def reviewed_table(study: ReviewStudy) -> ExportTable:
 def readings_table(study: ReviewStudy) -> ExportTable:
     """Return every reading, also those that were replaced and those of slides that a later run has dropped."""
     slide_ids = study.db.slide_ids()
-    rows: list[Row] = [
-        asdict(each) | {"slide_id": slide_ids[each.slide], "at": each.shown_time} for each in study.db.readings()
-    ]
+    rows = list[Row]()
+    for each in study.db.readings():
+        grade = None if each.kind in ("withdrawn", "reopened") else each.grade or CANNOT_GRADE
+        rows.append(asdict(each) | {"slide_id": slide_ids[each.slide], "grade": grade, "at": to_the_second(each.at)})
     return ExportTable(["slide_id", "kind", "name", "grade", "gleason_score", "note", "model_grade", "at"], rows, [])
+
+
+def cases_table(study: ReviewStudy) -> ExportTable:
+    """Return the model's row for each case, as `grade` wrote it, with the outcome of the review in further columns."""
+    cases = {case.patient_id: case for case in case_statuses(study, study.cases)}
+    own = {key: {"patient_id": key, "grade": case.model_grade} for key, case in cases.items()}
+    written = read_case_rows(study.folder)
+    rows: list[Row] = [
+        {**(written.get(key) or own[key]), **(_review_cells(cases[key]) if key in cases else {})}
+        for key in written | own
+    ]
+    return ExportTable(list(dict.fromkeys(["patient_id", *(column for row in rows for column in row)])), rows, [])
+
+
+def update_cases_file(study: ReviewStudy) -> None:
+    """Write the outcome of the review into the run's `cases.csv`, unless `grade` is writing a later version."""
+    path = study.folder / CASES_FILE
+    try:
+        if (stamp := file_stamp(path)) and (study.db.sign_outs() or any(s.readings for s in study.statuses().values())):
+            table = cases_table(study)
+            if (file_stamp(path), file_stamp(study.folder / RUN_FILE)) == (stamp, study.stamp):
+                table.write(path)
+    except (HistogradeError, OSError) as error:
+        log.warning("%s could not be brought up to date (%s). The Export page has the same table.", path, error)
+
+
+def _review_cells(case: CaseStatus) -> Row:
+    signed = case.sign_out if case.state == "signed out" else None
+    has_outcome = bool(case.read or signed) and (case.grade is not None or not case.pending)
+    return {
+        "review_status": case.state,
+        "reviewed_grade": (case.grade or CANNOT_GRADE) if has_outcome else None,
+        "reviewed_gleason_score": case.gleason_score if has_outcome else None,
+        "reviewed_slides": case.read,
+        "signed_out_by": signed and signed.name,
+        "signed_out_at": signed and to_the_second(signed.at),
+        "signed_out_note": signed and signed.note,
+    }
 
 
 def _patients(study: ReviewStudy) -> dict[int, str]:
@@ -135,7 +183,7 @@ def _paths(study: ReviewStudy) -> dict[int, str]:
 
 
 def _source(status: SlideStatus, has_label: bool) -> str:
-    if status.is_excluded:
+    if status.cannot_grade:
         return "excluded"
     if status.state == "open":
         return "original" if has_label else "waiting"

@@ -9,6 +9,7 @@ from matplotlib import colormaps
 from PIL import Image
 from xstatic.pkg import leaflet
 
+from histograde.cohort.datasets.diagset import PatchStacks
 from histograde.execution.errors import SlideError
 from histograde.reports.heatmap import grade_colours, tile_opacities
 from histograde.reports.pictures import picture_path
@@ -51,9 +52,13 @@ def tile(number: int, level: int, column: int, row: int) -> Response:
 @allow_roles(*ALL_ROLES)
 def gallery_tile(number: int, index: int) -> Response:
     """Send one ready-cut tile, encoded afresh so that the file's metadata stay behind."""
-    folder = services().cache.pyramid(number).slide
+    pyramid = services().cache.pyramid(number)
+    folder = pyramid.slide
     if not isinstance(folder, TileFolder) or index >= len(folder.files):
         abort(404)
+    if isinstance(folder, PatchStacks):
+        x, y = folder.corners[index].tolist()
+        return _picture(pyramid.square(x, y, folder.SIDE, folder.SIDE))
     try:
         return _picture(services().cache.pyramid(number).recolour(read_image(folder.files[index])))
     except SlideError:

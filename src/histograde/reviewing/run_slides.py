@@ -7,11 +7,11 @@ from pathlib import Path
 
 from histograde.cohort.predictions import read_predictions
 from histograde.cohort.raters import MISSING
-from histograde.cohort.table import header_key, read_number
+from histograde.cohort.table import Column, header_key, read_number, read_table
 from histograde.execution.errors import Problems
 from histograde.reports.record import Place, RunRecord
 
-GRADES_FILE = "grades.csv"
+GRADES_FILE, CASES_FILE = "grades.csv", "cases.csv"
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class RunSlide:
     confidence: float | None
     probabilities: tuple[float, ...]
     accepted: bool
+    needs_review: bool  # it was not accepted, or was drawn for the audit of accepted slides
     cells: Mapping[str, str]  # its row, by `header_key`
 
     @property
@@ -55,6 +56,8 @@ def read_run_slides(folder: Path, run: RunRecord) -> list[RunSlide]:
             )
             continue
         graded = read.grades[index] != MISSING
+        accepted = bool(graded and read.accepted is not None and read.accepted[index])
+        cells = dict(zip(keys, row.cells.values(), strict=True))
         slides.append(
             RunSlide(
                 slide_id=slide_id,
@@ -65,8 +68,9 @@ def read_run_slides(folder: Path, run: RunRecord) -> list[RunSlide]:
                 probabilities=tuple(read.probabilities[index].tolist())
                 if graded and read.probabilities is not None
                 else (),
-                accepted=bool(graded and read.accepted is not None and read.accepted[index]),
-                cells=dict(zip(keys, row.cells.values(), strict=True)),
+                accepted=accepted,
+                needs_review=not accepted or cells.get("audit", "").casefold() in ("true", "yes", "1"),
+                cells=cells,
             )
         )
     if not problems and (absent := run.slides.keys() - {slide.slide_id for slide in slides}):
@@ -75,7 +79,24 @@ def read_run_slides(folder: Path, run: RunRecord) -> list[RunSlide]:
             "Put its rows back, or run `grade` again."
         )
     problems.refuse_if_any()
-    return sorted(slides, key=lambda slide: slide.accepted)
+    return sorted(slides, key=lambda slide: (not slide.needs_review, slide.accepted))
+
+
+def read_case_rows(folder: Path) -> dict[str, dict[str, str]]:
+    """Read the rows of `cases.csv` by patient. A run without patients has none."""
+    if not (folder / CASES_FILE).exists():
+        return {}
+    table = read_table(folder / CASES_FILE, [Column("patient", ("patient_id",), required=True)])
+    return {table.cell(row, "patient"): dict(row.cells) for row in table.rows}
+
+
+def file_stamp(path: Path) -> tuple[int, int] | None:
+    """Return a file's time of change and its size, or None if there is no such file."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_mtime_ns, status.st_size
 
 
 def natural_key(text: str) -> str:

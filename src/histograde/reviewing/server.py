@@ -1,11 +1,13 @@
 """Serve a review on this machine's loopback address, from a thread."""
 
 import logging
+import re
 import socket
 import threading
 import time
 from contextlib import AbstractContextManager
 from typing import Any
+from urllib.parse import urlsplit
 
 from waitress import wasyncore
 from waitress.server import create_server
@@ -26,21 +28,30 @@ class ReviewServer(AbstractContextManager["ReviewServer"]):
 
     url: str
     """This is the coordinator's address, token included."""
+    port: int
+    """This is the port on 127.0.0.1 that the server listens on."""
 
-    def __init__(self, study: ReviewStudy, cache: OpenSlideCache, coordinator: Person, port: int | None) -> None:
+    def __init__(
+        self, study: ReviewStudy, cache: OpenSlideCache, coordinator: Person, port: int | None, public_url: str | None
+    ) -> None:
         self._study, self._channels = study, dict[int, Any]()
-        listener = _listen(port)
-        self._port = listener.getsockname()[1]
+        # A proxy is set to one port, so with a public address no other will do.
+        listener = _listen(USUAL_PORT if public_url and port is None else port)
+        self.port = listener.getsockname()[1]
+        self._root = public_url or f"http://{HOST}:{self.port}/"
         self.url = self._link(coordinator)
         # A viewer asks for many tiles at once, so a queue is no news.
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)
         self._server: Any = create_server(
-            create_app(study, cache),
+            create_app(study, cache, public_url),
             self._channels,
             sockets=[listener],
             threads=_THREADS,
             max_request_body_size=MAX_REQUEST_BYTES,
             ident="histograde",
+            # From the user's word and not from forwarded headers, which any program on this machine could send.
+            url_scheme=urlsplit(self._root).scheme,
+            url_prefix=urlsplit(self._root).path.rstrip("/"),
         )
         self._thread = threading.Thread(target=self._server.run, name="histograde-review", daemon=True)
         self._thread.start()
@@ -67,7 +78,17 @@ class ReviewServer(AbstractContextManager["ReviewServer"]):
         self.close()
 
     def _link(self, person: Person) -> str:
-        return f"http://{HOST}:{self._port}/?token={person.token}"
+        return f"{self._root}?token={person.token}"
+
+
+def checked_public_url(url: str) -> str:
+    """Return a reverse proxy's address with one closing slash, or refuse it."""
+    if not re.fullmatch(r"https://[\w.:\[\]-]+(/[\w.~-]+)*/*", url := url.strip(), re.ASCII):
+        raise HistogradeError(
+            f"--public-url is '{url}'. Give the proxy's address with https, since links and slides cross the network, "
+            "and with a plain path if any, as in https://pathology.example.org/review/."
+        )
+    return url.rstrip("/") + "/"
 
 
 def _listen(port: int | None) -> socket.socket:

@@ -5,6 +5,8 @@ from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
+from histograde.cohort.datasets.diagset import stack_source
+from histograde.cohort.datasets.sicap import stitched_source
 from histograde.execution.errors import Problems, SlideError
 from histograde.features.readers import Readers
 from histograde.features.reading import reason_for
@@ -22,13 +24,18 @@ class MovedError(SlideError):
 
 
 class OpenSlideCache:
-    def __init__(self, study: ReviewStudy, icc: bool = False) -> None:
+    def __init__(self, study: ReviewStudy, icc: bool = False, readers: Readers | None = None) -> None:
         self._icc = icc
         self._study, self._moves = study, study.db.moves()
-        self._readers = Readers(feeding_gpu=False)
-        study.callback(self._readers.close)
+        self._readers = readers or Readers(feeding_gpu=False)
+        if readers is None:
+            study.callback(self._readers.close)
         self.pyramid = lru_cache(_OPEN_SLIDES)(self._open)
         self.evidence = lru_cache(_OPEN_SLIDES)(self._read_evidence)
+
+    def for_study(self, study: ReviewStudy) -> "OpenSlideCache":
+        """Return an empty cache for a later version of the run, which shares this one's reader processes."""
+        return OpenSlideCache(study, self._icc, self._readers)
 
     def source(self, number: int) -> SlideSource:
         """Return the very scan that was graded, since any other would have this one's evidence painted on it."""
@@ -89,6 +96,10 @@ class OpenSlideCache:
         # A slide may have failed by crashing the decoder, which must not take the server with it.
         is_suspect = source.kind == "file" and self._study.slides[number].grade is None
         try:
+            # A run records only the folder of a slide that a data set keeps in pieces.
+            if source.path.is_dir():
+                pieces = stack_source(source, self._study.scale.tile_um) or stitched_source(source)
+                source = pieces or source
             return DeepZoomSlide(self._readers.open(source) if is_suspect else source.open(), self._icc)
         except Exception as error:
             raise SlideError(reason_for(error)) from error

@@ -7,7 +7,7 @@ from typing import Any
 from flask import abort, render_template, request, url_for
 
 from histograde.execution.errors import SlideError
-from histograde.reviewing.access import current_person, services
+from histograde.reviewing.access import current_person, live_run, services
 from histograde.reviewing.database import ReadingKind
 from histograde.reviewing.deep_zoom import TILE_PX, DeepZoomSlide
 from histograde.reviewing.slide_cache import MovedError
@@ -15,7 +15,8 @@ from histograde.reviewing.worklist import ListPosition
 from histograde.slides.formats.images import TileFolder
 from histograde.slides.tiling import check_mpp
 
-CANNOT_GRADE = "none"
+NO_GRADE_CHOICE = "none"
+BLIND_NO_PICTURE = "This slide cannot be shown. Skip it, and tell the coordinator its number."
 
 
 @dataclass(frozen=True)
@@ -46,17 +47,45 @@ def choices() -> dict[str, list[GradeChoice]]:
 def choice_value(grade: str | None, score: str | None) -> str:
     """Return the value of the form's radio button for this grade and score."""
     if grade is None:
-        return CANNOT_GRADE
+        return NO_GRADE_CHOICE
     options = choices()[grade]
     return next((choice for choice in options if choice.score == score), options[0]).value
 
 
 def save_answer(number: int, kind: ReadingKind) -> None:
     answers = {choice.value: (choice.grade, choice.score) for options in choices().values() for choice in options}
-    if (value := request.form.get("choice", "")) not in (*answers, CANNOT_GRADE):
+    if (value := request.form.get("choice", "")) not in (*answers, NO_GRADE_CHOICE):
         abort(400, "Choose a grade first.")
     grade, score = answers.get(value, (None, None))
-    services().study.save(number, kind, current_person(), grade, score, request.form.get("note", ""))
+    if grade is not None and (problem := ungradable_reason(number, kind)):
+        abort(409, problem)
+    note, seen = request.form.get("note", ""), _history_seen(kind)
+    services().study.save(number, kind, current_person(), grade, score, note, seen)
+    live_run().update_cases_soon()
+
+
+def take_back_answer(number: int, kind: ReadingKind) -> dict[str, str]:
+    services().study.take_back(number, kind, current_person(), request.form.get("seen", type=int))
+    live_run().update_cases_soon()
+    return {"message": "Your grade is taken back."}
+
+
+def ungradable_reason(number: int, kind: ReadingKind) -> str | None:
+    """Return why the slide can only be marked "cannot grade", or None if it may be given a grade.
+
+    A graded slide that has no picture here, such as a feature file's, may still be read under the microscope. A blind
+    reader does not know which glass to take.
+    """
+    if kind == "blind":
+        return BLIND_NO_PICTURE if viewer_for(number).problem else None
+    if services().study.slides[number].grade is None and viewer_for(number).problem:
+        return "This slide failed and has no picture, so it takes no grade. Have it graded again, or mark it."
+    return None
+
+
+def _history_seen(kind: ReadingKind) -> int | None:
+    """Return how much of the history the form knew. A script that says nothing cannot replace a blind reading."""
+    return request.form.get("seen", 0 if kind == "blind" else None, int)
 
 
 def viewer_for(number: int) -> ViewerContent:
@@ -77,6 +106,7 @@ def viewer_for(number: int) -> ViewerContent:
 def render_slide(
     template: str,
     number: int,
+    kind: ReadingKind,
     viewer: ViewerContent,
     position: ListPosition,
     list_endpoint: str,
@@ -91,6 +121,9 @@ def render_slide(
     return render_template(
         template,
         number=number,
+        seen=len(services().study.statuses()[number].history_for(kind, current_person().name)),
+        takes_grade=ungradable_reason(number, kind) is None,
+        withdraw_url=url_for(f"{request.blueprint}.withdraw", number=number),
         viewer=viewer,
         choices=choices(),
         position=len(position.before) + 1,

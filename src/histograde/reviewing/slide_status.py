@@ -2,28 +2,36 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import dropwhile
 from typing import Literal
 
-from histograde.reviewing.database import SavedReading
+from histograde.reviewing.database import ReadingKind, SavedReading
 
-# Each of the last three gives the slide a grade, or excludes it.
+# Each of the last three gives the slide a grade, or says that it cannot be graded.
 State = Literal["open", "disputed", "reviewed", "agreed", "settled"]
 
 
 @dataclass(frozen=True, slots=True)
 class SlideStatus:
     state: State = "open"
-    readings: tuple[SavedReading, ...] = ()  # every one, oldest first
-    opinions: tuple[SavedReading, ...] = ()  # each person's last, of those that count
+    readings: tuple[SavedReading, ...] = ()  # the whole history, oldest first
+    current: tuple[SavedReading, ...] = ()  # each person's last, unless they took it back
+    opinions: tuple[SavedReading, ...] = ()  # those of `current` that count, and that others may see
     deciding: tuple[SavedReading, ...] = ()
+    changes_since_consensus: tuple[SavedReading, ...] = ()
 
     @property
     def grade(self) -> str | None:
         return self.deciding[0].grade if self.deciding else None
 
     @property
-    def is_excluded(self) -> bool:
+    def cannot_grade(self) -> bool:
         return bool(self.deciding) and self.grade is None
+
+    @property
+    def is_waiting(self) -> bool:
+        """Return whether the slide has only blind readings, which wait for another blind reader."""
+        return self.state == "open" and bool(self.current)
 
     @property
     def gleason_score(self) -> str | None:
@@ -32,26 +40,52 @@ class SlideStatus:
         return scores.pop() if len(scores) == 1 else None
 
     def last_by(self, name: str) -> SavedReading | None:
-        return next((each for each in reversed(self.readings) if each.name == name and each.kind != "consensus"), None)
+        return next((each for each in self.current if each.name == name), None)
+
+    def is_final_for(self, reader: str) -> bool:
+        """Return whether a consensus, at which a blind reader hears the other opinions, has followed their reading."""
+        later = dropwhile(lambda each: each.name != reader, self.readings)
+        return self.last_by(reader) is not None and any(each.kind == "consensus" for each in later)
+
+    def history_for(self, kind: ReadingKind, name: str) -> list[SavedReading]:
+        """Return the rows that bear on this person's form. Their number tells whether an open page is out of date."""
+        if kind == "consensus":
+            return list(self.readings)
+        shared = ("review", "consensus", "reopened") if kind == "review" else ()
+        return [each for each in self.readings if each.name == name or each.kind in shared]
 
 
 def status_of(readings: Sequence[SavedReading], blind_readers: Mapping[str, str]) -> SlideStatus:
     """Return the status that these readings give a slide. `blind_readers` says when each reader joined."""
-    last = {reading.name: reading for reading in readings if reading.kind != "consensus"}
-    counted = _counted([reading for reading in readings if reading.kind == "blind"], blind_readers)
-    opinions = tuple(reading for reading in last.values() if reading in counted or reading.kind != "blind")
-    settlements = tuple(reading for reading in readings if reading.kind == "consensus")
-    if settlements:
-        return SlideStatus("settled", tuple(readings), opinions, settlements[-1:])
+    current, read_at, changes = dict[str, SavedReading](), dict[str, str](), dict[str, SavedReading]()
+    consensus = None
+    for reading in readings:
+        if reading.kind in ("consensus", "reopened"):
+            consensus, changes = reading if reading.kind == "consensus" else None, {}
+            continue
+        if consensus and (reading.name in current or reading.grade != consensus.grade):
+            changes[reading.name] = reading
+        if reading.kind == "withdrawn":
+            current.pop(reading.name, None)
+            read_at.pop(reading.name, None)
+        else:
+            current[reading.name] = reading
+            read_at.setdefault(reading.name, reading.at)
+    history, held = tuple(readings), tuple(current.values())
+    # A review would become the label at once, so blind readings are weighed against it even while they wait.
+    is_decidable = consensus or any(reading.kind == "review" for reading in held)
+    opinions = held if is_decidable else held[: _count_complete(read_at, blind_readers)]
+    if consensus:
+        return SlideStatus("settled", history, held, opinions, (consensus,), tuple(changes.values()))
     if len({reading.grade for reading in opinions}) != 1:
-        return SlideStatus("disputed" if opinions else "open", tuple(readings), opinions)
-    return SlideStatus("agreed" if len(opinions) > 1 else "reviewed", tuple(readings), opinions, opinions)
+        return SlideStatus("disputed" if opinions else "open", history, held, opinions)
+    return SlideStatus("agreed" if len(opinions) > 1 else "reviewed", history, held, opinions, opinions)
 
 
-def _counted(blind: Sequence[SavedReading], joined: Mapping[str, str]) -> Sequence[SavedReading]:
-    """Return the blind readings that count: none until all readers have read. One who joins later undoes nothing."""
-    for end in range(len(blind), 0, -1):
-        awaited = joined.keys() - {reading.name for reading in blind[:end]}
-        if all(joined[name] > blind[end - 1].at for name in awaited):
-            return blind[:end]
-    return ()
+def _count_complete(read_at: Mapping[str, str], joined: Mapping[str, str]) -> int:
+    """Return how many blind readings count: none until all readers have read. One who joins later undoes nothing."""
+    names = list(read_at)
+    for count in range(len(names), 0, -1):
+        if all(joined[name] > read_at[names[count - 1]] for name in joined.keys() - names[:count]):
+            return count
+    return 0

@@ -5,6 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import ExitStack
+from functools import cached_property, partial
 from pathlib import Path
 
 from histograde.cohort.table import header_key
@@ -12,46 +13,72 @@ from histograde.execution.errors import HistogradeError
 from histograde.reports.record import RUN_FILE, read_run
 from histograde.reviewing.database import DATABASE_FILE, Person, ReadingKind, ReviewDatabase, Role, SavedReading, now
 from histograde.reviewing.original_labels import OriginalLabel, labels_from_json
-from histograde.reviewing.run_slides import read_run_slides
+from histograde.reviewing.run_slides import file_stamp, natural_key, read_case_rows, read_run_slides
 from histograde.reviewing.slide_status import SlideStatus, status_of
 from histograde.scales.gleason import scores_in_group
+from histograde.scales.spelling import CANNOT_GRADE
 
 MAX_NAME = 60
 MAX_NOTE = 2000
 _NO_LABEL = OriginalLabel()
 
 
+class StalePageError(HistogradeError):
+    """The slide has readings that the page did not show. With `history_length`, its form may be sent again."""
+
+    def __init__(self, message: str, history_length: int) -> None:
+        super().__init__(message)
+        self.history_length = history_length
+
+
 class ReviewStudy(ExitStack):
     """A ReviewStudy holds a run's slides and readings, by slide numbers that tell a blind reader nothing."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, db: ReviewDatabase | None = None) -> None:
+        """Read the run in `folder`. `db` is its database if that is open already, and is then left open."""
         super().__init__()
-        self.folder, self.run = folder, read_run(folder)
-        self.scale, self._stamp = self.run.scale, self._run_stamp()
+        self.folder, self.stamp = folder, file_stamp(folder / RUN_FILE)
+        self.run = read_run(folder)
+        self.scale = self.run.scale
         graded = read_run_slides(folder, self.run)
-        self.db = ReviewDatabase(folder / DATABASE_FILE, self.scale.grades)
-        self.callback(self.db.close)
-        numbers = self.db.number_slides({slide.slide_id: slide.place.fingerprint for slide in graded})
+        if db is None:
+            db = ReviewDatabase(folder / DATABASE_FILE, self.scale.grades)
+            self.callback(db.close)
+        db.check_grades(self.scale.grades)
+        self.db = db
+        numbers = db.number_slides({slide.slide_id: slide.place.fingerprint for slide in graded})
         self.slides = {numbers[slide.slide_id]: slide for slide in graded}  # those most in need first
-        self.labels = labels_from_json(self.db.label_table())
+        self.labels = labels_from_json(db.label_table())
         self._lock = threading.Lock()
         self._readings: dict[int, list[SavedReading]] = defaultdict(list)
         self._readings_seen, self._blind_readers = 0, dict[str, str]()
         self._statuses = dict.fromkeys(self.slides, SlideStatus())
 
-    def is_stale(self) -> bool:
-        """Return whether `grade` has written to the folder since it was read."""
-        return self._run_stamp() != self._stamp
-
     def keep_labels(self, json: str) -> None:
         self.db.add_label_table(json)
         self.labels = labels_from_json(json)
+        vars(self).pop("cases", None)
 
     def label(self, number: int) -> OriginalLabel:
         return self.labels.get(self.slides[number].slide_id, _NO_LABEL)
 
     def patient(self, number: int) -> str | None:
         return self.slides[number].patient_id or self.label(number).patient_id
+
+    @cached_property
+    def cases(self) -> dict[str, list[int]]:
+        """Return each patient's slides in the order of their ids. The patients most in need of review come first."""
+        cases = defaultdict(list)
+        for number in self.slides:
+            if patient := self.patient(number):
+                cases[patient].append(number)
+        for numbers in cases.values():
+            numbers.sort(key=lambda number: natural_key(self.slides[number].slide_id))
+        return dict(cases)
+
+    @cached_property
+    def case_rows(self) -> dict[str, dict[str, str]]:
+        return read_case_rows(self.folder)
 
     def scores(self, grade: str) -> list[str]:
         """Return the Gleason scores of a grade group, the commonest first. Other scales have none."""
@@ -73,8 +100,8 @@ class ReviewStudy(ExitStack):
                 self._statuses[number] = status_of(self._readings[number], readers)
             return self._statuses
 
-    def invite(self, name: str, role: Role) -> Person:
-        """Return the person with their link, which is the one that they already have or else a new one."""
+    def register(self, name: str, role: Role) -> Person:
+        """Return the person of this name, who gets a link only if they are new: a withdrawn link stays withdrawn."""
         name = " ".join(unicodedata.normalize("NFC", name).split())
         # A name heads a column of the export, and `agreement --raters` parts columns with commas.
         if not header_key(name) or len(name) > MAX_NAME or "," in name or not name.isprintable():
@@ -88,19 +115,57 @@ class ReviewStudy(ExitStack):
                     f"{known.name} is already a {known.role} of this run, and cannot also be a {role}. "
                     f"Give another name{' with --name' if role == 'coordinator' else ''}."
                 )
-            return known if known and known.token else self.db.add_link(known.name if known else name, role)
+            return known or self.db.add_link(name, role)
 
-    def save(self, number: int, kind: ReadingKind, by: Person, grade: str | None, score: str | None, note: str) -> None:
+    def invite(self, name: str, role: Role) -> Person:
+        """Return the person with their link, which is the one that they already have or else a new one."""
+        person = self.register(name, role)
+        return person if person.token else self.db.add_link(person.name, role)
+
+    def save(
+        self,
+        number: int,
+        kind: ReadingKind,
+        by: Person,
+        grade: str | None,
+        score: str | None,
+        note: str,
+        seen: int | None = None,
+    ) -> None:
+        """Save a reading. `seen` is the length of the slide's history as the person's page knew it, if it is known."""
         if grade is not None and grade not in self.scale.grades:
             raise HistogradeError(f"Choose one of: {', '.join(self.scale.grades)}.")
         if score is not None and (grade is None or score not in self.scores(grade)):
             raise HistogradeError("That score is not in that grade group. Choose again.")
-        if len(note := "\n".join(note.replace("\0", "").splitlines()).strip()) > MAX_NOTE:
-            raise HistogradeError(f"The note is over {MAX_NOTE:,} characters. Shorten it.")
-        if kind == "review" and self.statuses()[number].state == "settled":
-            raise HistogradeError("This slide has been settled by consensus, and can only be changed there.")
-        self.db.add_reading(SavedReading(number, kind, by.name, grade, score, note, self.slides[number].grade, now()))
+        reading = SavedReading(number, kind, by.name, grade, score, clean_note(note), self.slides[number].grade, now())
+        self.db.add_reading(reading, partial(_check_change, reading, kind, seen))
 
-    def _run_stamp(self) -> int | None:
-        path = self.folder / RUN_FILE
-        return path.stat().st_mtime_ns if path.exists() else None
+    def take_back(self, number: int, kind: ReadingKind, by: Person, seen: int | None = None) -> None:
+        """Add a row that takes back the person's reading of this kind. Their earlier readings do not return."""
+        withdrawal: ReadingKind = "reopened" if kind == "consensus" else "withdrawn"
+        reading = SavedReading(number, withdrawal, by.name, None, None, "", self.slides[number].grade, now())
+        self.db.add_reading(reading, partial(_check_change, reading, kind, seen))
+
+
+def clean_note(note: str) -> str:
+    if len(note := "\n".join(note.replace("\0", "").splitlines()).strip()) > MAX_NOTE:
+        raise HistogradeError(f"The note is over {MAX_NOTE:,} characters. Shorten it.")
+    return note
+
+
+def _check_change(new: SavedReading, kind: ReadingKind, seen: int | None, earlier: list[SavedReading]) -> None:
+    """Refuse a row that its author may not add, or that comes from a page which is out of date."""
+    status = status_of(earlier, {})
+    if kind == "blind" and status.is_final_for(new.name):
+        raise HistogradeError("This slide has been discussed at consensus, so your blind grade is final.")
+    history = status.history_for(kind, new.name)
+    if history and seen is not None and seen != len(history):
+        last = history[-1]
+        who = "you" if last.name == new.name else last.name
+        score = f" {last.gleason_score}" if last.gleason_score not in (None, "0+0") else ""
+        did = "took a grade back" if last.kind in ("withdrawn", "reopened") else f"saved {last.grade or CANNOT_GRADE}"
+        raise StalePageError(f"Not saved: since this page was opened, {who} {did}{score}.", len(history))
+    if new.kind == "withdrawn" and status.last_by(new.name) is None:
+        raise HistogradeError("You have no grade of this slide to take back.")
+    if new.kind == "reopened" and (status.state != "settled" or status.deciding[0].name != new.name):
+        raise HistogradeError("Only the person who settled this slide can take the consensus back.")

@@ -1,15 +1,30 @@
 """Serve the worklist, and the page of a slide with the model's evidence."""
 
+import shlex
 from dataclasses import replace
 
 from flask import Blueprint, redirect, render_template, request, url_for
 from werkzeug import Response
 
 from histograde.reviewing.access import ALL_ROLES, UNBLINDED, allow_roles, current_person, services
-from histograde.reviewing.slide_page import choice_value, next_page, render_slide, save_answer, viewer_for
+from histograde.reviewing.slide_page import (
+    choice_value,
+    next_page,
+    render_slide,
+    save_answer,
+    take_back_answer,
+    viewer_for,
+)
 from histograde.reviewing.worklist import VIEWS, ListPage, ListPosition, WorklistQuery
 
 blueprint = Blueprint("triage", __name__)
+
+# The view of a slide that was opened from its case's page, and that goes on through that case's slides.
+CASE_VIEW = "case"
+_REMARKS = {
+    "disputed": "It differs from another reading, and goes to consensus.",
+    "settled": "The consensus stands until the coordinator changes it.",
+}
 
 
 @blueprint.get("/")
@@ -22,8 +37,11 @@ def _worklist() -> str:
     study, worklist, query = services().study, services().worklist, WorklistQuery.of(request.args)
     statuses = study.statuses()
     listed = [*filter(worklist.filter(query), worklist.order(query))]
-    totals = worklist.counts(study.slides)
     matching = filter(worklist.filter(replace(query, view="all")), study.slides)
+    # With no filter set, Start takes the slides that are left to review, and else the slides that are listed.
+    start = query if query.is_narrowed or query.view != "all" else replace(query, view="todo")
+    started = listed if start == query else [*filter(worklist.filter(start), listed)]
+    first = next((number for number in started if statuses[number].state == "open"), next(iter(started), None))
     return render_template(
         "worklist.html",
         study=study,
@@ -31,11 +49,9 @@ def _worklist() -> str:
         query=query,
         views=VIEWS,
         page=ListPage.of(listed, request.args.get("page", 1, int)),
-        counts=worklist.counts(matching) if query.grade or query.search else totals,
-        needed=totals["all"] - totals["accepted"],
-        left=totals["todo"],
-        first=next((n for n, each in study.slides.items() if VIEWS["todo"][1](each, statuses[n])), None),
-        has_patients=worklist.has_patients,
+        counts=worklist.counts(matching if query.is_narrowed else study.slides),
+        chances=worklist.cancer_chances,
+        start_url=first and url_for("triage.slide", number=first, **start.arguments()),
     )
 
 
@@ -44,26 +60,31 @@ def _worklist() -> str:
 def slide(number: int) -> str:
     study, query, viewer = services().study, WorklistQuery.of(request.args), viewer_for(number)
     graded, status = study.slides[number], study.statuses()[number]
-    own = status.deciding[0] if status.state == "settled" else status.last_by(current_person().name)
-    choice = None
+    own, choice = status.last_by(current_person().name), None
     if reading := own or next(iter(status.deciding), None):
         choice = choice_value(reading.grade, reading.gleason_score)
     elif graded.grade and status.state == "open" and not viewer.problem:
-        choice = choice_value(graded.grade, graded.gleason_score)  # for Enter to confirm
+        # For Enter to confirm, with the score that the reports give, predicted or not.
+        choice = choice_value(graded.grade, graded.text("gleason_score"))
     return render_slide(
         "triage.html",
         number,
+        "review",
         viewer,
         _position(number, query),
         "triage.home",
         query.arguments(),
         slide=graded,
         patient=study.patient(number),
+        in_case=_is_in_case(number),
         label=study.label(number),
         status=status,
         tiles=services().cache.evidence(number),
+        own=own,
+        is_locked=False,
         choice=choice,
         note=own.note if own else "",
+        grade_again=None if graded.grade else _grade_again_command(number),
     )
 
 
@@ -72,13 +93,37 @@ def slide(number: int) -> str:
 def save(number: int) -> dict[str, str]:
     query = WorklistQuery.of(request.args)
     position = _position(number, query)  # before saving moves the slide in its list
-    statuses = services().study.statuses()
-    was_open = statuses[number].state == "open"
+    was_open = services().study.statuses()[number].state == "open"
     save_answer(number, "review")
+    statuses, slides = services().study.statuses(), services().study.slides
+    remark = {"remark": _REMARKS.get(statuses[number].state, "")}
+    if _is_in_case(number):
+        if following := position.next(lambda n: statuses[n].state == "open" and slides[n].needs_review):
+            return remark | {"next": url_for("triage.slide", number=following, view=CASE_VIEW)}
+        return remark | {"next": url_for("cases.case", number=number)}
     # Someone who is going through reviewed slides again takes them all in turn.
     following = position.next(lambda n: statuses[n].state == "open") if was_open else next(iter(position.after), None)
-    return next_page("triage.slide", "triage.home", following, query.arguments())
+    return remark | next_page("triage.slide", "triage.home", following, query.arguments())
+
+
+@blueprint.post("/slides/<int:number>/withdraw")
+@allow_roles(*UNBLINDED)
+def withdraw(number: int) -> dict[str, str]:
+    return take_back_answer(number, "review")
+
+
+def _grade_again_command(number: int) -> str:
+    study = services().study
+    slide, folder = study.slides[number], str(study.folder.absolute())
+    return shlex.join(["histograde", "grade", "GRADER", str(slide.place.path), "--out", folder, "--add"])
+
+
+def _is_in_case(number: int) -> bool:
+    return request.args.get("view") == CASE_VIEW and services().study.patient(number) is not None
 
 
 def _position(number: int, query: WorklistQuery) -> ListPosition:
+    if _is_in_case(number):
+        study = services().study
+        return ListPosition.around(number, study.cases[study.patient(number) or ""], lambda each: True)
     return ListPosition.around(number, services().worklist.order(query), services().worklist.filter(query))

@@ -7,13 +7,14 @@ from typing import Any, Self
 from histograde.reviewing.run_slides import RunSlide, natural_key
 from histograde.reviewing.slide_status import SlideStatus
 from histograde.reviewing.study import ReviewStudy
+from histograde.scales.spelling import CANNOT_GRADE
 
 PAGE_ROWS = 50
 
 VIEWS: dict[str, tuple[str, Callable[[RunSlide, SlideStatus], bool]]] = {
     "all": ("All", lambda slide, status: True),
-    "todo": ("To review", lambda slide, status: not slide.accepted and status.state == "open"),
-    "accepted": ("Accepted", lambda slide, status: slide.accepted),
+    "todo": ("To review", lambda slide, status: slide.needs_review and status.state == "open"),
+    "accepted": ("Accepted", lambda slide, status: not slide.needs_review),
     "failed": ("Failed", lambda slide, status: slide.grade is None),
     "done": ("Reviewed", lambda slide, status: bool(status.deciding)),
     "changed": ("Changed", lambda slide, status: bool(status.deciding) and status.grade != slide.grade),
@@ -26,13 +27,18 @@ class WorklistQuery:
     """A WorklistQuery holds the filters and the order that a page's address asks for. Defaults are left out of it."""
 
     view: str = "all"
-    grade: str = ""
+    grade: str = ""  # the model's
+    reviewed: str = ""  # the reviewed grade
     search: str = ""
     sort: str = "need"  # a leading minus reverses it
 
     @classmethod
     def of(cls, arguments: Mapping[str, str]) -> Self:
         return cls(**{field.name: arguments[field.name] for field in fields(cls) if arguments.get(field.name)})
+
+    @property
+    def is_narrowed(self) -> bool:
+        return bool(self.grade or self.reviewed or self.search)
 
     def arguments(self, **changes: str) -> dict[str, Any]:
         values = vars(self) | changes
@@ -74,6 +80,34 @@ class ListPosition:
         return next(filter(is_left_to_do, self.after + self.before), None)
 
 
+@dataclass(frozen=True)
+class ReviewProgress:
+    """A ReviewProgress holds the counts of slides that every page of the review shows."""
+
+    total: int
+    sent_to_review: int
+    to_review: int
+    to_settle: int
+    waiting: int
+    reviewed: int
+    changed_since_consensus: int
+
+
+def review_progress(study: ReviewStudy) -> ReviewProgress:
+    statuses = study.statuses()
+    needed = [statuses[number] for number, slide in study.slides.items() if slide.needs_review]
+    read = [status for status in statuses.values() if status.readings]
+    return ReviewProgress(
+        total=len(statuses),
+        sent_to_review=len(needed),
+        to_review=sum(status.state == "open" for status in needed),
+        to_settle=sum(status.state == "disputed" for status in read),
+        waiting=sum(status.is_waiting for status in read),
+        reviewed=sum(bool(status.deciding) for status in read),
+        changed_since_consensus=sum(bool(status.changes_since_consensus) for status in read),
+    )
+
+
 class Worklist:
     def __init__(self, study: ReviewStudy) -> None:
         self._study = study
@@ -84,7 +118,7 @@ class Worklist:
             number: f"{slide.slide_id}\n{patients[number]}\n{slide.text('reason')}".casefold()
             for number, slide in study.slides.items()
         }
-        self.has_patients = any(patients.values())
+        self.cancer_chances = {number: _cancer_chance(slide, study) for number, slide in study.slides.items()}
 
     def order(self, query: WorklistQuery) -> list[int]:
         """Return every slide in the query's order. Ties stay in the order of need."""
@@ -95,6 +129,8 @@ class Worklist:
             "patient": self._patient_keys.__getitem__,
             "grade": lambda number: ranks[slides[number].grade],
             "confidence": lambda number: (slides[number].grade is not None, slides[number].confidence or 0),
+            # A slide with no grade may hold anything, so it stands with the likeliest cancers.
+            "chance": lambda number: 2 if (chance := self.cancer_chances[number]) is None else chance,
             "review": lambda number: (statuses[number].state != "open", ranks[statuses[number].grade]),
         }
         key = keys.get(query.sort.removeprefix("-"))
@@ -108,6 +144,8 @@ class Worklist:
             slide, status = slides[number], statuses[number]
             if not in_view(slide, status) or query.grade not in ("", slide.grade):
                 return False
+            if query.reviewed and not (status.deciding and query.reviewed == (status.grade or CANNOT_GRADE)):
+                return False
             if not words:
                 return True
             notes = (reading.note.casefold() for reading in status.opinions + status.deciding)
@@ -120,3 +158,10 @@ class Worklist:
         statuses = self._study.statuses()
         pairs = [(self._study.slides[number], statuses[number]) for number in numbers]
         return {view: sum(in_view(*pair) for pair in pairs) for view, (_, in_view) in VIEWS.items()}
+
+
+def _cancer_chance(slide: RunSlide, study: ReviewStudy) -> float | None:
+    """Return the calibrated chance of cancer, or for a run without that column, the cancer grades' probability."""
+    if (chance := slide.number("chance_cancer")) is not None:
+        return chance
+    return sum(slide.probabilities[study.scale.cancer_index :]) if slide.probabilities else None

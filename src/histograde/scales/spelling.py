@@ -16,6 +16,9 @@ _DATE = re.compile(
     r"|[34]\d{4}"  # The day count that a spreadsheet shows once a date's format is removed.
 )
 
+# What a table holds in place of a grade where a pathologist could give none.
+CANNOT_GRADE = "cannot grade"
+
 
 def plain(text: str) -> str:
     """Return `text` in lower case, with single spaces, one kind of dash, and no full stop at its end."""

@@ -182,17 +182,20 @@ class _GradedFolder(shared.ColumnOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class ReviewOptions(_GradedFolder):
-    name: Annotated[str | None, Help("Your name, for your readings; your login name unless given.")] = None
+    name: Annotated[str | None, Help("Your name, for your readings; else last time's, or your login name.")] = None
     readers: Annotated[str | Sequence[str], Help("Blind readers, as Ana,Ben. Each gets a link.")] = ()
     reviewers: Annotated[str | Sequence[str], Help("Others who review with the model in view.")] = ()
     slides: Annotated[PathLike | None, Help("The folder that the slides have moved to.")] = None
     icc: Annotated[bool, Help("Show each slide in sRGB, by the ICC profile that it holds.")] = False
     port: Annotated[int | None, Help("8642 unless given, or any free port.", minimum=0, maximum=65535)] = None
+    public_url: Annotated[
+        str | None, Help("The https address at which a reverse proxy on this machine shows the app.", metavar="URL")
+    ] = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class ExportReviewOptions(_GradedFolder):
-    out: Annotated[PathLike, Help("The CSV file to write.")]
+    out: Annotated[PathLike, Help("The CSV or xlsx file to write.")]
 
 
 @dataclass(frozen=True, kw_only=True)

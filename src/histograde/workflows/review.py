@@ -5,16 +5,17 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from histograde.cohort.labels import ColumnNames, read_labels
+from histograde.cohort.labels import ColumnNames
 from histograde.cohort.table import table_path
-from histograde.execution.errors import HistogradeError, Problems
+from histograde.execution.errors import HistogradeError
 from histograde.execution.progress import log
 from histograde.options.declare import public
 from histograde.options.shared import ColumnOptions, TableSource
-from histograde.reviewing.export import is_export, reviewed_table
-from histograde.reviewing.original_labels import labels_to_json
+from histograde.reviewing.database import Person, Role
+from histograde.reviewing.export import is_export, reviewed_table, update_cases_file
+from histograde.reviewing.original_labels import labels_to_json, read_lab_table
 from histograde.reviewing.run_slides import GRADES_FILE
-from histograde.reviewing.server import ReviewServer
+from histograde.reviewing.server import ReviewServer, checked_public_url
 from histograde.reviewing.slide_cache import OpenSlideCache
 from histograde.reviewing.study import ReviewStudy
 from histograde.workflows.options import ExportReviewOptions, ReviewOptions
@@ -24,8 +25,9 @@ from histograde.workflows.options import ExportReviewOptions, ReviewOptions
 def review(options: ReviewOptions) -> ReviewServer:
     """Start to serve the folder that `grade` wrote, and return at once. Readings go to `review.sqlite` in it.
 
-    Links, labels and the places of moved slides are remembered.
+    Your name, the links, the labels and the places of moved slides are remembered.
     """
+    public_url = None if options.public_url is None else checked_public_url(options.public_url)
     with ExitStack() as on_refusal:
         study = on_refusal.enter_context(ReviewStudy(Path(options.folder)))
         cache = OpenSlideCache(study, options.icc)
@@ -35,25 +37,24 @@ def review(options: ReviewOptions) -> ReviewServer:
             log.info("Slides found in %s: %d. Still missing: %d.", slides, *cache.find_missing(Path(slides)))
         elif absent := cache.count_missing():
             log.warning("%d slides have moved, or were graded from features. Give their folder with --slides.", absent)
-        for reader in _names(options.readers):
-            study.invite(reader, "reader")
-        for reviewer in _names(options.reviewers):
-            study.invite(reviewer, "reviewer")
-        coordinator = study.invite(_login_name() if options.name is None else options.name, "coordinator")
+        _register(study, options.readers, "reader")
+        _register(study, options.reviewers, "reviewer")
+        coordinator = _coordinator(study, options.name)
         _warn_of_dropped_slides(study)
-        server = ReviewServer(study, cache, coordinator, options.port)
+        update_cases_file(study)
+        server = ReviewServer(study, cache, coordinator, options.port, public_url)
         on_refusal.pop_all()
     return server
 
 
 @public(ExportReviewOptions)
 def export_review(options: ExportReviewOptions) -> Path:
-    """Write the review so far as the CSV file `out`, which `train`, `evaluate` and `agreement` take as it is."""
+    """Write the review so far as `out`, a CSV or xlsx file that `train`, `evaluate` and `agreement` take as it is."""
     path, labels = Path(options.out), options.labels
     with ReviewStudy(Path(options.folder)) as study:
         inputs = [study.folder / GRADES_FILE, *([table_path(labels)] if labels is not None else [])]
-        if path.suffix.lower() != ".csv" or path.resolve() in map(Path.resolve, inputs):
-            raise HistogradeError(f"The export cannot be {path}. Give --export a CSV file of its own: reviewed.csv.")
+        if path.suffix.lower() not in (".csv", ".xlsx") or path.resolve() in map(Path.resolve, inputs):
+            raise HistogradeError(f"The export cannot be {path}. Give --export a .csv or .xlsx file of its own.")
         if path.exists() and path.stat().st_size and not is_export(path):
             raise HistogradeError(f"{path} exists, and is not an earlier export. Give --export another name.")
         if labels is not None:
@@ -62,7 +63,22 @@ def export_review(options: ExportReviewOptions) -> Path:
         if not (table := reviewed_table(study)).rows:
             raise HistogradeError(f"No slide of {study.folder} has been read yet. Review some first, without --export.")
         table.write(path)
+        update_cases_file(study)
     return path
+
+
+def _coordinator(study: ReviewStudy, name: str | None) -> Person:
+    """Return who starts the review: the person named, or else whoever last started it, or else the login name."""
+    last = study.db.last_coordinator()
+    if name is None and last:
+        log.info("You are %s, as last time. Give --name if you are someone else.", last.name)
+        return last
+    known = {person.name for person in study.db.people()}
+    person = study.invite(_login_name() if name is None else name, "coordinator")
+    if last and person.name not in known:
+        log.warning("%s counts as another person than %s, who started this review last time.", person.name, last.name)
+    study.db.set_last_coordinator(person)
+    return person
 
 
 def _login_name() -> str:
@@ -72,23 +88,23 @@ def _login_name() -> str:
         raise HistogradeError("This account has no name to sign readings with. Give yours with --name.") from error
 
 
-def _names(names: str | Sequence[str]) -> list[str]:
-    return [name for name in (names.split(",") if isinstance(names, str) else names) if name.strip()]
+def _register(study: ReviewStudy, names: str | Sequence[str], role: Role) -> None:
+    for name in names.split(",") if isinstance(names, str) else names:
+        if name.strip() and not (person := study.register(name, role)).token:
+            log.warning("The link of %s was withdrawn, and stays so. The People page can make a new one.", person.name)
 
 
 def _keep_labels(study: ReviewStudy, source: TableSource, named: ColumnOptions) -> None:
     path = table_path(source)
     if path.resolve() == (study.folder / GRADES_FILE).resolve():
         raise HistogradeError(f"{path} holds the model's grades. Give --labels the table of original diagnoses.")
-    problems = Problems()
     columns = ColumnNames(named.slide_column, named.label, named.patient_column, named.split_column)
-    rows = read_labels(source, study.scale, problems, columns)
-    problems.refuse_if_any()
+    rows = read_lab_table(source, study.scale, columns, study.run.slides.keys(), study.cases.keys())
     unlisted = study.run.slides.keys() - {row.slide_id for row in rows}
-    if len(unlisted) == len(study.slides):
+    if len(unlisted) == len(study.slides) and study.cases.keys().isdisjoint(row.patient_id for row in rows):
         raise HistogradeError(
-            f"{path.name} lists none of this run's slides, such as '{min(unlisted)}'. Check that it is the right "
-            "table, or name its column of slide ids with --slide-column."
+            f"{path.name} lists none of this run's slides or patients, such as '{min(unlisted)}'. Check that it is the "
+            "right table, or name its column of slide ids with --slide-column."
         )
     if unlisted:
         log.warning("%s does not list %d of the slides, such as '%s'.", path.name, len(unlisted), min(unlisted))
@@ -100,7 +116,7 @@ def _warn_of_dropped_slides(study: ReviewStudy) -> None:
         log.warning(
             "%d slides that were read, such as '%s', are no longer in this run, or are not known to be the same "
             "scans, as when only one of two runs was on feature files. Their readings are kept, are exported only in "
-            "readings.csv, and count again once the same slides are graded as before.",
+            "readings.csv, and count again after `histograde restore`, or once the same slides are graded as before.",
             len(dropped),
             study.db.slide_ids()[min(dropped)],
         )

@@ -67,6 +67,15 @@ class StackSource(MultiFileSource):
         return digest(f"{super().signature()} {self.crop_px}")
 
 
+def stack_source(source: SlideSource, tile_um: float) -> SlideSource | None:
+    """Return the scan again from its folder, or None if that is not the folder of a DiagSet scan."""
+    blobs = tuple(path for path in sorted(source.path.glob("*/[!.]*.npy")) if path.parent.name in _CLASSES)
+    if not blobs or not (power := re.fullmatch(r"([1-9]\d?)x", source.path.parent.name)):
+        return None
+    crop_px = round(tile_um * int(power[1]) / _MPP_AT_1X)
+    return StackSource(source.slide_id, source.path, "tiles", pieces=blobs, crop_px=crop_px)
+
+
 def _read(request: DatasetRequest) -> DatasetContents:
     blobs: dict[int, dict[Path, list[Path]]] = defaultdict(lambda: defaultdict(list))
     for _, path in request.named(r".+\.npy"):

@@ -86,6 +86,13 @@ class StitchedSource(MultiFileSource):
         return StitchedSlide(self.pieces)
 
 
+def stitched_source(source: SlideSource) -> SlideSource | None:
+    """Return the slide again from its id and its folder of patches, or None if the folder holds none of them."""
+    name, fits = source.slide_id.rpartition("/")[2], re.compile(_PATCH, re.IGNORECASE).fullmatch
+    patches = tuple(path for path in sorted(source.path.iterdir()) if (match := fits(path.name)) and match[1] == name)
+    return StitchedSource(source.slide_id, source.path, "file", source.mpp, pieces=patches) if patches else None
+
+
 class PatchLabels(Annotation):
     """PatchLabels covers the patches that the tables grade. Unmarked tissue in a cancer slide has no label."""
 

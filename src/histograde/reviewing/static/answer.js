@@ -1,15 +1,16 @@
 // Choosing a grade, writing a note, and saving them.
 
-import { leave, onKeys, send } from "page";
+import { $, leave, onKeys, send } from "page";
 
 // An Enter that was meant for the last slide must not confirm this one unseen.
 const LOOK_MS = 400;
 
 /** `shown` settles once there is something to look at. */
 export function takeAnswer(form, shown) {
-  const save = form.querySelector("#save");
+  const save = $("#save");
   if (!save) return;
-  const { note } = form.elements;
+  const { note, seen } = form.elements;
+  const conflict = $("#conflict");
   const { model, verb, name } = form.dataset;
   const content = () => String(new URLSearchParams(new FormData(form)));
   let saved = content();
@@ -32,6 +33,8 @@ export function takeAnswer(form, shown) {
     const current = options.indexOf(checked());
     options[current < 0 ? 0 : (current + step) % options.length].checked = true;
     lastRow = row;
+    // The focus may be on a tile or a link, which would take the Enter that is meant to save.
+    $("#viewer").focus();
     update();
   }
 
@@ -40,10 +43,14 @@ export function takeAnswer(form, shown) {
     const label = checked().getAttribute("aria-label");
     isWaiting = true;
     update();
-    const answer = await send(form);
+    conflict.hidden = true;
+    const answer = await send(form, $("#saving .error"), ({ headers }) => {
+      conflict.dataset.seen = headers.get("X-History-Length") ?? "";
+      conflict.hidden = !conflict.dataset.seen;
+    });
     if (answer) {
       saved = content();
-      leave(answer.next, `${name}: ${label}. Saved.`, "final" in form.dataset ? null : location.href);
+      leave(answer.next, `${name}: ${label}. Saved. ${answer.remark ?? ""}`, location.href);
     } else {
       isWaiting = false;
       update();
@@ -66,11 +73,14 @@ export function takeAnswer(form, shown) {
     event.preventDefault();
     submit();
   });
-  note.addEventListener("keydown", (event) => {
-    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
-    event.preventDefault();
-    note.blur();
-    submit();
+  conflict.addEventListener("click", ({ target }) => {
+    if (target.value === "replace") {
+      seen.value = conflict.dataset.seen;
+      submit();
+    } else if (target.value === "reload") {
+      saved = content();
+      location.reload();
+    }
   });
   onKeys({
     n: () => {
@@ -79,7 +89,7 @@ export function takeAnswer(form, shown) {
     },
     enter: (event) => !event.target.matches("a, button, summary") && (event.repeat || submit()),
   });
-  addEventListener("beforeunload", (event) => content() !== saved && event.preventDefault());
+  addEventListener("beforeunload", (event) => form.isConnected && content() !== saved && event.preventDefault());
 
   update();
   Promise.all([shown, new Promise((resolve) => setTimeout(resolve, LOOK_MS))]).then(() => {

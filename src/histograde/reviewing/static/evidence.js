@@ -43,14 +43,17 @@ function mapsOf(evidence, firstName) {
   ];
 }
 
-function linkTopTiles(evidence, viewer) {
+/** `onArrive` is given the tile that was gone to. */
+function linkTopTiles(evidence, viewer, onArrive) {
   const buttons = $$(".top-tiles button");
   let current = null;
   function goTo(rank) {
     current = (rank + buttons.length) % buttons.length;
     buttons.forEach((button, index) => button.classList.toggle("current", index === current));
     viewer.goTo(evidence.corners[evidence.telling[current]], evidence.side);
+    onArrive(evidence.telling[current]);
   }
+  if (!buttons.length) return;
   buttons.forEach((button, rank) => button.addEventListener("click", () => goTo(rank)));
   onKeys({ t: (event) => goTo(event.shiftKey ? (current ?? 0) - 1 : (current ?? -1) + 1) });
 }
@@ -63,7 +66,19 @@ export async function showEvidence(viewer) {
   const kept = { ...DEFAULTS, ...JSON.parse(localStorage.getItem("map")) };
   const startsOff = "off" in panel.dataset;
 
+  const numberTopTiles = () =>
+    viewer.numberTiles(
+      evidence.telling.map((tile) => evidence.corners[tile]),
+      evidence.side,
+    );
+  function describe(tile) {
+    const shares = (evidence.probabilities[tile] ?? []).map((share, index) => [share, evidence.classes[index]]);
+    const likely = shares.filter(([share]) => share >= 0.05).sort((a, b) => b[0] - a[0]);
+    const text = likely.map(([share, name]) => `${name} ${percent(share)}`).join(" · ");
+    Object.assign($("#readout"), { textContent: `This tile: ${text}`, hidden: tile === null });
+  }
   function update() {
+    if (on.checked) numberTopTiles();
     const map = maps[layer.selectedIndex];
     $("#legend").replaceChildren(...map.legend);
     viewer.paint(on.checked ? { ...evidence, paint: map.paint, opacity: opacity.value / 100 } : null);
@@ -92,15 +107,13 @@ export async function showEvidence(viewer) {
     "[": () => show(() => opacity.stepDown(2)),
     "]": () => show(() => opacity.stepUp(2)),
   });
-  viewer.onHover = (tile) => {
-    const row = on.checked && evidence.probabilities[tile];
-    const shares = row && evidence.classes.map((name, index) => [row[index], name]).sort((a, b) => b[0] - a[0]);
-    const text = shares
-      ? shares.filter(([share]) => share >= 0.05).map(([share, name]) => `${name} ${percent(share)}`)
-      : [];
-    Object.assign($("#readout"), { textContent: `This tile: ${text.join(" · ")}`, hidden: !shares });
-  };
-  linkTopTiles(evidence, viewer);
+  viewer.onHover = (tile) => describe(on.checked && tile >= 0 ? tile : null);
+  linkTopTiles(evidence, viewer, (tile) => {
+    numberTopTiles();
+    describe(tile);
+  });
+  // At consensus the model stays out of sight until it is asked for.
+  if (!startsOff) numberTopTiles();
   update();
   panel.hidden = false;
 }

@@ -18,12 +18,13 @@ export class Gallery {
 
     const dialog = $("#enlarged");
     this.tiles.forEach((tile, index) => tile.addEventListener("click", () => this.enlarge(index)));
-    dialog.addEventListener("click", () => dialog.close());
-    dialog.addEventListener("close", () => document.activeElement.blur());
-    dialog.addEventListener("keydown", ({ key }) => {
-      const index = this.enlarged + { ArrowLeft: -1, ArrowRight: 1 }[key];
-      if (this.tiles[index]) this.enlarge(index);
+    const step = (by) => this.tiles[this.enlarged + by] && this.enlarge(this.enlarged + by);
+    dialog.addEventListener("click", ({ target }) => {
+      if (target.dataset.step) step(+target.dataset.step);
+      else if (!target.closest("form")) dialog.close();
     });
+    dialog.addEventListener("keydown", ({ key }) => step({ ArrowLeft: -1, ArrowRight: 1 }[key]));
+    dialog.addEventListener("close", () => this.tiles[this.enlarged].focus());
   }
 
   enlarge(index) {
@@ -48,6 +49,10 @@ export class Gallery {
     }
   }
 
+  numberTiles(corners) {
+    corners.forEach((corner, rank) => this.byCorner.get(String(corner))?.setAttribute("data-rank", rank + 1));
+  }
+
   goTo(corner) {
     const wanted = this.byCorner.get(String(corner));
     for (const tile of this.tiles) tile.classList.toggle("current", tile === wanted);
@@ -69,7 +74,7 @@ export class Gallery {
   fit() {
     const { clientWidth, clientHeight } = this.container;
     const sideWith = (columns) =>
-      Math.min((clientWidth - 40) / columns - 12, (clientHeight - 96) / Math.ceil(this.tiles.length / columns) - 44);
+      Math.min((clientWidth - 40) / columns - 12, (clientHeight - 150) / Math.ceil(this.tiles.length / columns) - 44);
     this.resize(clamp(Math.max(...[1, 2, 3, 4].map(sideWith)), USUAL_PX, 2 * USUAL_PX));
   }
 

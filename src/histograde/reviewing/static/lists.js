@@ -12,7 +12,7 @@ function moveFocus(step) {
 
 /** Show the results as the user types, and leave the cursor where it is. */
 function narrowAsTyped(form) {
-  let latest, timer;
+  let latest, timer, isBehind;
   async function refresh() {
     const address = (latest = new URL(location.href));
     address.hash = "";
@@ -22,10 +22,12 @@ function narrowAsTyped(form) {
     if (!response?.ok) return location.assign(address);
     const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
     if (address !== latest) return;
-    for (const id of ["views", "results"]) document.getElementById(id).replaceWith(fresh.getElementById(id));
+    for (const id of ["views", "start", "results"]) document.getElementById(id)?.replaceWith(fresh.getElementById(id));
+    isBehind = false;
     history.replaceState(null, "", address);
   }
   form.addEventListener("input", () => {
+    [latest, isBehind] = [null, true];
     clearTimeout(timer);
     timer = setTimeout(refresh, SEARCH_DELAY_MS);
   });
@@ -35,17 +37,19 @@ function narrowAsTyped(form) {
     await refresh();
     moveFocus(0);
   });
+  // Start may be pressed before the list has caught up with the last key.
+  document.addEventListener("click", async (event) => {
+    if (!isBehind || !event.target.closest("#start a")) return;
+    event.preventDefault();
+    clearTimeout(timer);
+    await refresh();
+    follow($("#start a"));
+  });
   onKeys({ "/": () => form.elements.search.select() });
 }
 
-document.addEventListener("click", async ({ target }) => {
-  if (target.matches("[data-copy]")) {
-    target.previousElementSibling.select();
-    await navigator.clipboard.writeText(target.previousElementSibling.value);
-    target.textContent = "Copied";
-  } else if (!target.closest("a") && getSelection().isCollapsed) {
-    follow(target.closest("[data-row]")?.querySelector("a"));
-  }
+document.addEventListener("click", ({ target }) => {
+  if (!target.closest("a") && getSelection().isCollapsed) follow(target.closest("[data-row]")?.querySelector("a"));
 });
 
 onKeys({
@@ -57,4 +61,4 @@ onKeys({
 });
 if ($("#narrow")) narrowAsTyped($("#narrow"));
 // Any sooner, and the browser's own jump to the row would take the focus away again.
-addEventListener("load", () => document.getElementById(location.hash.slice(1))?.querySelector("a").focus());
+addEventListener("load", () => document.getElementById(location.hash.slice(1))?.querySelector("a")?.focus());

@@ -8,11 +8,12 @@ import { turned } from "rotation";
 const FILLED_PX = 58;
 const FADES_OVER = 1.6;
 const FRAME_PX = 3;
-const NUMBER_PX = 16;
+const NUMBER_PX = 20;
 const INK = "#141820";
 
 export class Overlay {
   map = null;
+  numbered = null; // the top tiles
   marked = null; // the top tile that was last gone to
 
   constructor(canvas, slide) {
@@ -54,10 +55,8 @@ export class Overlay {
     context.fillStyle = this.surround;
     context.fillRect(0, 0, width, height);
     context.clearRect(...box(...this.slide.box));
-    if (this.map) {
-      this.paintTiles(context, box, view);
-      this.numberTopTiles(context, box);
-    }
+    if (this.map) this.paintTiles(context, box, view);
+    if (this.numbered) this.numberTopTiles(context, box);
     if (this.marked) {
       const [left, top, across, down] = box(this.marked.x, this.marked.y, this.marked.side);
       Object.assign(context, { globalAlpha: 1, strokeStyle: INK, lineWidth: 2 * ratio });
@@ -84,7 +83,7 @@ export class Overlay {
   }
 
   numberTopTiles(context, box) {
-    const { corners, side, telling } = this.map;
+    const { corners, side } = this.numbered;
     const size = NUMBER_PX * devicePixelRatio;
     Object.assign(context, { globalAlpha: 1, strokeStyle: INK, lineWidth: devicePixelRatio });
     Object.assign(context, {
@@ -92,8 +91,8 @@ export class Overlay {
       textAlign: "center",
       textBaseline: "middle",
     });
-    for (const [rank, tile] of [...telling.entries()].reverse()) {
-      const [left, top, across, down] = box(...corners[tile], side);
+    for (const [rank, corner] of [...corners.entries()].reverse()) {
+      const [left, top, across, down] = box(...corner, side);
       // A number as big as its tile would hide it, and goes beside it.
       const x = across > 1.5 * size ? left : left + across;
       const y = across > 1.5 * size ? top : top - size;

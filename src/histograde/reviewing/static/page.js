@@ -1,4 +1,4 @@
-// What every screen needs: keys, forms that keep their text when saving fails, and the note that follows a save.
+// What every screen needs: keys, forms that keep their text when saving fails, the note after a save, and signing out.
 
 export const $ = (selector) => document.querySelector(selector);
 export const $$ = (selector) => [...document.querySelectorAll(selector)];
@@ -6,6 +6,7 @@ export const clamp = (value, least, most) => Math.min(Math.max(value, least), mo
 
 const TOAST_MS = 4000;
 const bindings = new Map();
+const { session, root } = document.body.dataset;
 
 /** Bind actions to keys, named in lower case. They rest while the user is typing or a dialog is open. */
 export function onKeys(actions) {
@@ -22,14 +23,16 @@ export function element(tag, properties, ...children) {
   return made;
 }
 
-/** Post a form. Gives the server's answer, or shows in the form why there is none. */
-export async function send(form) {
-  const error = form.querySelector(".error");
+/** Post a form, and give the server's answer. If there is none, `error` says why, and `onRefusal` gets the response. */
+export async function send(form, error = form.querySelector(".error"), onRefusal = null) {
   error.textContent = "";
   try {
     const response = await fetch(form.action, { method: "POST", body: new URLSearchParams(new FormData(form)) });
     if (response.ok) return await response.json();
+    // A proxy whose server is down answers with a page of its own.
+    if (!response.headers.get("Content-Type")?.startsWith("text/plain")) throw new Error(response.statusText);
     error.textContent = await response.text();
+    onRefusal?.(response);
   } catch {
     error.textContent = "histograde did not answer, so this may not be saved. Start it again, then try once more.";
   }
@@ -39,15 +42,23 @@ export async function send(form) {
 
 /** Go to `address`, and say `text` there. `back` leads to what was saved. */
 export function leave(address, text, back) {
-  if (text) sessionStorage.setItem("toast", JSON.stringify({ text, back }));
+  if (text) sessionStorage.setItem("toast", JSON.stringify({ text, back, session }));
   if (address) location.assign(address);
+  else location.reload();
+}
+
+/** Empty the page at once, since it may be another person's, and ask the server for `address`. */
+function abandonPage(address) {
+  document.title = "histograde";
+  document.body.replaceChildren();
+  if (address) location.replace(address);
   else location.reload();
 }
 
 function showToast() {
   const stored = JSON.parse(sessionStorage.getItem("toast"));
-  if (!stored) return;
   sessionStorage.removeItem("toast");
+  if (stored?.session !== session) return;
   const toast = $("#toast");
   const link = toast.querySelector("a");
   toast.querySelector("span").textContent = stored.text;
@@ -57,9 +68,20 @@ function showToast() {
   setTimeout(() => (toast.hidden = true), TOAST_MS);
 }
 
+const FIELDS = "textarea, select, input:not([type=radio], [type=checkbox], [type=range])";
+let focusBeforeField = null;
+document.addEventListener("focusin", ({ target }) => target.matches(FIELDS) || (focusBeforeField = target));
+
+/** Give the focus back to where it was before a field took it, or else to the viewer or the list. */
+function leaveField(field) {
+  field.blur();
+  // On a slide's page Enter must save, which it would not on a button or a link.
+  ($("#viewer") ?? (focusBeforeField?.isConnected ? focusBeforeField : $("[data-row] a")))?.focus();
+}
+
 document.addEventListener("keydown", (event) => {
-  const isTyping = event.target.matches("textarea, select, input:not([type=radio], [type=checkbox], [type=range])");
-  if (isTyping && event.key === "Escape") event.target.blur();
+  const isTyping = event.target.matches(FIELDS);
+  if (isTyping && event.key === "Escape") leaveField(event.target);
   // On many keyboards a bracket takes AltGr, which is reported as Ctrl and Alt.
   const isBrowsers = event.metaKey || ((event.ctrlKey || event.altKey) && !"[]".includes(event.key));
   if (isTyping || isBrowsers || event.defaultPrevented || $("dialog[open]")) return;
@@ -74,10 +96,29 @@ for (const form of $$("form[data-send]")) {
     const button = form.querySelector("button");
     button.disabled = true;
     const answer = await send(form);
-    if (answer) leave(null, answer.message);
+    if (answer) leave(answer.next, answer.message);
     else button.disabled = false;
   });
 }
+
+document.addEventListener("click", async ({ target }) => {
+  if (!target.matches("[data-copy]")) return;
+  target.previousElementSibling.select();
+  await navigator.clipboard.writeText(target.previousElementSibling.value);
+  target.textContent = "Copied";
+});
+
+// A browser holds one session of a review. When that changes, its other tabs must stop showing the last one's pages.
+const tabs = new BroadcastChannel(`histograde${root}`);
+tabs.addEventListener("message", ({ data }) => data !== session && abandonPage());
+tabs.postMessage(session);
+$("#sign-out").addEventListener("submit", async (event) => {
+  event.preventDefault();
+  const answer = await send(event.target);
+  if (!answer) return;
+  tabs.postMessage(null);
+  abandonPage(answer.next);
+});
 
 for (const time of $$("time")) {
   time.textContent = new Date(time.dateTime).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
@@ -90,6 +131,6 @@ $$(".thumbnail")
   .filter((image) => image.complete && !image.naturalWidth)
   .forEach(hide);
 
-// A page that the Back button restores would show the readings as they were.
-addEventListener("pageshow", (event) => event.persisted && location.reload());
+// A page that the Back button restores would show the readings as they were, maybe to someone else.
+addEventListener("pageshow", (event) => event.persisted && abandonPage());
 showToast();

@@ -1,6 +1,6 @@
 // The slide screen: joins the viewer, the evidence and the answer, and gives them their keys.
 
-import { $, follow, onKeys } from "page";
+import { $, $$, follow, onKeys } from "page";
 import { takeAnswer } from "answer";
 import { showEvidence } from "evidence";
 import { Gallery } from "gallery";
@@ -17,7 +17,8 @@ if ($("#maps")) showEvidence(viewer).catch(() => warn("The map could not be load
 $("#show-keys").addEventListener("click", () => $("#keys").showModal());
 // A control that was clicked would keep the focus, and take Enter and the arrows for itself.
 document.addEventListener("click", (event) => {
-  if (event.detail && !$("dialog[open]")) document.activeElement.closest("button, summary, #maps input")?.blur();
+  const isControl = document.activeElement.matches("button, summary, #maps input");
+  if (event.detail && isControl && !$("dialog[open]")) $("#viewer").focus();
 });
 
 onKeys({
@@ -27,6 +28,8 @@ onKeys({
   "?": () => $("#keys").showModal(),
 });
 if (viewer) {
+  $("#fit").addEventListener("click", () => viewer.fit());
+  for (const button of $$("[data-zoom]")) button.addEventListener("click", () => viewer.zoomBy(+button.dataset.zoom));
   const pan = (x, y) => (event) =>
     !event.target.matches("[type=radio], [type=range]") && viewer.pan(x, y, event.shiftKey);
   onKeys({

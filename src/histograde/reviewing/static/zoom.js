@@ -97,7 +97,8 @@ export class DeepZoom {
     map.on("move", () => this.redraw());
     map.on("moveend", () => this.minimap.markSeen(this.view()));
     map.on("resize", () => this.limitZoom());
-    map.on("mousemove", ({ latlng }) => this.onHover?.(this.overlay.tileAt(latlng.lng, latlng.lat)));
+    // A finger does not hover, so a tap picks a tile too.
+    map.on("mousemove click", ({ latlng }) => this.onHover?.(this.overlay.tileAt(latlng.lng, latlng.lat)));
     map.on("mouseout", () => this.onHover?.(-1));
   }
 
@@ -132,6 +133,12 @@ export class DeepZoom {
 
   paint(map) {
     this.overlay.map = map;
+    this.redraw();
+  }
+
+  /** Number the top tiles: `corners` are theirs, in order. */
+  numberTiles(corners, side) {
+    this.overlay.numbered = { corners, side };
     this.redraw();
   }
 
@@ -239,7 +246,6 @@ export class DeepZoom {
   addPowers() {
     const { mpp } = this.slide;
     const scaleOf = (power) => (power * mpp) / POWER_AT_1_UM;
-    $("#fit").addEventListener("click", () => this.fit());
     $("#turn").addEventListener("click", () => this.turn(1));
     for (const power of mpp ? POWERS.filter((each) => scaleOf(each) <= MAX_SCALE * 1.02) : []) {
       const button = element("button", { type: "button", value: power }, `${power}×`);

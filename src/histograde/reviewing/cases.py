@@ -1,0 +1,113 @@
+"""Work out each case's grade from the present grades of its slides, and sign cases out."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from histograde.execution.digests import digest
+from histograde.execution.errors import HistogradeError
+from histograde.reviewing.database import CaseSignOut, Person, now
+from histograde.reviewing.slide_status import SlideStatus
+from histograde.reviewing.study import ReviewStudy, clean_note
+
+CaseState = Literal["to review", "ready to sign out", "signed out", "changed since sign-out"]
+
+
+@dataclass(frozen=True)
+class SlideInCase:
+    """A SlideInCase holds the grade that a slide brings to its case: the reviewed one, or else the model's."""
+
+    number: int
+    grade: str | None
+    gleason_score: str | None
+    is_read: bool  # people gave it this grade, or said that it cannot be graded
+    is_pending: bool  # it is still to be reviewed or settled
+
+
+@dataclass(frozen=True)
+class CaseStatus:
+    patient_id: str
+    slides: list[SlideInCase]
+    grade: str | None
+    gleason_score: str | None
+    worst_slide: int | None  # None where no slide has a grade, or the model graded the slides together
+    model_grade: str | None
+    sign_out: CaseSignOut | None
+
+    @property
+    def pending(self) -> int:
+        return sum(slide.is_pending for slide in self.slides)
+
+    @property
+    def read(self) -> int:
+        return sum(slide.is_read for slide in self.slides)
+
+    @property
+    def slide_grades(self) -> str:
+        """Return a digest that changes when a slide joins or leaves the case, or when a grade changes."""
+        slides = sorted((each.number, each.grade, each.gleason_score, each.is_pending) for each in self.slides)
+        return digest(repr((self.grade, slides)))[:32]
+
+    @property
+    def state(self) -> CaseState:
+        if self.sign_out:
+            return "signed out" if self.sign_out.slide_grades == self.slide_grades else "changed since sign-out"
+        return "to review" if self.pending else "ready to sign out"
+
+
+def case_statuses(study: ReviewStudy, patients: Iterable[str]) -> list[CaseStatus]:
+    statuses = study.statuses()
+    last = {each.patient_id: each for each in study.db.sign_outs()}
+    signed = {patient: each for patient, each in last.items() if each.slide_grades}
+    return [
+        _case(study, patient, [_slide(study, n, statuses[n]) for n in study.cases[patient]], signed.get(patient))
+        for patient in patients
+    ]
+
+
+def sign_out_case(study: ReviewStudy, case: CaseStatus, by: Person, note: str, slide_grades: str) -> None:
+    """Record that a person stands by the case's grade. `slide_grades` is the digest of what their page showed."""
+    if case.pending:
+        raise HistogradeError("A slide of this case is still to be reviewed or settled. Do that first.")
+    if slide_grades != case.slide_grades:
+        raise HistogradeError("Not signed out: the case has changed since this page was opened. Reload it.")
+    if case.sign_out and case.state == "signed out":
+        raise HistogradeError(f"{case.sign_out.name} has already signed this case out. Reload the page.")
+    study.db.add_sign_out(
+        CaseSignOut(case.patient_id, by.name, case.grade, case.gleason_score, clean_note(note), slide_grades, now())
+    )
+
+
+def take_back_sign_out(study: ReviewStudy, case: CaseStatus, by: Person) -> None:
+    if case.sign_out is None or case.sign_out.name != by.name:
+        raise HistogradeError("Only the person who signed this case out can take that back.")
+    study.db.add_sign_out(CaseSignOut(case.patient_id, by.name, None, None, "", None, now()))
+
+
+def _slide(study: ReviewStudy, number: int, status: SlideStatus) -> SlideInCase:
+    if status.deciding:
+        return SlideInCase(number, status.grade, status.gleason_score, is_read=True, is_pending=False)
+    if status.state == "disputed":
+        # Until it is settled, the case must not look milder than it may turn out.
+        worst = max((each.grade for each in status.opinions if each.grade), key=study.scale.grades.index)
+        return SlideInCase(number, worst, None, is_read=False, is_pending=True)
+    model = study.slides[number]
+    return SlideInCase(number, model.grade, model.gleason_score, is_read=False, is_pending=model.needs_review)
+
+
+def _case(study: ReviewStudy, patient: str, slides: list[SlideInCase], sign_out: CaseSignOut | None) -> CaseStatus:
+    grades, row = study.scale.grades, study.case_rows.get(patient, {})
+
+    def severity(slide: SlideInCase) -> tuple[int, list[str], str]:
+        # Within a grade group, the worse patterns decide, and then the primary one: 4+5, 5+4, 5+5.
+        score = slide.gleason_score or ""
+        return grades.index(slide.grade or ""), sorted(score, reverse=True), score
+
+    called = [grade for slide in slides if (grade := study.slides[slide.number].grade)]
+    model_grade = row["grade"] if row.get("grade") in grades else max(called, key=grades.index, default=None)
+    # A grader that learned from whole patients grades a case's slides together, and names no worst slide.
+    if row and not row.get("worst_slide") and not any(slide.is_read for slide in slides):
+        return CaseStatus(patient, slides, model_grade, None, None, model_grade, sign_out)
+    if (worst := max((slide for slide in slides if slide.grade), key=severity, default=None)) is None:
+        return CaseStatus(patient, slides, None, None, None, model_grade, sign_out)
+    return CaseStatus(patient, slides, worst.grade, worst.gleason_score, worst.number, model_grade, sign_out)
