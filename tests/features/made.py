@@ -41,13 +41,14 @@ class Faulty(SlideSource):
     """Finds its tissue well, and then fails as a native decoder does."""
 
     fault: str = "crash"
+    side_level0: int = SIDE  # of the reads that fail
 
     def open(self):
         slide = super().open()
         sound = slide.tile_reader
 
         def tile_reader(corners, side_level0, side_px):
-            if side_level0 != SIDE:
+            if side_level0 != self.side_level0:
                 return sound(corners, side_level0, side_px)
             if self.fault == "hang":
                 time.sleep(600)

@@ -9,6 +9,7 @@ import torch
 
 from histograde.execution.errors import SlideError
 from histograde.execution.progress import log
+from histograde.features.readers import Readers, RemoteSlide
 from histograde.optimisation.tile_store import TileStore
 from histograde.pretraining.processes import Process
 from histograde.slides.sources import SlideSource
@@ -22,11 +23,15 @@ def draw_tiles(
 ) -> dict[str, str]:
     """Fill `store` with this process's share of every slide's tiles. Return each unusable slide's reason, by id."""
     failed, dealt, damaged = {}, 0, 0
-    with process.progress("Reading tiles", len(sources)) as advance:
+    with process.progress("Reading tiles", len(sources)) as advance, closing(Readers(feeding_gpu=False)) as readers:
         for number, source in enumerate(sources):
             try:
-                with source.open() as slide:
-                    layout = source.lay_tiles(slide, tiling)
+                with readers.open(source) if source.kind == "file" else source.open() as slide:
+                    layout = (
+                        readers.lay_tiles(slide.handle, tiling)[0]
+                        if isinstance(slide, RemoteSlide)
+                        else source.lay_tiles(slide, tiling)
+                    )
                     drawn = np.random.default_rng([seed, number]).permutation(len(layout.corners))[:tiles_per_slide]
                     corners = layout.corners[np.sort(drawn)[(process.rank - dealt) % process.count :: process.count]]
                     dealt += len(drawn)

@@ -1,5 +1,6 @@
 """Pair images with their masks, read them as patches, and split those by patient."""
 
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,10 +10,11 @@ from histograde.cohort.folds import hold_out_patients
 from histograde.cohort.matching import Inputs, some_of
 from histograde.execution.errors import HistogradeError, SlideError
 from histograde.execution.progress import log, progress
+from histograde.features.readers import Readers
 from histograde.optimisation.tile_store import TileStore
 from histograde.slides.sources import SlideSource, tile_files
 from histograde.tissue_filter.masks import MaskFolder
-from histograde.tissue_filter.patches import PatchCutter
+from histograde.tissue_filter.patches import PatchCutter, cut_in_reader
 from histograde.tissue_filter.training import Patches
 
 VALIDATION_SHARE = 0.15
@@ -72,10 +74,15 @@ def read_patches(
 ) -> list[MaskedImage]:
     """Fill the store, and return the image that each of its patches came from. Faults are added to `failed`."""
     origins = []
-    with progress("Reading images and masks", len(pairs)) as advance:
+    with progress("Reading images and masks", len(pairs)) as advance, closing(Readers(feeding_gpu=False)) as readers:
         for pair in pairs:
             try:
-                origins += [pair] * int(store.add(cutter.patches(pair.source, pair.image, pair.mask)).sum())
+                if pair.source.kind == "file":  # whose decoder may crash or hang
+                    handle = readers.open(pair.source).handle
+                    patches, cutter = readers.call(cut_in_reader, handle, cutter, pair.mask, whole=True)
+                else:
+                    patches = list(cutter.patches(pair.source, pair.image, pair.mask))
+                origins += [pair] * int(store.add(patches).sum())
             except SlideError as error:
                 failed[pair.name] = str(error)
             except OSError as error:

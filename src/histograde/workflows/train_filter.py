@@ -63,6 +63,7 @@ def train_filter(options: TrainFilterOptions) -> FilterResult:
     settings = FilterSettings(um_per_px=options.filter_mpp)
     cutter = PatchCutter(
         MaskCoding(options.mask_values),
+        PATCH_PX,
         options.filter_mpp,
         options.patches_per_slide,
         np.random.default_rng(options.seed),
