@@ -115,7 +115,7 @@ def match_found(
     # For the hint about an id that a spreadsheet or a typist changed.
     lookalikes = {_loose_key(slide_id): slide_id for slide_id in found}
 
-    sources = []
+    sources, feature_folders = [], set[str]()
     for slide_id in found if rows is None else by_id:
         row = by_id.get(slide_id)
         if row and row.mpp is not None:
@@ -129,6 +129,8 @@ def match_found(
             problems.add(
                 f"Row {row.row}: '{row.written_path}' fits {clash}, which differ. Write the full path.", "two paths"
             )
+        elif len({each.path.parent for each in candidates if each.kind == "features"}) == len(candidates) > 1:
+            feature_folders.update(str(each.path.parent) for each in candidates)
         elif candidates:
             clash = " and ".join(str(source.path) for source in candidates)
             advice = "Rename one, or give a table with a 'path' column."
@@ -136,6 +138,11 @@ def match_found(
         elif row and (found or row.path or not problems):
             problems.add(f"Row {row.row}: {_not_found_message(row, lookalikes)}", "not on disk")
 
+    if feature_folders:
+        problems.add(
+            "The same slides have features in several folders. Give the one to use, or a table with a 'path' column: "
+            f"{some_of(sorted(feature_folders), 10)}."
+        )
     _check_each_file_once(sources, by_id, problems)
     taken = {source.path.resolve() for source in sources}
     unlisted = [s.slide_id for each in found.values() for s in each if s.path.resolve() not in taken]

@@ -15,7 +15,7 @@ from histograde.features.bag import FeatureSettings
 from histograde.features.embedder import Embedder, Failed
 from histograde.features.pipeline import Timing
 from histograde.features.setup import SETUP_FOLDERS
-from histograde.features.store import read_settings, write_bag
+from histograde.features.store import is_readable_by_stamp, read_settings, write_bag
 from histograde.slides.names import file_stem
 from histograde.slides.sources import SlideSource
 
@@ -64,7 +64,7 @@ def _write_files(
                 result.failed[slide_id] = outcome.reason
                 rows[slide_id] = {"slide_id": slide_id, "status": "failed", "tiles": 0, "reason": outcome.reason}
                 continue
-            if outcome.bag.settings.made_by:
+            if outcome.bag.settings.made_by or not is_readable_by_stamp(outcome.path):
                 write_bag(target / name, outcome.bag)
             elif not ((folder / name).exists() and filecmp.cmp(outcome.path, folder / name, shallow=False)):
                 with atomic_file(target / name) as temporary:

@@ -1,4 +1,4 @@
-"""Read the feature files of TRIDENT, CLAM and STAMP as bags."""
+"""Read the feature files of TRIDENT, CLAM, STAMP and AtlasPatch as bags."""
 
 import math
 import pickle
@@ -15,11 +15,12 @@ from histograde.encoders.spec import EncoderPin, Recipe
 from histograde.execution.digests import digest
 from histograde.execution.errors import SlideError
 from histograde.features.bag import Bag, FeatureSettings, InferredTileSize
+from histograde.features.overlap import unshared_fractions
 from histograde.slides.base import Corners
 from histograde.slides.tiling import PLAUSIBLE_TILE_UM, Tiling
 
 _CLAM_TILE_PX = 256
-_UM_PER_PX_AT_1X = 10.0  # by the convention that 20x is 0.5 um/px
+UM_PER_PX_AT_1X = 10.0  # by the convention that 20x is 0.5 um/px
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Foreign:
     tiles: str = ""  # their size in that tool's terms
     tile_um: float | None = None
     side_level0: int | None = None
+    states_overlap: bool = False
 
     def settings(self, mpp: float | None) -> FeatureSettings:
         name = ", ".join(filter(None, (self.encoder, f"{self.vectors.shape[1]} features", self.tiles)))
@@ -63,7 +65,11 @@ class Foreign:
             settings=self.settings(mpp),
             precision="unknown",
             has_places=on_slide,
+            tissue_fractions=unshared_fractions(corners, side) if self._may_overlap(corners, side) else None,
         )
+
+    def _may_overlap(self, corners: Corners, side: int) -> bool:
+        return self.states_overlap or (self.side_level0 is not None and (_lattice_step(corners) or side) < side - 1)
 
     def _geometry(self, mpp: float | None) -> tuple[Corners, int, bool]:
         count = self.vectors.shape[0]
@@ -96,15 +102,28 @@ def from_hdf5(file: h5py.File) -> Foreign:
         return Foreign("STAMP", _checked(file["feats"]), coords, _name(file.attrs, "extractor"), tiles, tile_um)
     if "features" not in file:
         raise SlideError("It holds no 'features' or 'feats'. Give the feature files, not those of patch coordinates.")
+    if isinstance(by_encoder := file["features"], h5py.Group) and "patch_size_level0" in file.attrs:
+        if len(by_encoder) != 1:
+            names = " and ".join(by_encoder) or "no encoder"
+            raise SlideError(f"It holds the features of {names}. Extract one encoder's into a folder of their own.")
+        (encoder,) = by_encoder
+        # After x and y come the size and level at which the tile was read.
+        return _with_magnification("AtlasPatch", _checked(by_encoder[encoder]), coords[:, :2], encoder, file.attrs)
     vectors = _checked(file["features"])
-    if coords is None or not (side := _number(coords.attrs, "patch_size_level0")):
+    if coords is None or not _number(coords.attrs, "patch_size_level0"):
         return Foreign(
             "CLAM", vectors, coords, _name(vectors.attrs, "encoder"), side_level0=_clam_side(Path(file.filename))
         )
-    tile_px, power = _number(coords.attrs, "patch_size"), _number(coords.attrs, "target_magnification")
+    return _with_magnification("TRIDENT", vectors, coords, _name(vectors.attrs, "encoder"), coords.attrs)
+
+
+def _with_magnification(tool: str, vectors: Any, coords: Any, encoder: str, stated: h5py.AttributeManager) -> Foreign:
+    """Describe a file whose attributes give the tiles' size as TRIDENT's do."""
+    tile_px, power = _number(stated, "patch_size"), _number(stated, "target_magnification")
     tiles = (f"{tile_px:g} px tiles" if tile_px else "tiles") + (f" at {power:g}x" if power else "")
-    tile_um = tile_px * _UM_PER_PX_AT_1X / power if tile_px and power else None
-    return Foreign("TRIDENT", vectors, coords, _name(vectors.attrs, "encoder"), tiles, tile_um, math.ceil(side))
+    tile_um = tile_px * UM_PER_PX_AT_1X / power if tile_px and power else None
+    side = math.ceil(_number(stated, "patch_size_level0") or 1)
+    return Foreign(tool, vectors, coords, encoder, tiles, tile_um, side, _number(stated, "overlap") is not None)
 
 
 def from_torch(path: Path) -> Foreign:

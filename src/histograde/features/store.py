@@ -14,7 +14,7 @@ from histograde.execution.cache import cache_file, is_cached
 from histograde.execution.errors import SlideError
 from histograde.execution.files import atomic_file
 from histograde.features.bag import Bag, FeatureSettings
-from histograde.features.foreign import Foreign, from_hdf5, from_torch
+from histograde.features.foreign import UM_PER_PX_AT_1X, Foreign, from_hdf5, from_torch
 
 FORMAT_VERSION = 1
 _MAX_CHUNK_BYTES = 1 << 20
@@ -42,6 +42,7 @@ def write_bag(path: Path, bag: Bag, *, in_cache: bool = False) -> None:
         coords.attrs.update(patch_size_level0=bag.side_level0, patch_size=encoder.recipe.input_px)
         if bag.mpp is not None:
             coords.attrs["mpp"] = bag.mpp
+        _add_for_other_tools(file, bag)
         if not bag.has_places:
             coords.attrs["level0"] = False
         if bag.tile_names:
@@ -66,6 +67,24 @@ def cached_bag(path: Path) -> Bag | None:
         return read_bag(path) if is_cached(path) else None
     except SlideError:
         return None
+
+
+def _add_for_other_tools(file: h5py.File, bag: Bag) -> None:
+    """Add the names and attributes that STAMP and TRIDENT look for."""
+    tile_um, tile_px = bag.settings.tiling.tile_um, bag.settings.encoder.recipe.input_px
+    file["feats"] = file["features"]  # a second name for the same data
+    file.attrs.update(feat_type="tile", extractor=bag.settings.encoder.name, tile_size_um=tile_um, tile_size_px=tile_px)
+    if bag.mpp is not None:
+        file["coords_um"] = (bag.corners * bag.mpp).astype(np.float32)
+        # TRIDENT takes a tile's side at level 0 from the ratio of these two.
+        scan = UM_PER_PX_AT_1X / bag.mpp
+        file["coords"].attrs.update(level0_magnification=scan, target_magnification=scan * tile_px / bag.side_level0)
+
+
+def is_readable_by_stamp(path: Path) -> bool:
+    """Say whether one of our files has the additions for other tools, which the first release did not write."""
+    with _opened(path) as file:
+        return not isinstance(file, Foreign) and "feats" in file
 
 
 def read_bag(path: Path, mpp: float | None = None) -> Bag:

@@ -9,6 +9,7 @@ from histograde.execution.errors import HistogradeError, Problems
 from histograde.execution.progress import log
 from histograde.slides import names
 from histograde.slides.formats.dicom_series import is_dicom, series_id, series_in
+from histograde.slides.job_folders import is_working_folder
 from histograde.slides.names import MIRAX_INDEX, extension_of, folder_id, masked_id, pictured_id, slide_id_of
 from histograde.slides.sources import SlideSource, tile_files, visible_entries
 
@@ -171,8 +172,8 @@ def _search(folder: Path, rule: str, expected_ids: Collection[str], seen: set[Pa
 
 
 def _is_tool_output(folder: Path) -> bool:
-    if folder.name == "pt_files":  # CLAM writes its features twice, and only the other copy has coordinates
-        return folder.with_name("h5_files").is_dir()
+    if is_working_folder(folder):
+        return True
     if folder.name in _BESIDE_FEATURES and (folder.parent / ".histograde-embed").exists():
         return True
     return any((folder / marker).exists() for marker in _OUTPUT_MARKERS)

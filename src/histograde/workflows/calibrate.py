@@ -9,6 +9,7 @@ from histograde.execution.errors import HistogradeError, Problems
 from histograde.execution.output import check_output, locked_output
 from histograde.execution.progress import log
 from histograde.features.configure import embedder_for
+from histograde.features.matching_folder import with_matching_features
 from histograde.grader.settings import GraderSettings
 from histograde.grader.storage import load_grader
 from histograde.options.declare import public
@@ -35,6 +36,7 @@ def calibrate(options: CalibrateOptions) -> TrainResult:
         problems.add("--out is the grader itself. Give a new folder, so that the original is kept.")
     with problems.collecting():
         check_output(folder, "train")
+    options = replace(options, slides=with_matching_features(options.slides, original.setup.settings))
     inputs = read_labelled_slides(options, original.settings.scale, problems)
     problems.refuse_if_any()
     embedder = embedder_for(original.setup, encoder=options.encoder, device=options.device, precision=options.precision)

@@ -13,6 +13,7 @@ from histograde.execution.errors import Problems
 from histograde.execution.output import check_output, locked_output
 from histograde.execution.progress import log
 from histograde.features.configure import embedder_for
+from histograde.features.matching_folder import with_matching_features
 from histograde.grader.storage import load_grader
 from histograde.options.declare import public
 from histograde.runs.run import GradeResult, RunWriter
@@ -29,6 +30,9 @@ def grade(options: GradeOptions) -> GradeResult:
     folder, problems = Path(options.out), Problems()
     if not isinstance(options.slides, str | os.PathLike):
         options = replace(options, slides=list(options.slides))  # a watcher goes through them many times
+    with problems.collecting():
+        grader = load_grader(Path(options.grader))
+        options = replace(options, slides=with_matching_features(options.slides, grader.setup.settings))
     inputs = _find_slides(options, problems)
     if not 0 <= options.audit <= 1:
         problems.add(f"--audit is {options.audit:g}. Give a share from 0 to 1, such as 0.05 for 5%.")
@@ -36,8 +40,6 @@ def grade(options: GradeOptions) -> GradeResult:
         problems.add(f"--settle is {options.settle:g}. Give a number of seconds.")
     with problems.collecting():
         check_output(folder, "grade")
-    with problems.collecting():
-        grader = load_grader(Path(options.grader))
     problems.refuse_if_any()
     embedder = embedder_for(
         grader.setup,
