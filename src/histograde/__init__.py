@@ -22,6 +22,7 @@ __all__ = [
     "export_review",
     "grade",
     "inspect",
+    "list_encoders",
     "monitor",
     "pretrain",
     "restore",
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from histograde.workflows.evaluate import evaluate
     from histograde.workflows.grade import grade
     from histograde.workflows.inspect import inspect
+    from histograde.workflows.list_encoders import list_encoders
     from histograde.workflows.monitor import monitor
     from histograde.workflows.pretrain import pretrain
     from histograde.workflows.restore import restore

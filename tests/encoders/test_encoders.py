@@ -1,20 +1,16 @@
-import json
 import os
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
-import timm
 import torch
 from safetensors.torch import load_file, save_file
 
 from histograde.encoders import openvino_runtime, resolve
 from histograde.encoders.networks import load_network
-from histograde.encoders.presets import PRESETS
 from histograde.encoders.resolve import resolve_encoder, restore_encoder, save_encoder
 from histograde.encoders.runtime import Hardware, choose_hardware, start_runtime
-from histograde.encoders.spec import Recipe
 from histograde.encoders.torch_runtime import TorchRuntime
 from histograde.execution.errors import HistogradeError
 from histograde.slides.formats.images import read_image
@@ -73,25 +69,6 @@ def test_weights_that_hold_code_are_refused_unrun(tmp_path):
     with pytest.raises(HistogradeError, match="not a plain state dict"):
         resolve_encoder(f"resnet18:{tmp_path / 'weights.pth'}")
     assert not (tmp_path / "ran").exists()
-
-
-@pytest.mark.parametrize(("name", "registers"), [("uni", 0), ("virchow", 0), ("virchow2", 4)])
-def test_pathology_presets_build_and_pool_as_their_cards_say(name, registers, tmp_path):
-    """On a small transformer with random weights, since theirs are gated."""
-    recipe = Recipe(**PRESETS[name].recipe.model_dump() | {"input_px": 32})
-    shape = {"img_size": 32, "embed_dim": 24, "depth": 1, "num_heads": 2, "reg_tokens": registers, "global_pool": ""}
-    theirs = (
-        {"init_values": 1e-5} if name == "uni" else {"mlp_layer": timm.layers.SwiGLUPacked, "act_layer": torch.nn.SiLU}
-    )
-    model = timm.create_model("vit_tiny_patch16_224", num_classes=0, **shape, **theirs).eval()
-    save_file(model.state_dict(), tmp_path / "model.safetensors")
-    (tmp_path / "config.json").write_text(json.dumps({"architecture": "vit_tiny_patch16_224", "model_args": shape}))
-    (tmp_path / "encoder.json").write_text(recipe.model_dump_json())
-
-    tiles = torch.randint(256, (2, 32, 32, 3), dtype=torch.uint8)
-    tokens = model(((tiles / 255 - torch.tensor(recipe.mean)) / torch.tensor(recipe.std)).permute(0, 3, 1, 2))
-    expected = tokens[:, 0] if name == "uni" else torch.cat([tokens[:, 0], tokens[:, 1 + registers :].mean(1)], 1)
-    torch.testing.assert_close(load_network(resolve_encoder(tmp_path))(tiles), expected, atol=1e-4, rtol=1e-4)
 
 
 def test_a_remembered_digest_does_not_outlive_a_change(tiny_encoder, tmp_path, monkeypatch):

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn.functional import conv2d, scaled_dot_product_attention
 
-from histograde.models.nystrom import nystrom_attention, pseudo_inverse
+from histograde.models.nystrom import nystrom_attention, pseudo_inverse, segment_weights
 from histograde.models.transmil import PositionCode, SelfAttention
 
 
@@ -45,3 +45,10 @@ def test_the_position_code_is_the_sum_of_three_convolutions():
     code, square = PositionCode(3), torch.randn(2, 3, 5, 5)
     parts = [conv2d(square, part.weight, part.bias, padding="same", groups=3) for part in code.children()]
     torch.testing.assert_close(code(square.flatten(2).mT), (square + sum(parts)).flatten(2).mT)
+
+
+@pytest.mark.parametrize("length", [64, 257, 1000])
+def test_landmarks_on_a_gpu_average_the_same_runs_as_on_a_cpu(length):
+    tokens = torch.randn(2, length, 4)
+    expected = torch.nn.functional.adaptive_avg_pool2d(tokens, (64, 4))
+    torch.testing.assert_close(segment_weights(length, 64) @ tokens, expected)

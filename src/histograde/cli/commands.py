@@ -160,6 +160,12 @@ def embed(**options: Any) -> None:
     _exit_if_any_failed(result.failed)
 
 
+@command(declared.ListEncodersOptions)
+def encoders(**options: Any) -> None:
+    """List the named encoders: their width, their terms, and about how fast each would run here."""
+    print(histograde.list_encoders(**options))
+
+
 @command(declared.CalibrateOptions)
 def calibrate(**options: Any) -> None:
     """Set a grader's thresholds anew on another lab's labelled slides."""

@@ -2,6 +2,7 @@
 
 import json
 import pickle
+import re
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +11,12 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from histograde.encoders.spec import CONFIG_FILE, Encoder, Recipe, network_files
+from histograde.encoders.presets import PRESETS
+from histograde.encoders.spec import CONFIG_FILE, Encoder, Recipe, architecture_of, network_files
 from histograde.execution.errors import HistogradeError
+
+# These weights and index tables play no part in a tile's vector.
+_UNUSED = re.compile("pooler|mask_token|position_ids|relative_position_index")
 
 
 class TileNetwork(nn.Module):
@@ -71,22 +76,39 @@ def load_network(encoder: Encoder) -> TileNetwork:
             if "architecture" in config:
                 network: TileNetwork = TimmNetwork(_timm_backbone(encoder, config), recipe)
             else:
-                network = TransformersNetwork(_transformers_backbone(encoder), recipe)
+                network = TransformersNetwork(_transformers_backbone(encoder, config), recipe)
         with torch.no_grad():
             network.eval()(torch.zeros(1, recipe.input_px, recipe.input_px, 3, dtype=torch.uint8))
-    except (RuntimeError, ValueError, TypeError, AssertionError, AttributeError, OSError, SafetensorError) as error:
+    except SafetensorError as error:
+        raise HistogradeError(
+            f"The weights in {encoder.folder} are damaged, cut short or only a Git LFS pointer. Fetch them again."
+        ) from error
+    except (RuntimeError, ValueError, TypeError, AssertionError, AttributeError, OSError) as error:
         detail = " ".join(str(error).split())[:300]
+        alike = [name for name, preset in PRESETS.items() if preset.architecture == architecture_of(config)]
+        if alike and encoder.pin.name not in PRESETS:
+            detail += f" If it is a copy of {' or '.join(alike)}, put that name before it: --encoder {alike[0]}:FOLDER."
         raise HistogradeError(f"{encoder.pin.name} cannot be loaded as an image encoder: {detail}") from error
     return network.requires_grad_(False)
 
 
 def build_timm(config: dict[str, Any], recipe: Recipe) -> Any:
+    """Build the network of a timm configuration as `timm.create_model` does from the hub, but with random weights."""
     import timm
 
-    arguments = {**config.get("model_args", {}), **recipe.arguments, "num_classes": 0}
+    from histograde.encoders.architectures import ConchImageTower, ConvStem
+
+    if config["architecture"] == "conch_image_tower":
+        return ConchImageTower()
+    arguments = {**(config.get("model_args") or {}), **recipe.arguments, "num_classes": 0}
     if isinstance(arguments.get("mlp_layer"), str):
         arguments["mlp_layer"] = getattr(timm.layers, arguments["mlp_layer"])
-    return timm.create_model(config["architecture"], pretrained=False, **arguments)
+    if arguments.get("embed_layer") == "ConvStem":
+        arguments["embed_layer"] = ConvStem
+    # From these timm takes a transformer's `img_size`. The other values may name files and addresses to load.
+    stated = config.get("pretrained_cfg", config)
+    sizes = {key: stated[key] for key in ("input_size", "fixed_input_size") if key in stated}
+    return timm.create_model(config["architecture"], pretrained=False, pretrained_cfg_overlay=sizes, **arguments)
 
 
 def _timm_backbone(encoder: Encoder, config: dict[str, Any]) -> nn.Module:
@@ -96,22 +118,33 @@ def _timm_backbone(encoder: Encoder, config: dict[str, Any]) -> nn.Module:
         if path.suffix == ".safetensors":
             weights |= load_file(path)
     fit = backbone.load_state_dict(weights, strict=False)
-    classifiers = backbone.pretrained_cfg.get("classifier") or ()
+    classifiers = getattr(backbone, "pretrained_cfg", {}).get("classifier") or ()
     heads = ("head", *([classifiers] if isinstance(classifiers, str) else classifiers))
     # A left-over layer, such as a layer scale that the architecture was built without, changes the vectors too.
     _refuse_misfit(fit.missing_keys, [key for key in fit.unexpected_keys if not key.startswith(heads)])
     return backbone
 
 
-def _transformers_backbone(encoder: Encoder) -> nn.Module:
+def _transformers_backbone(encoder: Encoder, config: dict[str, Any]) -> nn.Module:
     import transformers
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    backbone, fit = transformers.AutoModel.from_pretrained(
-        encoder.folder, local_files_only=True, trust_remote_code=False, dtype=torch.float32, output_loading_info=True
-    )
-    _refuse_misfit([key for key in fit["missing_keys"] if "pooler" not in key and "mask_token" not in key], [])
+    options = {"local_files_only": True, "trust_remote_code": False, "dtype": torch.float32}
+    arguments = encoder.pin.recipe.arguments
+    if "model_type" in arguments:
+        stated = {key: value for key, value in config.items() if key not in ("auto_map", "architectures")}
+        options["config"] = transformers.AutoConfig.for_model(**stated | arguments)
+    elif "AutoModel" in config.get("auto_map", {}):
+        # transformers would build the class of its `model_type`, which is another network.
+        raise ValueError("its config.json asks for its makers' own code (auto_map), which is never run.")
+    backbone, fit = transformers.AutoModel.from_pretrained(encoder.folder, output_loading_info=True, **options)
+    # A task's head may be left over, but not a weight inside one of the backbone's own parts.
+    parts = tuple({f"{name.partition('.')[0]}." for name in backbone.state_dict()})
+    inside = [
+        key for key in fit["unexpected_keys"] if key.removeprefix(f"{backbone.base_model_prefix}.").startswith(parts)
+    ]
+    _refuse_misfit(*([key for key in keys if not _UNUSED.search(key)] for keys in (fit["missing_keys"], inside)))
     if hasattr(backbone.config, "mask_ratio"):  # a masked autoencoder would otherwise hide patches at random
         backbone.config.mask_ratio = 0.0
     return getattr(backbone, "vision_model", backbone)
@@ -121,11 +154,13 @@ def _refuse_misfit(missing: list[str], left_over: list[str]) -> None:
     if missing:
         raise ValueError(f"its weights lack {len(missing)} of the architecture's, such as {min(missing)}.")
     if left_over:
-        raise ValueError(f"the architecture has no place for {len(left_over)} of its weights, such as {left_over[0]}.")
+        raise ValueError(
+            f"the architecture has no place for {len(left_over)} of its weights, such as {min(left_over)}."
+        )
 
 
-def copy_as_safetensors(source: Path, target: Path) -> None:
-    """Rewrite a state dict, without running any code that a pickle may hold."""
+def copy_as_safetensors(source: Path, target: Path, pattern: str | None = None) -> None:
+    """Rewrite a state dict, without running any code that a pickle may hold. `pattern` is a preset's."""
     try:
         safe = source.suffix.lower() == ".safetensors"
         state: Any = load_file(source) if safe else torch.load(source, map_location="cpu", weights_only=True)
@@ -133,4 +168,6 @@ def copy_as_safetensors(source: Path, target: Path) -> None:
         tensors = {name.removeprefix("module."): tensor.contiguous().clone() for name, tensor in state.items()}
     except (pickle.UnpicklingError, RuntimeError, EOFError, AttributeError, KeyError, SafetensorError) as error:
         raise HistogradeError(f"{source} is not a plain state dict. Save the weights alone, as safetensors.") from error
+    if pattern:
+        tensors = {kept[1]: tensor for name, tensor in tensors.items() if (kept := re.fullmatch(pattern, name))}
     save_file(tensors, target)

@@ -10,22 +10,35 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from histograde.encoders.hub import PICKLED_WEIGHTS_FILE, fetch_file, fetch_model
+from histograde.encoders.copies import copied_preset
+from histograde.encoders.hub import fetch_file, fetch_model
 from histograde.encoders.presets import PRESETS, find_preset
-from histograde.encoders.spec import CONFIG_FILE, RECIPE_FILE, WEIGHTS_FILE, Encoder, EncoderPin, Recipe, network_files
+from histograde.encoders.spec import (
+    CONFIG_FILE,
+    PICKLED_WEIGHTS_FILE,
+    PREPROCESSOR_FILE,
+    RECIPE_FILE,
+    WEIGHTS_FILE,
+    Arguments,
+    Encoder,
+    EncoderPin,
+    Recipe,
+    architecture_of,
+    network_files,
+)
 from histograde.execution.cache import cache_entry, is_cached
 from histograde.execution.digests import digest
 from histograde.execution.errors import HistogradeError
 from histograde.execution.files import PathLike, atomic_file, cache_folder, write_text
+from histograde.execution.progress import log
 
-_PREPROCESSOR_FILE = "preprocessor_config.json"
 _LARGE_BYTES = 10_000_000
 _SETTLED_SECONDS = 5
 _DIGEST_BYTES = 32
 
 
 def resolve_encoder(encoder: PathLike) -> Encoder:
-    """Find the encoder by trying, in order, a preset, a local folder, `ARCHITECTURE:FILE`, a hub id and a timm name."""
+    """Find the encoder by trying, in order, a preset, a local folder, `NAME:PATH`, a hub id and a timm name."""
     name = str(encoder)
     if isinstance(encoder, str) and (found := find_preset(name)):
         return _from_hub(found[0], found[1].hub_id, None, found[1].recipe)
@@ -38,7 +51,7 @@ def resolve_encoder(encoder: PathLike) -> Encoder:
     if prefix in ("hf-hub", "hf_hub", "timm") and rest:
         return resolve_encoder(rest)
     if rest:
-        return _from_weights_file(prefix, Path(rest).expanduser())
+        return _from_named_path(prefix, Path(rest).expanduser())
     return _from_hub(name, name if "/" in name else _timm_hub_id(name), None, None)
 
 
@@ -67,24 +80,72 @@ def save_encoder(encoder: Encoder, folder: Path) -> None:
 
 
 def _from_hub(name: str, hub_id: str, revision: str | None, recipe: Recipe | None) -> Encoder:
+    if (found := find_preset(hub_id)) and found[1].weights_pattern:
+        if (weights := fetch_file(hub_id, PICKLED_WEIGHTS_FILE, revision)) is None:
+            raise HistogradeError(f"{hub_id} no longer has {PICKLED_WEIGHTS_FILE}. Give a copy of it as --encoder.")
+        return _pinned(name, _with_config(found[0], weights), recipe or found[1].recipe, hub_id, weights.parent.name)
     folder = fetch_model(hub_id, revision)
     if recipe is None and "architecture" not in _read_json(folder / CONFIG_FILE):
-        fetch_file(hub_id, _PREPROCESSOR_FILE, folder.name)
+        fetch_file(hub_id, PREPROCESSOR_FILE, folder.name)
     return _pinned(name, _without_pickle(folder), recipe or _stated_recipe(folder), hub_id, folder.name)
 
 
-def _from_folder(folder: Path) -> Encoder:
-    return _pinned(folder.resolve().name, _without_pickle(folder), _stated_recipe(folder))
+def _from_folder(folder: Path, preset: str | None = None) -> Encoder:
+    """Read a local folder. `preset` is the named model that the user says it is a copy of."""
+    if (folder / "refs" / "main").is_file():  # a model's whole folder from the hub's cache
+        folder = folder / "snapshots" / (folder / "refs" / "main").read_text(encoding="utf-8").strip()
+    config = _read_json(folder / CONFIG_FILE) if (folder / CONFIG_FILE).is_file() else None
+    weights = next(filter(Path.is_file, [*network_files(folder)[1:], folder / PICKLED_WEIGHTS_FILE]), None)
+    is_described = preset or (folder / RECIPE_FILE).is_file()
+    if (
+        weights
+        and not is_described
+        and (preset := copied_preset(folder.absolute(), config, _file_digest(weights).hex()))
+    ):
+        log.info(
+            "%s is taken for a copy of %s, and runs as that does. An %s would overrule this.",
+            folder,
+            preset,
+            RECIPE_FILE,
+        )
+    if preset is None:
+        return _pinned(folder.resolve().name, _without_pickle(folder), _stated_recipe(folder))
+    if config is not None and architecture_of(config) != PRESETS[preset].architecture:
+        raise HistogradeError(f"{folder} holds a {architecture_of(config)} network, so it is not a copy of {preset}.")
+    files = _with_config(preset, weights) if weights and config is None else _without_pickle(folder)
+    recipe = PRESETS[preset].recipe
+    if (folder / PREPROCESSOR_FILE).is_file() and not is_described:
+        # Where its own files give the same vectors, the copy keeps the fingerprint that they give it.
+        stated = _stated_recipe(folder)
+        recipe = stated if stated.model_copy(update={"pooling": "class"}) == recipe else recipe
+    return _pinned(preset, files, recipe)
 
 
-def _from_weights_file(architecture: str, weights: Path) -> Encoder:
-    if not weights.is_file():
-        raise HistogradeError(f"The weights file {weights} does not exist.")
-    timm_name = found[1].hub_id if (found := find_preset(architecture)) else f"timm/{architecture}"
-    if not timm_name.startswith("timm/"):
-        raise HistogradeError(f"{architecture} is not a timm architecture. Give its whole folder as --encoder.")
-    config = json.dumps({"architecture": timm_name.removeprefix("timm/").partition(".")[0], "pretrained_cfg": {}})
-    return _pinned(f"{architecture}:{weights.name}", _repacked(config.encode(), weights), Recipe())
+def _from_named_path(architecture: str, path: Path) -> Encoder:
+    """Read `NAME:PATH`. A preset's name may come before a folder or a weights file, and a timm name before a file."""
+    found = find_preset(architecture)
+    if path.is_dir():
+        if found is None:
+            raise HistogradeError(f"No encoder is named {architecture!r}. Give the folder with no name before it.")
+        return _from_folder(path, found[0])
+    if not path.is_file():
+        raise HistogradeError(f"The weights file {path} does not exist.")
+    if found is None:
+        return _pinned(f"{architecture}:{path.name}", _repacked(_timm_config(architecture), path), Recipe())
+    return _pinned(f"{architecture}:{path.name}", _with_config(found[0], path), found[1].recipe)
+
+
+def _with_config(name: str, weights: Path) -> Path:
+    """Return a cached folder that holds these weights, and the configuration of the preset `name`."""
+    preset = PRESETS[name]
+    if preset.model_args is None:
+        raise HistogradeError(f"{name} needs its {CONFIG_FILE} beside its weights. Give its whole folder as --encoder.")
+    return _repacked(_timm_config(preset.architecture, preset.model_args), weights, preset.weights_pattern)
+
+
+def _timm_config(architecture: str, model_args: Arguments | None = None) -> bytes:
+    config = {"architecture": architecture.partition(".")[0], "pretrained_cfg": {}}
+    return json.dumps(config | {"model_args": model_args} if model_args else config).encode()
 
 
 def _timm_hub_id(name: str) -> str:
@@ -137,7 +198,7 @@ def _without_pickle(folder: Path) -> Path:
     raise HistogradeError(f"{folder} is not an encoder: it needs {CONFIG_FILE} and {WEIGHTS_FILE}.")
 
 
-def _repacked(config: bytes, weights: Path) -> Path:
+def _repacked(config: bytes, weights: Path, pattern: str | None = None) -> Path:
     """Return a cached folder with these weights as safetensors, so that a grader which bundles them holds no pickle."""
     folder = cache_folder("weights") / _fingerprint(config, [weights])
     if not is_cached(folder):
@@ -145,7 +206,7 @@ def _repacked(config: bytes, weights: Path) -> Path:
 
         with cache_entry(folder) as temporary:
             (temporary / CONFIG_FILE).write_bytes(config)
-            copy_as_safetensors(weights, temporary / WEIGHTS_FILE)
+            copy_as_safetensors(weights, temporary / WEIGHTS_FILE, pattern)
     return folder
 
 
@@ -159,7 +220,7 @@ def _stated_recipe(folder: Path) -> Recipe:
             timm = config.get("pretrained_cfg", config)
             stated = {"mean": timm.get("mean"), "std": timm.get("std"), "input_px": timm.get("input_size", [None])[-1]}
         else:
-            processor = _read_json(folder / _PREPROCESSOR_FILE) if (folder / _PREPROCESSOR_FILE).is_file() else {}
+            processor = _read_json(folder / PREPROCESSOR_FILE) if (folder / PREPROCESSOR_FILE).is_file() else {}
             size = processor.get("crop_size") or processor.get("size") or config.get("image_size")
             size = min(filter(None, size.values())) if isinstance(size, dict) else size
             stated = {"mean": processor.get("image_mean"), "std": processor.get("image_std"), "input_px": size}

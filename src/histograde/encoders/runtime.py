@@ -1,10 +1,6 @@
 """Choose where and at what precision an encoder runs."""
 
-import ctypes
 import os
-import platform
-import re
-import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Protocol
@@ -12,14 +8,13 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from histograde.encoders.devices import VISIBLE_GPUS, choose_device, missing_kernels
 from histograde.encoders.spec import Encoder
 from histograde.execution.errors import HistogradeError
 from histograde.execution.progress import log
 from histograde.slides.base import Pixels
 
 Vector = NDArray[np.float32]
-
-_VISIBLE_GPUS = "CUDA_VISIBLE_DEVICES"
 
 
 class Runtime(Protocol):
@@ -35,7 +30,7 @@ class Hardware:
 
 def choose_hardware(device: str = "auto", precision: str = "auto") -> Hardware:
     device, precision = device.lower(), precision.lower()
-    device = _choose_device("cpu" if (device, precision) == ("auto", "int8") else device)
+    device = choose_device("cpu" if (device, precision) == ("auto", "int8") else device)
     if device == "cpu":
         offered = ["bf16", "fp32", "int8"] if has_bf16(device) else ["fp32", "int8"]
     else:
@@ -57,39 +52,13 @@ def has_bf16(device: str) -> bool:
     return device.startswith("cuda") and torch.cuda.get_device_capability(device)[0] >= 8
 
 
-def _choose_device(device: str) -> str:
-    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", device):
-        raise HistogradeError(f"--device is {device!r}. Give auto, cpu, cuda, cuda:N or mps.")
-    if device == "cpu" or (device == "auto" and not _may_have_gpu()):
-        return "cpu"
-    import torch
-
-    present = [f"cuda:{number}" for number in range(torch.cuda.device_count())] if torch.cuda.is_available() else []
-    present += ["mps"] if torch.backends.mps.is_available() else []
-    if device == "auto":
-        return present[0] if present else "cpu"
-    if (wanted := "cuda:0" if device == "cuda" else device) not in present:
-        raise HistogradeError(f"PyTorch finds no {device} device here. Use --device {' or '.join([*present, 'cpu'])}.")
-    return wanted
-
-
-def _may_have_gpu() -> bool:
-    """Look for a GPU driver, which spares a machine with none the seconds that importing torch takes."""
-    if sys.platform == "darwin":
-        return platform.machine() == "arm64"
-    try:
-        ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
-    except OSError:
-        return False
-    return True
-
-
 def gpu_environments() -> list[dict[str, str]]:
-    """Return, for each CUDA GPU that this process may use, the environment of a worker that sees only that one."""
+    """Return, for each CUDA GPU that this process can use, the environment of a worker that sees only that one."""
     import torch
 
-    count, visible = torch.cuda.device_count(), os.environ.get(_VISIBLE_GPUS)
-    return [{_VISIBLE_GPUS: str(name)} for name in (visible.split(",")[:count] if visible else range(count))]
+    count, visible = torch.cuda.device_count(), os.environ.get(VISIBLE_GPUS)
+    names = visible.split(",")[:count] if visible else range(count)
+    return [{VISIBLE_GPUS: str(name)} for number, name in enumerate(names) if not missing_kernels(f"cuda:{number}")]
 
 
 def start_runtime(encoder: Encoder, hardware: Hardware) -> Runtime:

@@ -2,15 +2,18 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 Colour = tuple[float, float, float]
+Arguments = dict[str, str | float | int | bool]
 
 CONFIG_FILE = "config.json"
 RECIPE_FILE = "encoder.json"
 WEIGHTS_FILE = "model.safetensors"
+PICKLED_WEIGHTS_FILE = "pytorch_model.bin"
+PREPROCESSOR_FILE = "preprocessor_config.json"
 
 
 class Recipe(BaseModel):
@@ -24,7 +27,7 @@ class Recipe(BaseModel):
     # "own" is the network's usual vector. "class+mean" joins the class token and the mean of the patch tokens.
     pooling: Literal["own", "class", "class+mean"] = "own"
     first_patch_token: int = 1  # register tokens may stand between the class token and the patches
-    arguments: dict[str, str | float | int | bool] = {}  # for timm.create_model
+    arguments: Arguments = {}  # for timm.create_model, or in place of values in a transformers configuration
 
 
 class EncoderPin(BaseModel):
@@ -45,6 +48,11 @@ class Encoder:
 
     pin: EncoderPin
     folder: Path  # a timm or transformers `config.json`, and safetensors weights
+
+
+def architecture_of(config: dict[str, Any]) -> str | None:
+    """Return the architecture that a timm configuration names, or the `model_type` of a transformers one."""
+    return config.get("architecture", config.get("model_type"))
 
 
 def network_files(folder: Path) -> list[Path]:

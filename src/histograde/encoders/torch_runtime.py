@@ -17,7 +17,7 @@ from histograde.execution.errors import HistogradeError
 from histograde.execution.progress import log
 from histograde.slides.base import Pixels
 
-_TYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 _BATCH_TILES = {"cuda": 256, "mps": 64, "cpu": 16}
 _BATCHES_IN_FLIGHT = 2
 _SAYS_NO_MEMORY = "out of memory|ALLOC_FAILED"
@@ -39,7 +39,7 @@ class TorchRuntime:
     """On CUDA, one batch of bytes is filled while the last is on its way up and the one before is computed."""
 
     def __init__(self, encoder: Encoder, device: str, precision: str) -> None:
-        self._device, self._type = torch.device(device), _TYPES[precision]
+        self._device, self._type = torch.device(device), DTYPES[precision]
         try:
             self._network = load_network(encoder).to(self._device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         except torch.OutOfMemoryError as error:

@@ -9,6 +9,7 @@ from pathlib import Path
 from histograde.encoders.presets import DEFAULT_ENCODER
 from histograde.encoders.resolve import resolve_encoder, restore_encoder
 from histograde.encoders.runtime import Hardware, choose_hardware, gpu_environments
+from histograde.encoders.tile_size import warn_of_tile_size
 from histograde.execution.errors import HistogradeError, SlideError
 from histograde.execution.files import PathLike
 from histograde.features.bag import FeatureSettings
@@ -76,6 +77,7 @@ def new_embedder(
         )
     hardware, workers = _choose_devices(device, precision, cluster)
     resolved = resolve_encoder(encoder or DEFAULT_ENCODER)
+    warn_of_tile_size(resolved.pin, tiling.tile_um)
     settings = FeatureSettings(
         encoder=resolved.pin,
         tiling=tiling,

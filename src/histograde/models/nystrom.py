@@ -28,5 +28,14 @@ def pseudo_inverse(matrices: Tensor) -> Tensor:
 
 def _segment_means(tokens: Tensor, count: int) -> Tensor:
     """Average `count` runs of nearly equal length. Padding to equal lengths would make landmarks of zeros."""
-    pooled = tokens.cpu() if tokens.is_mps else tokens  # MPS pools only lengths that divide evenly
-    return nn.functional.adaptive_avg_pool2d(pooled, (count, tokens.shape[-1])).to(tokens.device)
+    if tokens.is_cpu:
+        return nn.functional.adaptive_avg_pool2d(tokens, (count, tokens.shape[-1]))
+    # That pooling has no deterministic gradient on CUDA, and on MPS takes only lengths that divide evenly.
+    return segment_weights(tokens.shape[-2], count).to(tokens) @ tokens
+
+
+def segment_weights(length: int, count: int) -> Tensor:
+    """Return the (count, length) matrix that averages the same runs as adaptive average pooling does."""
+    runs, places = torch.arange(count)[:, None], torch.arange(length)
+    inside = (places >= runs * length // count) & (places * count < (runs + 1) * length)
+    return inside / inside.sum(dim=1, keepdim=True)

@@ -3,11 +3,12 @@
 import copy
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
@@ -74,6 +75,18 @@ def train_epochs(
 def seeded(device: torch.device, *numbers: int) -> Iterator[int]:
     """Seed torch from `numbers` and yield that seed. The caller's random state is restored afterwards."""
     seed = int(np.random.SeedSequence(numbers).generate_state(1)[0])
-    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
+    with torch.random.fork_rng(devices=[device] if device.type == "cuda" else []), deterministic(device):
         torch.manual_seed(seed)
         yield seed
+
+
+@contextmanager
+def deterministic(device: torch.device) -> Iterator[None]:
+    """On CUDA, use kernels that add in a fixed order. PyTorch warns of an operation that has no such kernel."""
+    with ExitStack() as stack:
+        if device.type == "cuda" and not torch.are_deterministic_algorithms_enabled():
+            torch.use_deterministic_algorithms(True, warn_only=True)
+            stack.callback(torch.use_deterministic_algorithms, False)
+            # The fused attention kernels are deterministic only where the other operations would raise, not warn.
+            stack.enter_context(sdpa_kernel(SDPBackend.MATH))
+        yield

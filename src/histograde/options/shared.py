@@ -113,7 +113,8 @@ class EmbeddingOptions(GridOptions, DeviceOptions):
     """How slides are turned into features."""
 
     encoder: Annotated[
-        PathLike | None, Help("A preset, a hub id, a folder, or ARCH:FILE; dinov2-small unless given.", metavar="NAME")
+        PathLike | None,
+        Help("A name from `encoders`, a hub id, a folder, or NAME:PATH; dinov2-small unless given.", metavar="NAME"),
     ] = None
     context_um: Annotated[
         float | None, Help("Join to each tile's vector that of a larger tile round it, of this side in um.", TILING)

@@ -16,7 +16,7 @@ from histograde.encoders.trainable import encode_images, vector_width
 from histograde.execution.parallel import ordered_map
 from histograde.models.contrastive import contrastive_loss, projector
 from histograde.optimisation.augment import as_images, simclr_augment
-from histograde.optimisation.loop import train_epochs
+from histograde.optimisation.loop import deterministic, train_epochs
 from histograde.optimisation.schedules import warm_up_times_cosine
 from histograde.optimisation.tile_store import TileStore
 from histograde.pretraining.checkpoint import TimedCheckpoint, check_finite
@@ -68,6 +68,7 @@ def train_contrastively(
     steps = plan.epochs * plan.steps_per_epoch
     with (
         torch.random.fork_rng(devices=[process.device] if process.device.startswith("cuda") else []),
+        deterministic(torch.device(process.device)),
         ThreadPoolExecutor(2, thread_name_prefix="histograde-batch") as pool,
         process.progress("Pre-training", steps) as advance,
     ):

@@ -14,7 +14,7 @@ from histograde.execution.progress import progress
 from histograde.features.tissue_filter import REDUCTION, FilterSettings
 from histograde.models.unet import UNet, enlarged
 from histograde.optimisation.augment import as_images, jitter_stains, shift_hsv, turn_and_flip
-from histograde.optimisation.loop import train_epochs
+from histograde.optimisation.loop import deterministic, train_epochs
 from histograde.optimisation.schedules import warm_up_times_cosine
 from histograde.optimisation.tile_store import TileStore
 
@@ -60,7 +60,7 @@ def train_unet(
 
     optimiser = torch.optim.AdamW(network.parameters(), lr=_LEARNING_RATE, weight_decay=_WEIGHT_DECAY)
     scheduler, epochs = warm_up_times_cosine(optimiser, steps), len(epoch_steps)
-    with progress("Training the filter", steps) as advance:
+    with progress("Training the filter", steps) as advance, deterministic(torch.device(device)):
         curve = train_epochs(
             network, optimiser, batch_losses, epochs, scheduler=scheduler, validation_loss=dice_loss, advance=advance
         )

@@ -199,6 +199,11 @@ class ExportReviewOptions(_GradedFolder):
 
 
 @dataclass(frozen=True, kw_only=True)
+class ListEncodersOptions:
+    device: shared.Device = "auto"
+
+
+@dataclass(frozen=True, kw_only=True)
 class DemoOptions:
     out: shared.Out = "histograde-demo"
     encoder: Annotated[PathLike, Help("As for train. The default is the quickest.", metavar="NAME")] = "resnet18"
