@@ -8,7 +8,7 @@ from confidence.simulated import CANCER, cohort, population, rates
 from histograde.confidence.certify import DELTA, certify_policy, one_slide_each
 from histograde.confidence.goals import Goals
 from histograde.confidence.novelty import has_drifted
-from histograde.confidence.ranges import fit_range_mass, grade_ranges
+from histograde.confidence.ranges import fit_range_mass, inclusion_masses
 from histograde.confidence.thresholds import UNFAMILIAR_SHARE, estimate_policy
 
 
@@ -74,13 +74,14 @@ def test_familiar_slides_are_called_unfamiliar_at_the_stated_rate(estimated_stud
 
 
 @pytest.mark.parametrize("patients", [12, 100])
-def test_ranges_hold_the_true_grade_before_any_widening(patients):
+@pytest.mark.parametrize("ordered", [True, False])
+def test_ranges_and_sets_hold_the_true_grade_before_any_widening(patients, ordered):
     rng, covered = np.random.default_rng(2), []
     for _ in range(300):
         seen, new = cohort(rng, patients, noise=0.7), cohort(rng, 100, noise=0.7)
-        mass = fit_range_mass(seen.scores.probabilities, seen.truth, seen.patients, 0.9)
-        low, high = grade_ranges(new.scores.probabilities, mass)
-        covered.append(((low <= new.truth) & (new.truth <= high)).mean())
+        mass = fit_range_mass(seen.scores.probabilities, seen.truth, seen.patients, 0.9, ordered)
+        included = inclusion_masses(new.scores.probabilities, ordered) <= mass
+        covered.append(included[np.arange(len(new.truth)), new.truth].mean())
     assert 0.9 <= shown(f"coverage from {patients} patients", np.mean(covered)) <= 0.9 + 2 / (patients + 1)
 
 

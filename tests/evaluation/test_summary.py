@@ -153,7 +153,7 @@ def test_the_seed_decides_the_intervals_and_the_order_of_slides_does_not():
 def test_removal_by_confidence_matches_the_slides_that_remain_and_beats_chance():
     given = cohort(np.random.default_rng(5), 100)
     confidence = given.confidence.round(2)
-    curves = removal_curves(given, confidence, 4, seed=0)
+    curves = removal_curves(given, confidence, SCALE, seed=0)
     removed = round(curves["accuracy"].share_removed[8] * len(given))
     kept = given.subset(confidence > np.sort(confidence)[removed - 1])
     assert len(kept) == len(given) - removed, "equal confidences must stay or go together"

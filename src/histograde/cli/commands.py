@@ -111,20 +111,16 @@ def evaluate(**options: Any) -> None:
     column = result.metrics["predicted_column"]
     log.info("Predictions: %s", f"column '{column}'" if column else "the most probable grades")
     log.info("%s", f"Slides: {summary.n:,} evaluated, {left_out:,} left out. Ranges are 95% intervals.")
-    log.info("Quadratic kappa: %s", summary.kappa_quadratic or "undefined")
+    log.info("%s: %s", "Quadratic kappa" if summary.ordered else "Kappa", summary.main_kappa or "undefined")
     log.info("Accuracy: %s", summary.accuracy)
     if summary.auc_macro:
         log.info("Macro AUC: %s", summary.auc_macro)
     for name, index in (result.metrics["survival"] or {}).get("concordance", {}).items():
         log.info("Concordance index, %s: %s", name.replace("_", " "), f"{index['value']:.3f}" if index else "undefined")
     if decisions := summary.decisions:
-        log.info(
-            "Accepted: %d, of which wrong: %d. Cancers accepted as not cancer: %d of %d.",
-            decisions.accepted,
-            decisions.errors_among_accepted,
-            decisions.cancers_accepted_as_not_cancer,
-            decisions.cancers,
-        )
+        missed = f" Cancers accepted as not cancer: {decisions.cancers_accepted_as_not_cancer} of {decisions.cancers}."
+        counts = decisions.accepted, decisions.errors_among_accepted
+        log.info("Accepted: %d, of which wrong: %d.%s", *counts, missed if decisions.cancers else "")
     log.info("Report: %s", result.report)
 
 
@@ -134,11 +130,13 @@ def agreement(**options: Any) -> None:
     from histograde.evaluation.intervals import Estimate
 
     result = histograde.agreement(**options)
+    key, name, level = (
+        ("kappa_quadratic", "quadratic kappa", "ordinal") if result.ordered else ("kappa", "kappa", "nominal")
+    )
     figures = {
-        f"{pair['a']} and {pair['b']} (n = {pair['n']:,}), quadratic kappa": pair["kappa_quadratic"]
-        for pair in result.pairs[:_MOST_LISTED]
+        f"{pair['a']} and {pair['b']} (n = {pair['n']:,}), {name}": pair[key] for pair in result.pairs[:_MOST_LISTED]
     }
-    for name, figure in (figures | {"All raters, Krippendorff's ordinal alpha": result.alpha["ordinal"]}).items():
+    for name, figure in (figures | {f"All raters, Krippendorff's {level} alpha": result.alpha[level]}).items():
         log.info("%s: %s", name, Estimate(**figure) if figure else "undefined")
     log.info("Report: %s", result.report)
 

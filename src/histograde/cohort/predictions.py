@@ -49,6 +49,7 @@ class PredictionTable:
     accepted: np.ndarray | None
     may_be_truth: bool = False
     """The grades are from another tool's column `grade`, which the user did not name."""
+    ordered: bool = True
 
 
 def read_predictions(
@@ -75,7 +76,7 @@ def read_predictions(
             _check_guessed_column(table, grades[graded], probabilities[graded], problems)
     confidence, accepted = _confidence(table, graded), _accepted(table, graded)
     ids = _unique_slide_ids(table, problems)
-    return PredictionTable(table, column, ids, grades, probabilities, confidence, accepted, may_be_truth)
+    return PredictionTable(table, column, ids, grades, probabilities, confidence, accepted, may_be_truth, scale.ordered)
 
 
 def _check_guessed_column(table: Table, grades: np.ndarray, probabilities: np.ndarray, problems: Problems) -> None:

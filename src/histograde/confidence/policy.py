@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from histograde.confidence.grade_rule import GradeRule, choose_grades
-from histograde.confidence.ranges import grade_ranges
+from histograde.confidence.ranges import inclusion_masses, without_gaps
 from histograde.confidence.temperature import margin, tempered
 from histograde.evaluation.metrics import Flags, Floats, Integers
 
@@ -37,12 +37,19 @@ class SlideDecisions:
     probabilities: Floats  # calibrated
     grades: Integers
     confidence: Floats
-    lowest: Integers
-    highest: Integers
+    plausible: Flags  # (slides, grades): each slide's range of grades, or its set of unordered classes
     unsure: Flags
     focal: Flags  # called not cancer, yet with tiles that look like it
     unfamiliar: Flags
     flawed: Flags
+
+    @property
+    def lowest(self) -> Integers:
+        return self.plausible.argmax(axis=1)
+
+    @property
+    def highest(self) -> Integers:
+        return self.plausible.shape[1] - 1 - self.plausible[:, ::-1].argmax(axis=1)
 
     @property
     def eligible(self) -> Flags:
@@ -65,6 +72,7 @@ class Policy(BaseModel):
     novelty: float | None = None
     novelty_reference: tuple[float, ...] = ()  # quantiles of familiar slides' novelty, to compare a batch with
     reference_patients: int = 0
+    ordered: bool = True  # False gives sets in place of ranges
     range_mass: float = 1.0
     coverage: float = 0.9
     max_error: float | None = None  # the goal that the thresholds were set for, where that was recorded
@@ -82,18 +90,18 @@ class Policy(BaseModel):
         grades = choose_grades(scores.probabilities, self.grade_rule)
         is_likeliest = grades == scores.probabilities.argmax(axis=1)
         confidence = np.where(is_likeliest, margin(probabilities), 0.0)
-        lowest, highest = grade_ranges(probabilities, self.range_mass)
         # Written so that a score that is not a number counts against the slide.
         unsure = ~(is_likeliest & (confidence >= self.required_confidence(grades, cancer_index)))
         # A slide that is too unsure to accept must not show a range of one grade. Widening can only add coverage.
         runner_up = np.where(unsure, np.argsort(-probabilities, axis=1, kind="stable")[:, 1], grades)
         runner_up = np.where(is_likeliest, runner_up, grades)
+        plausible = inclusion_masses(probabilities, self.ordered) <= self.range_mass
+        plausible[np.arange(len(grades)), runner_up] = True
         return SlideDecisions(
             probabilities=probabilities,
             grades=grades,
             confidence=confidence,
-            lowest=np.minimum(lowest, runner_up),
-            highest=np.maximum(highest, runner_up),
+            plausible=without_gaps(plausible) if self.ordered else plausible,
             unsure=unsure,
             focal=(grades < cancer_index) & _exceeds(scores.focus, self.focus),
             unfamiliar=_exceeds(scores.novelty, self.novelty),

@@ -1,7 +1,8 @@
 """Find a range of neighbouring grades that holds the true one at a stated rate (ordinal conformal prediction).
 
 This follows Lu, Angelopoulos and Pomerantz 2022. A range starts at the likeliest grade, and adds its likelier neighbour
-for as long as its probability is at most a set mass.
+for as long as its probability is at most a set mass. For unordered classes, a set adds the likeliest class that it
+lacks (adaptive prediction sets; Romano, Sesia and Candes 2020).
 """
 
 from collections.abc import Sequence
@@ -9,11 +10,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from histograde.confidence.conformal import conformal_limit
-from histograde.evaluation.metrics import Floats, Integers
+from histograde.evaluation.metrics import Flags, Floats, Integers
 
 
-def inclusion_masses(probabilities: Floats) -> Floats:
+def inclusion_masses(probabilities: Floats, ordered: bool = True) -> Floats:
     """Return, as (slides, grades), the probability that a range holds just before each grade is added to it."""
+    if not ordered:
+        is_likelier = probabilities[:, None, :] > probabilities[:, :, None]
+        return np.minimum(np.where(is_likelier, probabilities[:, None, :], 0).sum(axis=2), 1)
     slides, count = np.arange(len(probabilities)), probabilities.shape[1]
     padded = np.pad(probabilities, ((0, 0), (1, 1)), constant_values=-1)
     low = high = probabilities.argmax(axis=1)
@@ -27,13 +31,14 @@ def inclusion_masses(probabilities: Floats) -> Floats:
     return masses
 
 
-def fit_range_mass(probabilities: Floats, truth: Integers, patients: Sequence[str], coverage: float) -> float:
+def fit_range_mass(
+    probabilities: Floats, truth: Integers, patients: Sequence[str], coverage: float, ordered: bool = True
+) -> float:
     """Return the least probability mass that gives `coverage`. Too few patients give 1, which means every grade."""
-    needed = inclusion_masses(probabilities)[np.arange(len(truth)), truth]
+    needed = inclusion_masses(probabilities, ordered)[np.arange(len(truth)), truth]
     return min(conformal_limit(needed, patients, coverage), 1.0)
 
 
-def grade_ranges(probabilities: Floats, mass: float) -> tuple[Integers, Integers]:
-    """Return the lowest and the highest grade of each slide's range."""
-    inside = inclusion_masses(probabilities) <= mass
-    return inside.argmax(axis=1), inside.shape[1] - 1 - inside[:, ::-1].argmax(axis=1)
+def without_gaps(included: Flags) -> Flags:
+    """Fill in, for each slide, every grade between the lowest and the highest that are included."""
+    return np.logical_or.accumulate(included, axis=1) & np.logical_or.accumulate(included[:, ::-1], axis=1)[:, ::-1]

@@ -26,6 +26,7 @@ def estimate_policy(
     goals: Goals,
     usual_focus: float | None = None,
     grade_rule: GradeRule | None = None,
+    ordered: bool = True,
 ) -> Policy:
     """Set the limits of the focus and novelty checks, then the confidence thresholds on the slides that pass them.
 
@@ -35,6 +36,7 @@ def estimate_policy(
     focus = focus_limit(scores.focus, is_cancer)
     policy = Policy(
         grade_rule=grade_rule,
+        ordered=ordered,
         temperature=fit_temperature(scores.probabilities, truth) if goals.calibrate else 1.0,
         focus=usual_focus if focus is None else focus,
         # With too few patients for that share, more false alarms are better than no check.
@@ -58,7 +60,7 @@ def estimate_policy(
         threshold = threshold_for_error(decisions.confidence[candidates], wrong[candidates], goals.max_error)
     else:
         threshold = threshold_for_auc(decisions, truth, candidates, goals.target_auc)
-    mass = fit_range_mass(decisions.probabilities, truth, patients, goals.coverage)
+    mass = fit_range_mass(decisions.probabilities, truth, patients, goals.coverage, ordered)
     policy = policy.model_copy(update={"confidence": threshold, "range_mass": mass})
     statement = _statement(policy.judge(scores, cancer_index), truth, cancer_index, goals)
     return policy.model_copy(update={"statement": statement})

@@ -1,7 +1,7 @@
 """Measure agreement among raters. Readings are an array of shape (slides, raters), with -1 for a missing one."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Any, Literal, get_args
 
@@ -150,12 +150,18 @@ def confidence_contrasts(
     return contrasts
 
 
-def measure_agreement(readings: RaterGrades, grade_count: int, model: int | None, draws: int, seed: int) -> Agreement:
+def measure_agreement(
+    readings: RaterGrades, grade_count: int, model: int | None, draws: int, seed: int, ordered: bool = True
+) -> Agreement:
     """Compare all raters. `model` is the one whose confidence is given, which the contrasts therefore leave out."""
     grades, raters = readings.grades, readings.raters
     patients = np.arange(len(grades)) if readings.patients is None else readings.patients
     pairable = (grades >= 0).sum(1) >= 2
     pairs = rater_pairs(grades, raters, patients, grade_count, draws, seed)
+    alpha = alpha_estimates(grades, patients, grade_count, draws, seed)
+    if not ordered:
+        pairs = [replace(pair, kappa_linear=None, kappa_quadratic=None) for pair in pairs]
+        alpha |= {"ordinal": None, "interval": None}
     contrasts, warnings = [], []
     if readings.confidence is not None:
         others = [index for index in range(len(raters)) if index != model]
@@ -180,7 +186,7 @@ def measure_agreement(readings: RaterGrades, grade_count: int, model: int | None
         left_out=int((~pairable).sum()),
         readings=dict(zip(raters, (grades >= 0).sum(0).tolist(), strict=True)),
         pairs=pairs,
-        alpha=alpha_estimates(grades, patients, grade_count, draws, seed),
+        alpha=alpha,
         confidence=contrasts,
         draws=draws,
         seed=seed,

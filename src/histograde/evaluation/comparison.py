@@ -10,7 +10,7 @@ from scipy.stats import norm, t
 
 from histograde.evaluation.bootstrap import Bootstrap
 from histograde.evaluation.intervals import TAIL, Estimate
-from histograde.evaluation.metrics import Floats, Integers, defined_mean, kappa
+from histograde.evaluation.metrics import Floats, Integers, Weights, defined_mean, kappa
 
 DRAWS = 2000
 
@@ -25,6 +25,7 @@ class TrueLabels:
     class_count: int
     patients: NDArray[Any]
     datasets: NDArray[Any]
+    kappa_weights: Weights = "quadratic"
 
     @property
     def dataset_names(self) -> list[str]:
@@ -90,7 +91,7 @@ def _kappa_series(truth: TrueLabels, predicted: Integers, patient_of: Integers, 
         patients, which = np.unique(patient_of[own], return_inverse=True)
         tables = np.zeros((len(patients), count * count))
         np.add.at(tables, (which, truth.classes[own] * count + predicted[own]), 1)
-        series = kappa((weights[patients].T @ tables).reshape(-1, count, count), "quadratic")
+        series = kappa((weights[patients].T @ tables).reshape(-1, count, count), truth.kappa_weights)
         # On one true class, kappa is 0 for any error and undefined for none, which says nothing of a method.
         rows.append(series if len(np.unique(truth.classes[own])) > 1 else np.full_like(series, np.nan))
     return np.stack(rows)

@@ -90,7 +90,7 @@ def evaluate_slides(
         by_level = {str(level): summary_of(levels == level) for level in np.unique(levels)}
     removal, calibration = {}, None
     if confidence is not None and np.ptp(confidence) > 0:
-        removal = removal_curves(predictions, confidence, len(scale.grades), seed)
+        removal = removal_curves(predictions, confidence, scale, seed)
     if probabilities is not None:
         bootstrap = Bootstrap(predictions.patients, draws, seed)
         calibration = reliability(predictions.truth, predictions.predicted, probabilities, bootstrap)

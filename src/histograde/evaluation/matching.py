@@ -21,7 +21,7 @@ LEFT_OUT = {
     "no_label": "had a prediction but no true grade",
     "no_prediction": "had a true grade but no prediction",
     "other_split": "belonged to another split",
-    "not_worst": "gave way to the worst slide of a patient with one grade for all",
+    "not_worst": "gave way to the deciding slide of a patient with one grade for all",
     "patient_incomplete": "shared a patient's grade with a slide that has no prediction",
 }
 
@@ -81,7 +81,7 @@ def match_slides(source: PredictionTable, labels: Sequence[SlideRow], split: str
             kept.append(label)
     ungraded = {labelled[each].patient for each in left_out["failed"] + left_out["no_prediction"] if each in labelled}
     cases = _cases(kept, ungraded, left_out)
-    judged = {max(case, key=lambda label: _severity(source, row_of[label.slide_id])).slide_id: case for case in cases}
+    judged = {source.slide_ids[_deciding_row(source, [row_of[each.slide_id] for each in case])]: case for case in cases}
     left_out["not_worst"] = sorted({label.slide_id for case in cases for label in case} - judged.keys())
     kept = [label for label in kept if label.slide_id in judged]
     if not kept:
@@ -110,7 +110,7 @@ def match_slides(source: PredictionTable, labels: Sequence[SlideRow], split: str
     if shared := sum(label.grade_of_patient for label in kept):
         warnings.append(
             f"{shared:,} of the true grades are a patient's and not a slide's. Each is compared with the patient's "
-            "worst predicted slide, and counts once."
+            f"{'worst' if source.ordered else 'most typical'} predicted slide, and counts once."
         )
     if source.may_be_truth and (predictions.truth == predictions.predicted).all():
         warnings.append(
@@ -136,9 +136,15 @@ def _cases(labels: Sequence[SlideRow], ungraded: set[str], left_out: dict[str, l
     return list(cases.values())
 
 
-def _severity(source: PredictionTable, row: int) -> tuple[int, float]:
-    """Return a sort key: the predicted grade, and then how unlikely the mildest grade is."""
-    return source.grades[row], 0 if source.probabilities is None else -source.probabilities[row, 0]
+def _deciding_row(source: PredictionTable, rows: list[int]) -> int:
+    """Return a patient's worst slide or, for unordered classes, the surest slide of their likeliest class."""
+    grades = source.grades[rows]
+    chances = np.eye(grades.max() + 1)[grades] if source.probabilities is None else source.probabilities[rows]
+    if source.ordered:
+        keys = list(zip(grades, -chances[:, 0], strict=True))
+    else:
+        keys = list(zip(chances.sum(axis=0)[grades], chances[np.arange(len(rows)), grades], strict=True))
+    return rows[keys.index(max(keys))]
 
 
 def _describe_left_out(left_out: dict[str, list[str]]) -> list[str]:

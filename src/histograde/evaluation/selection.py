@@ -8,6 +8,7 @@ from histograde.evaluation.intervals import TAIL
 from histograde.evaluation.metrics import Flags, Floats, accuracy, confusion_matrix, defined_mean, kappa
 from histograde.evaluation.ranking import Ranking
 from histograde.evaluation.summary import Predictions
+from histograde.scales.scale import Scale
 
 SHARES_REMOVED = np.linspace(0, 0.8, 17)
 RANDOM_ORDERS = 200
@@ -23,10 +24,8 @@ class RemovalCurve:
     random_high: Floats
 
 
-def removal_curves(
-    predictions: Predictions, confidence: Floats, grade_count: int, seed: int
-) -> dict[str, RemovalCurve]:
-    """Return curves for `accuracy`, `kappa_quadratic` and, given probabilities, `auc_macro`."""
+def removal_curves(predictions: Predictions, confidence: Floats, scale: Scale, seed: int) -> dict[str, RemovalCurve]:
+    """Return curves for `accuracy`, the scale's kappa and, given probabilities, `auc_macro`."""
     count, truth = len(predictions), predictions.truth
     # Slides of equal confidence stay or go together: their order in the table means nothing.
     thresholds = np.unique(np.quantile(confidence, SHARES_REMOVED, method="higher"))
@@ -36,8 +35,8 @@ def removal_curves(
         rankings = [Ranking(truth == g, predictions.probabilities[:, g], np.arange(count)) for g in np.unique(truth)]
 
     def measure(steps: Flags) -> dict[str, Floats]:
-        matrices = [confusion_matrix(truth[step], predictions.predicted[step], grade_count) for step in steps.T]
-        found = {"accuracy": accuracy(matrices), "kappa_quadratic": kappa(matrices, "quadratic")}
+        matrices = [confusion_matrix(truth[step], predictions.predicted[step], len(scale.grades)) for step in steps.T]
+        found = {"accuracy": accuracy(matrices), scale.kappa_key: kappa(matrices, scale.kappa_weights)}
         if rankings:
             weights = steps.astype(np.float32)
             found["auc_macro"] = defined_mean([ranking.areas(weights)[0] for ranking in rankings])

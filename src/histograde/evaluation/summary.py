@@ -80,6 +80,13 @@ class Summary:
     groups: dict[str, ClassFigures]
     decisions: Decisions | None
     warnings: tuple[str, ...]
+    ordered: bool = True
+    """Unordered classes have no weighted kappas and no `within_one_grade`."""
+
+    @property
+    def main_kappa(self) -> Estimate | None:
+        """Return the quadratic kappa, or the plain one for unordered classes."""
+        return self.kappa_quadratic if self.ordered else self.kappa
 
     @property
     def auc_macro(self) -> Estimate | None:
@@ -119,16 +126,17 @@ def summarise(predictions: Predictions, scale: Scale, draws: int = DRAWS, seed: 
         draws=draws,
         seed=seed,
         kappa=confusion.kappa("none"),
-        kappa_linear=confusion.kappa("linear"),
-        kappa_quadratic=confusion.kappa("quadratic"),
+        kappa_linear=confusion.kappa("linear") if scale.ordered else None,
+        kappa_quadratic=confusion.kappa("quadratic") if scale.ordered else None,
         accuracy=confusion.share(confusion.correct),
-        within_one_grade=confusion.share(np.abs(true - called) <= 1),
+        within_one_grade=confusion.share(np.abs(true - called) <= 1) if scale.ordered else None,
         mean_cost=confusion.mean_cost(scale.cost_matrix),
         confusion_matrix=confusion.observed,
         per_grade=by_name,
         macro=macro,
         groups=dict(zip(scale.groups, groups, strict=True)),
-        decisions=_decisions(predictions, scale.cancer_index, bootstrap),
+        decisions=_decisions(predictions, scale.cancer_index if scale.has_cancer else len(scale.grades), bootstrap),
+        ordered=scale.ordered,
         warnings=_warnings(bootstrap.patient_count, by_name),
     )
 

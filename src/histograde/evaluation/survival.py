@@ -69,7 +69,7 @@ def measure_survival(
     draws: int,
     seed: int,
 ) -> Survival:
-    """Count each patient once, by the worst of their slides, since an outcome is a patient's."""
+    """Count each patient once, by their worst slide or commonest unordered class, since an outcome is a patient's."""
     patients, patient_of_slide = np.unique(predictions.patients, return_inverse=True)
     followed = np.array([patient in follow_up for patient in patients])
     events = np.array([follow_up[patient].event for patient in patients[followed]])
@@ -80,9 +80,16 @@ def measure_survival(
         np.maximum.at(by_patient, patient_of_slide, by_slide)
         return by_patient[followed]
 
-    grades = {"label": worst(predictions.truth), "model": worst(predictions.predicted)}
-    risks = dict(grades)
-    if predictions.probabilities is not None:
+    def commonest(by_slide: Integers) -> Floats:
+        counts = np.zeros((len(patients), len(scale.grades)))
+        np.add.at(counts, (patient_of_slide, by_slide), 1)
+        return counts.argmax(axis=1)[followed]
+
+    of_patients = worst if scale.ordered else commonest
+    grades = {"label": of_patients(predictions.truth), "model": of_patients(predictions.predicted)}
+    # Unordered classes do not rank patients, so they have curves and no concordance.
+    risks = dict(grades) if scale.ordered else {}
+    if predictions.probabilities is not None and scale.ordered:
         # Rounded, or the last bits of a sum would break true ties.
         risks["expected_grade"] = worst((predictions.probabilities @ np.arange(len(scale.grades))).round(12))
     weights = np.hstack(list(Bootstrap(patients[followed], min(draws, MOST_CONCORDANCE_DRAWS), seed).weights()))

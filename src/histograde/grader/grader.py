@@ -45,6 +45,7 @@ class Call:
     gleason_score: str | None
     score_basis: str | None  # whether that score was predicted, or is only its group's commonest
     measurements: Measurements | None  # where tiles are classified
+    plausible: tuple[int, ...] = ()  # its range of grades or its set of unordered classes, the likeliest first
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,7 @@ class Grader:
         decisions = settings.thresholds.judge(self._scores(bag, output, measurements), settings.scale.cancer_index)
         grade = int(decisions.grades[0])
         score, basis = self._gleason_score(grade, output)
+        by_probability = np.argsort(-decisions.probabilities[0], kind="stable").tolist()
         call = Call(
             grade=grade,
             probabilities=decisions.probabilities[0],
@@ -78,6 +80,7 @@ class Grader:
             raw_margin=float(margin(output.probabilities)),
             lowest=int(decisions.lowest[0]),
             highest=int(decisions.highest[0]),
+            plausible=tuple(each for each in by_probability if decisions.plausible[0, each]),
             accepted=bool(decisions.accepted[0]),
             focal=bool(decisions.focal[0]),
             trusted=bool(decisions.eligible[0]),
@@ -182,7 +185,8 @@ def top_tiles(call: Call, evidence: Evidence, settings: GraderSettings, count: i
         # By rank, so that the strongest tiles of both patterns are shown.
         strength = evidence.probabilities[:, sorted(patterns)].argsort(axis=0).argsort(axis=0).max(axis=1)
     else:
-        strength = evidence.probabilities[:, max(call.grade, 1) :].sum(axis=1)
+        supporting = slice(max(call.grade, 1), None) if settings.scale.ordered else slice(call.grade, call.grade + 1)
+        strength = evidence.probabilities[:, supporting].sum(axis=1)
         if evidence.attention is not None:
             strength = strength * evidence.attention
     return np.argsort(-strength, kind="stable")[:count]

@@ -47,13 +47,18 @@ class Entry:
             **{f"p_{grade}": float(f"{p:.7g}") for grade, p in zip(scale.grades, call.probabilities, strict=True)},
             "gleason_score": call.gleason_score,
             "gleason_score_basis": call.score_basis,
-            "range_low": scale.grades[call.lowest],
-            "range_high": scale.grades[call.highest],
+            **_plausible_cells(call, scale),
             "raw_margin": round(call.raw_margin, 6),
             "novelty": round(call.novelty, 3),
             **self.facts,
             **(call.measurements.as_row() if call.measurements else {}),
         }
+
+
+def _plausible_cells(call: Call, scale: Scale) -> dict[str, str]:
+    if scale.ordered:
+        return {"range_low": scale.grades[call.lowest], "range_high": scale.grades[call.highest]}
+    return {"grade_set": "; ".join(scale.grades[each] for each in call.plausible)}
 
 
 def grade_bag(grader: Grader, slide_id: str, bag: Bag) -> tuple[Entry, Evidence | None]:
@@ -78,7 +83,8 @@ def slide_columns(settings: GraderSettings, with_patients: bool) -> list[str]:
         *("slide_id", "status", "grade", "confidence", "decision", "reason"),
         *(f"p_{grade}" for grade in scale.grades),
         *(("gleason_score", "gleason_score_basis") if scale.scoring == "gleason" else ()),
-        *("range_low", "range_high", "raw_margin", "novelty", "tiles", "tissue_share", "damaged_tiles", "mpp"),
+        *(("range_low", "range_high") if scale.ordered else ("grade_set",)),
+        *("raw_margin", "novelty", "tiles", "tissue_share", "damaged_tiles", "mpp"),
         *(measurement_columns(scale) if settings.measures else ()),
         *(("patient_id",) if with_patients else ()),
         *("blurred_tiles", "filtered_tiles", "graded_at", "grader_id"),
@@ -148,6 +154,8 @@ def _case(patient: str, slides: Sequence[Entry], scale: Scale) -> Case:
     graded = [(slide.call, slide.slide_id) for slide in slides if slide.call]
     if not graded:
         return Case(patient, None, "review", "No slide could be graded.", None, len(slides), len(under_review))
+    if scale.unordered:
+        return _unordered_case(patient, slides, scale)
     worst, worst_id = max(graded, key=lambda pair: (pair[0].grade, pair[0].accepted, pair[0].confidence))
     maybe_worse = [slide.slide_id for slide in under_review if _worst_possible_grade(slide.call, scale) > worst.grade]
     if not worst.accepted:
@@ -159,13 +167,29 @@ def _case(patient: str, slides: Sequence[Entry], scale: Scale) -> Case:
     return Case(patient, scale.grades[worst.grade], decision, reason, worst_id, len(slides), len(under_review))
 
 
+def _unordered_case(patient: str, slides: Sequence[Entry], scale: Scale) -> Case:
+    """Build a case that has no worst slide. It takes the likeliest of its slides' classes, and needs them to agree."""
+    calls = [slide.call for slide in slides if slide.call]
+    called = sorted({call.grade for call in calls})
+    grade = max(called, key=lambda each: sum(call.probabilities[each] for call in calls))
+    under_review = [slide.slide_id for slide in slides if slide.decision == "review"]
+    if len(called) > 1:
+        decision, reason = "review", f"Its slides differ: {', '.join(scale.grades[each] for each in called)}."
+    elif under_review:
+        decision, reason = "review", f"Under review: {', '.join(under_review)}."
+    else:
+        decision, reason = "accept", "All its slides are accepted, and they agree."
+    return Case(patient, scale.grades[grade], decision, reason, None, len(slides), len(under_review))
+
+
 def _pooled_case(patient: str, slides: Sequence[Entry], call: Call | None, scale: Scale) -> Case:
     """Build a case from `call`, the grade of all the patient's readable slides as one bag."""
     failed = [slide.slide_id for slide in slides if slide.call is None]
     if call is None:
         return _case(patient, slides, scale)
     accepted = call.accepted and not failed
-    reason = f"Could not be graded, and could be worse: {', '.join(failed)}." if failed else call.reason
+    doubt = "could be worse" if scale.ordered else "could differ"
+    reason = f"Could not be graded, and {doubt}: {', '.join(failed)}." if failed else call.reason
     decision, to_review = ("accept", 0) if accepted else ("review", len(slides))
     return Case(patient, scale.grades[call.grade], decision, reason, None, len(slides), to_review)
 

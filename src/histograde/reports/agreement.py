@@ -21,7 +21,7 @@ def write_agreement_page(path: Path, agreement: Agreement, scale: Scale, table_n
         agreement=agreement,
         scale=scale,
         table_name=table_name,
-        kappas=figure_uri(plots.kappa_plot(pairs)) if 1 < len(pairs) <= MOST_PLOTTED_PAIRS else None,
+        kappas=figure_uri(plots.kappa_plot(pairs, scale.ordered)) if 1 < len(pairs) <= MOST_PLOTTED_PAIRS else None,
         matrices=[
             (pair, figure_uri(plots.confusion_plot(pair.confusion_matrix, scale.grades, pair.a, pair.b)))
             for pair in pairs[:MOST_PANELS]

@@ -37,6 +37,7 @@ def write_comparison_page(
     write_page(
         path,
         "comparison.html",
+        scale=levels["slide"].scale,
         levels=levels,
         out_of_fold=out_of_fold,
         verdict=verdict(out_of_fold, levels["slide"].standings),

@@ -24,6 +24,8 @@ def grade_colours(count: int) -> Pixels:
 
 def tile_opacities(tiles: TileRecord) -> Floats:
     """Return each tile's relative opacity, from 0 to 1. The mildest class stays faint, so that a lesion stands out."""
+    if not tiles.ordered:
+        return tiles.probabilities.max(axis=1)
     mildest = tiles.probabilities[:, 0]
     return np.where(tiles.calls > 0, 1 - mildest, 0.45 * mildest)
 

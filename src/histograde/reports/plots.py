@@ -19,7 +19,12 @@ from histograde.evaluation.selection import RemovalCurve
 BLUE, ORANGE, GREEN, VERMILION = "#0072b2", "#e69f00", "#009e73", "#d55e00"
 INK, GREY, FAINT = "#1c2430", "#8a94a3", "#e6eaef"
 FONT_SIZE = 9
-METRIC_NAMES = {"accuracy": "Accuracy", "kappa_quadratic": "Quadratic kappa", "auc_macro": "Macro AUC"}
+METRIC_NAMES = {
+    "accuracy": "Accuracy",
+    "kappa": "Kappa",
+    "kappa_quadratic": "Quadratic kappa",
+    "auc_macro": "Macro AUC",
+}
 
 
 def escaped_label(text: str, width: int = 24) -> str:
@@ -113,10 +118,12 @@ def reliability_plot(reliability: Reliability) -> Figure:
     return figure
 
 
-def kappa_plot(pairs: Sequence[Pair]) -> Figure:
-    """Draw the three kappas of each pair of raters side by side, with their intervals."""
-    figure, axes = panels(3, 3, 3.6, 0.8 + 0.3 * len(pairs))
-    kinds = {"kappa": "Unweighted kappa", "kappa_linear": "Linear kappa", "kappa_quadratic": "Quadratic kappa"}
+def kappa_plot(pairs: Sequence[Pair], ordered: bool = True) -> Figure:
+    """Draw the kappas of each pair of raters side by side, with their intervals."""
+    kinds = {"kappa": "Unweighted kappa"}
+    if ordered:
+        kinds |= {"kappa_linear": "Linear kappa", "kappa_quadratic": "Quadratic kappa"}
+    figure, axes = panels(len(kinds), 3, 3.6, 0.8 + 0.3 * len(pairs))
     lowest = 0.0
     for plot, (kind, title) in zip(axes, kinds.items(), strict=True):
         for row, pair in enumerate(pairs):

@@ -72,11 +72,12 @@ class TileRecord:
     has_places: bool = True  # False where the corners are only good for drawing the tiles side by side
     classified: ClassifiedTiles | None = None  # what the measurements are made from
     thumbnail_downsample: int | None = None  # None where the slide has no thumbnail
+    ordered: bool = True  # False where the first class is not the mildest, since there is none
 
     @property
     def calls(self) -> Integers:
         """Return each tile's class, as every map shows it."""
-        if self.votes:
+        if self.votes or not self.ordered:
             return self.probabilities.argmax(axis=1)
         # Lesion against none comes first: a tile spread over several cancer grades must not be shown as benign.
         return np.where(self.probabilities[:, 0] < 0.5, 1 + self.probabilities[:, 1:].argmax(axis=1), 0)
@@ -137,7 +138,7 @@ def write_tiles(folder: Path, slide_id: str, tiles: TileRecord) -> None:
         if tiles.mpp is not None:
             coords.attrs["mpp"] = tiles.mpp
         file.create_dataset("probabilities", data=tiles.probabilities).attrs["classes"] = tiles.classes
-        file["telling"] = tiles.telling
+        file["telling"], file.attrs["ordered"] = tiles.telling, tiles.ordered
         if tiles.attention is not None:
             file.create_dataset("attention", data=tiles.attention, dtype=np.float32)
         if tiles.thumbnail_downsample is not None:
@@ -162,6 +163,7 @@ def read_tiles(folder: Path, slide_id: str) -> TileRecord:
             votes=bool(file.attrs["votes"]),
             has_places=bool(file.attrs["has_places"]),
             thumbnail_downsample=int(file.attrs.get("thumbnail_downsample", 0)) or None,
+            ordered=bool(file.attrs.get("ordered", True)),
         )
         if "patterns" not in file:
             return record

@@ -29,6 +29,7 @@ def write_slide_files(
         attention=evidence.attention,
         telling=_without_glass(top_tiles(call, evidence, settings, len(bag.corners)), bag, call.focal)[:TOP_TILES],
         votes=settings.votes,
+        ordered=settings.scale.ordered,
         has_places=bag.has_places,
         classified=evidence.classified,
     )

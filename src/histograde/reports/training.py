@@ -35,7 +35,7 @@ def write_grader(folder: Path, grader: Grader, record: TrainingRecord) -> dict[s
         {
             "method": " + ".join(each.methods),
             "cost": each.cost,
-            "kappa_quadratic": None if np.isnan(each.kappa) else each.kappa,
+            grader.settings.scale.kappa_key: None if np.isnan(each.kappa) else each.kappa,
             "missed_cancers": each.missed_cancers,
         }
         for each in record.candidates
@@ -51,9 +51,9 @@ def write_grader(folder: Path, grader: Grader, record: TrainingRecord) -> dict[s
     for kind, each in record.assessments.items():
         summary = each.summary
         log.info(
-            "%s, %d slides: quadratic kappa %s, macro AUC %s.",
+            "%s, %d slides: %s %s, macro AUC %s.",
             *(kind.replace("_", " ").capitalize(), summary.n),
-            *(summary.kappa_quadratic or "undefined", summary.auc_macro or "undefined"),
+            *(grader.settings.scale.kappa_name, summary.main_kappa or "undefined", summary.auc_macro or "undefined"),
         )
     policy = grader.settings.thresholds
     (log.warning if policy.confidence is None else log.info)("%s", policy.statement)

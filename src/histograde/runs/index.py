@@ -34,7 +34,7 @@ ENTRIES_FOLDER = "entries"
 Row = dict[str, Any]
 
 _ENTRY = TypeAdapter(Entry)
-_TEXT_COLUMNS = "slide_id", "patient_id", "worst_slide", "grade", "range_low", "range_high", "grader_id"
+_TEXT_COLUMNS = "slide_id", "patient_id", "worst_slide", "grade", "range_low", "range_high", "grade_set", "grader_id"
 
 
 class IndexedSlide(BaseModel):
@@ -221,6 +221,7 @@ def _entry_of_row(row: Row, scale: Scale) -> Entry:
     if row["status"] == "graded":
         grade, accepted = scale.grades.index(row["grade"]), row["decision"] == "accept"
         low, high = (scale.grades.index(row.get(end) or row["grade"]) for end in ("range_low", "range_high"))
+        listed = (row.get("grade_set") or "").split("; ")
         call = Call(
             grade=grade,
             probabilities=np.array([row.get(f"p_{name}") or 0.0 for name in scale.grades]),
@@ -228,6 +229,7 @@ def _entry_of_row(row: Row, scale: Scale) -> Entry:
             raw_margin=row.get("raw_margin") or 0.0,
             lowest=low,
             highest=high,
+            plausible=tuple(scale.grades.index(name) for name in listed if name in scale.grades),
             accepted=accepted,
             focal=f"Called {row['grade']}, but" in reason,
             trusted=accepted or reason.startswith(("Not sure enough", "This grader")),

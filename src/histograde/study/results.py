@@ -17,7 +17,6 @@ from histograde.scales.scale import Scale
 from histograde.study.runs import NOT_HELD_OUT, Run, RunResult
 from histograde.training.dataset import TrainingSet
 
-RESULT_COLUMNS = "method", "init", "repeat", "level", "dataset", "kappa_quadratic"
 ONE_DATASET = "all"
 
 
@@ -66,7 +65,7 @@ def rank_out_of_fold(
     shared = (np.concatenate(list(called.values())) != NOT_HELD_OUT).all(axis=0)
     examples = list(compress(training.examples, shared))
     grades, patients = np.array([each.grade for each in examples]), np.array([each.row.patient for each in examples])
-    truth = TrueLabels(grades, len(scale.grades), patients, np.full(len(examples), ONE_DATASET))
+    truth = TrueLabels(grades, len(scale.grades), patients, np.full(len(examples), ONE_DATASET), scale.kappa_weights)
     return rank(truth, {entrant: each[:, shared] for entrant, each in called.items()}, seed)
 
 
@@ -79,8 +78,12 @@ def _level(
     seed: int,
 ) -> Level:
     patients, datasets = np.array([row.patient for row in rows]), np.array([row.dataset or ONE_DATASET for row in rows])
-    truth = TrueLabels(classes, len(scale.grades), patients, datasets)
+    truth = TrueLabels(classes, len(scale.grades), patients, datasets, scale.kappa_weights)
     return Level(scale, truth, probabilities, predicted, rank(truth, predicted, seed))
+
+
+def result_columns(scale: Scale) -> tuple[str, ...]:
+    return "method", "init", "repeat", "level", "dataset", scale.kappa_key
 
 
 def result_rows(levels: Mapping[str, Level]) -> list[dict[str, Any]]:
@@ -90,7 +93,7 @@ def result_rows(levels: Mapping[str, Level]) -> list[dict[str, Any]]:
             for (repeat, dataset), value in np.ndenumerate(each.kappas):
                 figure = None if np.isnan(value) else round(float(value), 6)
                 cells = *each.entrant, repeat + 1, name, level.truth.dataset_names[dataset], figure
-                rows.append(dict(zip(RESULT_COLUMNS, cells, strict=True)))
+                rows.append(dict(zip(result_columns(level.scale), cells, strict=True)))
     return rows
 
 

@@ -102,7 +102,16 @@ def with_thresholds(
 ) -> Grader:
     """Return `grader` with thresholds estimated on `seen` and, if the goals ask for it, certified on `aside`."""
     cancer_index, rule = grader.settings.scale.cancer_index, grader.settings.thresholds.grade_rule
-    policy = estimate_policy(seen.scores, seen.truth, seen.patients, cancer_index, goals, usual_focus, rule)
+    policy = estimate_policy(
+        seen.scores,
+        seen.truth,
+        seen.patients,
+        cancer_index,
+        goals,
+        usual_focus,
+        rule,
+        ordered=grader.settings.scale.ordered,
+    )
     if goals.certify:
         picked = np.arange(0) if aside is None else one_slide_each(aside.patients, seed)
         independent = (aside or seen).scores[picked], (aside or seen).truth[picked]
@@ -134,7 +143,7 @@ def assess(grader: Grader, slides: Mapping[str, ScoredExamples | None]) -> dict[
             assessments[kind] = Assessment(
                 predictions,
                 summarise(predictions, settings.scale, seed=settings.seed),
-                range_coverage=float(np.mean((decided.lowest <= truth) & (truth <= decided.highest))),
+                range_coverage=float(decided.plausible[np.arange(len(truth)), truth].mean()),
                 unfamiliar=int(decided.unfamiliar.sum()),
             )
     return assessments

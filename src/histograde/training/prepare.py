@@ -23,7 +23,7 @@ from histograde.scales.scale import Scale
 from histograde.slides.sources import SlideSource
 from histograde.training.dataset import EmbeddedSlide, Example, TrainingSet
 from histograde.training.initialisation import first_encoder, initialise_encoder
-from histograde.training.options import FitOptions, LabelledSlides
+from histograde.training.options import FitOptions, LabelledSlides, ThresholdOptions
 from histograde.training.presets import NO_FILTER, Preset, find_preset
 from histograde.training.requirements import AvailableInputs, unused_option_warnings
 from histograde.training.settings import TrainingSettings
@@ -163,6 +163,8 @@ def plan_training(options: FitOptions, problems: Problems, **chosen: str | None)
 
 def read_labelled_slides(options: LabelledSlides, scale: Scale, problems: Problems) -> Inputs:
     """Match the slides with the rows of their label table."""
+    if isinstance(options, ThresholdOptions) and options.max_missed is not None and not scale.has_cancer:
+        problems.add("--max-missed means nothing on this scale. Leave it out, or give --max-error.")
     return read_cohort(
         options.slides,
         options.labels,

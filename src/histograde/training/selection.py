@@ -67,7 +67,7 @@ def _measure(
         methods=methods,
         probabilities=probabilities,
         cost=float(mean_cost(charged, costs)),
-        kappa=float(kappa(matrix, "quadratic")),
+        kappa=float(kappa(matrix, scale.kappa_weights)),
         auc=macro_auc(truth, probabilities),
         log_loss=log_loss(tempered(probabilities, fit_temperature(probabilities, truth)), truth),
         missed_cancers=int(matrix[scale.cancer_index :, 0].sum()) if scale.cancer_index else 0,

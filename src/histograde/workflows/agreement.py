@@ -26,6 +26,8 @@ class AgreementResult:
     alpha: dict[str, Any]
     confidence: list[dict[str, Any]]
     report: Path
+    ordered: bool = True
+    """Unordered classes have only the plain kappa and the nominal alpha."""
 
 
 @public(AgreementOptions)
@@ -46,11 +48,11 @@ def agreement(options: AgreementOptions) -> AgreementResult:
     readings = read_rater_grades(options.table, names, grading, *columns)
     claim_output(folder, "agreement")
     model_index = None if model is None else keys.index(header_key(model))
-    found = measure_agreement(readings, len(grading.grades), model_index, options.draws, options.seed)
+    found = measure_agreement(readings, len(grading.grades), model_index, options.draws, options.seed, grading.ordered)
     for warning in found.warnings:
         log.warning("%s", warning)
     content, report = found.to_json(), folder / "report.html"
     content["grades"] = list(grading.grades)
     write_text(folder / "agreement.json", json.dumps(content, indent=2, allow_nan=False) + "\n")
     write_agreement_page(report, found, grading, table_path(options.table).name)
-    return AgreementResult(content["pairs"], content["alpha"], content["confidence"], report)
+    return AgreementResult(content["pairs"], content["alpha"], content["confidence"], report, grading.ordered)

@@ -74,9 +74,10 @@ def _check_fit_to_calibrate(examples: Sequence[Example], seen: ScoredExamples, s
     grades = set(seen.truth.tolist())
     cancers = {grade for grade in grades if grade >= scale.cancer_index}
     if len(grades) < 2 or not cancers or (scale.cancer_index and cancers == grades):
+        wanted = f"on both sides of {scale.cancer_from}" if scale.cancer_index else "of the other grades"
         problems.add(
             f"The slides are all {' or '.join(scale.grades[grade] for grade in sorted(grades))}, so they cannot show "
-            f"how the grader errs. Add slides on both sides of {scale.cancer_from}, in the mix that the lab sees."
+            f"how the grader errs. Add slides {wanted}, in the mix that the lab sees."
         )
     problems.refuse_if_any()
     absent = " or ".join(name for grade, name in enumerate(scale.grades) if grade not in grades)

@@ -20,10 +20,10 @@ from histograde.reports.exports import EXPORT_FOLDERS
 from histograde.study.execute import run_study
 from histograde.study.plan import MAX_REPEATS, Entrants, by_reason, draw_test_patients, parse_names
 from histograde.study.results import (
-    RESULT_COLUMNS,
     by_entrant,
     levels_of,
     rank_out_of_fold,
+    result_columns,
     result_rows,
     write_predictions,
 )
@@ -111,7 +111,7 @@ def compare(options: CompareOptions) -> CompareResult:
         seconds = {entrant: float(np.mean([each.seconds for each in own])) for entrant, own in results.items()}
         ranking = rank_out_of_fold(results, split.train, scale, options.seed)
         with replacing(folder, stale=EXPORT_FOLDERS) as staged:
-            write_csv(staged / table.name, RESULT_COLUMNS, rows)
+            write_csv(staged / table.name, result_columns(plan.scale), rows)
             write_predictions(staged / "predictions.csv", levels["slide"], split.test)
             write_comparison_page(
                 staged / report.name,
