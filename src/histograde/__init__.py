@@ -29,6 +29,7 @@ __all__ = [
     "review",
     "train",
     "train_filter",
+    "validate",
 ]
 
 if TYPE_CHECKING:
@@ -47,6 +48,7 @@ if TYPE_CHECKING:
     from histograde.workflows.review import export_review, review
     from histograde.workflows.train import train
     from histograde.workflows.train_filter import train_filter
+    from histograde.workflows.validate import validate
 
 
 def __getattr__(name: str) -> Any:

@@ -6,8 +6,8 @@ import pytest
 from confidence.simulated import CANCER, cohort, population, rates
 
 from histograde.confidence.certify import DELTA, certify_policy, one_slide_each
+from histograde.confidence.drift import has_drifted
 from histograde.confidence.goals import Goals
-from histograde.confidence.novelty import has_drifted
 from histograde.confidence.ranges import fit_range_mass, inclusion_masses
 from histograde.confidence.thresholds import UNFAMILIAR_SHARE, estimate_policy
 

@@ -8,7 +8,11 @@ from histograde.scales.builtin import GLEASON
 
 def slide(name, grade=None, *, highest=None, accepted=True, trusted=True, focal=False, confidence=0.9):
     facts = {"accepted": accepted, "trusted": trusted, "focal": focal, "confidence": confidence, "measurements": None}
-    call = None if grade is None else SimpleNamespace(grade=grade, highest=highest or grade, **facts)
+    call = (
+        None
+        if grade is None
+        else SimpleNamespace(chances={}, answers={}, grade=grade, highest=highest or grade, **facts)
+    )
     return Entry(name, "patient", call, "")
 
 

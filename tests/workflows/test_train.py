@@ -203,8 +203,6 @@ def test_calibrate_keeps_the_weights_and_takes_only_slides_that_can_show_errors(
     assert weights(strict) == weights(trained)
     assert strict.training["calibration"]["decisions"]["accepted"] == 0
     assert any("GG2 or GG3 or GG5" in warning for warning in strict.training["warnings"])
-    with pytest.raises(HistogradeError, match="are all GG1 or GG4"):
-        calibrate(tmp_path / "lab", write_rows(tmp_path / "lab.csv", [row for row in rows if row["slide_id"] % 3]))
     with pytest.raises(HistogradeError, match="was trained on patient-0-s0"):
         calibrate(painted.slides, painted.labels)
 

@@ -52,6 +52,14 @@ def train(**options: Any) -> None:
     _exit_if_any_failed(result.failed)
 
 
+@command(declared.ValidateOptions)
+def validate(**options: Any) -> None:
+    """Show what train would give at hospitals that it has never seen, by nested cross-validation."""
+    result = histograde.validate(**options)
+    log.info("Report: %s", result.report)
+    _exit_if_any_failed(result.failed)
+
+
 @command(declared.GradeOptions)
 def grade(**options: Any) -> None:
     """Grade slides, and say which a pathologist should review."""

@@ -32,6 +32,7 @@ MOST_IMPROBABLE = 0.1
 
 _PROBABILITY = re.compile(r"(?:p|probs?|proba|probability)[_ .:-]+(.+)", re.IGNORECASE)
 _FAILED = ("failed", "error")
+_ANSWERS = {"yes": 1, "no": 0, "unsure": -1}
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,10 @@ class PredictionTable:
     may_be_truth: bool = False
     """The grades are from another tool's column `grade`, which the user did not name."""
     ordered: bool = True
+    chances: np.ndarray | None = None
+    """These are (rows, the scale's questions), if the table has every question's two columns."""
+    answers: np.ndarray | None = None
+    """These are 1 for yes, 0 for no and -1 for unsure."""
 
 
 def read_predictions(
@@ -76,7 +81,18 @@ def read_predictions(
             _check_guessed_column(table, grades[graded], probabilities[graded], problems)
     confidence, accepted = _confidence(table, graded), _accepted(table, graded)
     ids = _unique_slide_ids(table, problems)
-    return PredictionTable(table, column, ids, grades, probabilities, confidence, accepted, may_be_truth, scale.ordered)
+    return PredictionTable(
+        table,
+        column,
+        ids,
+        grades,
+        probabilities,
+        confidence,
+        accepted,
+        may_be_truth,
+        scale.ordered,
+        *_questions(table, scale, graded, problems),
+    )
 
 
 def _check_guessed_column(table: Table, grades: np.ndarray, probabilities: np.ndarray, problems: Problems) -> None:
@@ -160,3 +176,19 @@ def _accepted(table: Table, graded: np.ndarray) -> np.ndarray | None:
         log.warning("%s: the decision is neither accept nor review, so that column is not used.", place)
         return None
     return decisions == "accept"
+
+
+def _questions(table: Table, scale: Scale, graded: np.ndarray, problems: Problems) -> tuple[np.ndarray | None, ...]:
+    """Read the chances and the answers, or return None for both if any column or graded row's cell is lacking."""
+    header = {header_key(name): name for name in table.header}
+    names = [[header.get(header_key(f"{kind}_{name}")) for name in scale.questions] for kind in ("chance", "answer")]
+    if not scale.questions or None in (*names[0], *names[1]):
+        return None, None
+    chances = np.stack([read_numbers(table, str(name), problems) for name in names[0]], axis=1)
+    cells = [[header_key(row.cells[str(name)]) for name in names[1]] for row in table.rows]
+    answers = np.array([[_ANSWERS.get(cell, np.nan) for cell in row] for row in cells], float)
+    if len(odd := np.flatnonzero(graded & np.isnan(chances + answers).any(axis=1))):
+        place = table.place(table.rows[odd[0]])
+        log.warning("%s lacks a chance, or an answer of yes, no or unsure, so the questions are left out.", place)
+        return None, None
+    return np.nan_to_num(chances), np.nan_to_num(answers, nan=-1).astype(np.intp)

@@ -7,6 +7,7 @@ from histograde.execution.errors import HistogradeError
 DEFAULT_MAX_ERROR = 0.05
 DEFAULT_MAX_MISSED = 0.01
 DEFAULT_COVERAGE = 0.9
+DEFAULT_MAX_FALSE_NO, DEFAULT_MAX_FALSE_YES = 0.05, 0.1
 
 
 @dataclass(frozen=True)
@@ -17,9 +18,11 @@ class Goals:
     coverage: float = DEFAULT_COVERAGE
     certify: bool = False
     calibrate: bool = True
+    max_false_no: float = DEFAULT_MAX_FALSE_NO  # of a question's true yeses; for cancer, `max_missed` applies
+    max_false_yes: float = DEFAULT_MAX_FALSE_YES  # of its true noes
 
     def __post_init__(self) -> None:
-        for name in ("max_error", "max_missed", "target_auc", "coverage"):
+        for name in ("max_error", "max_missed", "target_auc", "coverage", "max_false_no", "max_false_yes"):
             if (value := getattr(self, name)) is not None and not 0 < value < 1:
                 flag = name.replace("_", "-")
                 raise HistogradeError(f"--{flag} is {value:g}. Give a share between 0 and 1, such as 0.05 for 5%.")

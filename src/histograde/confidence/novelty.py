@@ -1,6 +1,5 @@
-"""Measure how unlike the training tissue a slide is, and test whether a whole batch has drifted."""
+"""Measure how unlike the training tissue a slide is."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,10 +7,7 @@ import numpy as np
 
 from histograde.evaluation.metrics import Floats
 
-MIN_DRIFT_PATIENTS = 5
 _SHARED_SCALE = 2  # a familiar slide's tiles share a little under half of their distance
-_DRIFT_P_VALUE = 0.01
-_DRIFT_EFFECT = 0.7  # the chance that a new patient is more novel than a training patient; 0.5 with no drift
 
 
 @dataclass(frozen=True)
@@ -42,20 +38,3 @@ class Familiar:
         # The mean product of two different tiles, which unlike the square of their mean is the same for any count.
         shared = (np.mean(whitened.sum(axis=0) ** 2) - squares.sum()) / max(count * (count - 1), 1)
         return float(np.maximum(np.median(np.sqrt(squares)), _SHARED_SCALE * np.sqrt(np.maximum(shared, 0))))
-
-
-def has_drifted(novelty: Floats, patients: Sequence[str], reference: Sequence[float], reference_patients: int) -> bool:
-    """Return whether these slides are more novel than the training slides, by a one-sided Mann-Whitney test.
-
-    Patients are counted, not slides, and the shift must be large as well as beyond chance.
-    """
-    from scipy.stats import norm
-
-    _, patient_of = np.unique(np.asarray(patients), return_inverse=True)
-    count, known = len(np.unique(patient_of)), reference_patients
-    if count < MIN_DRIFT_PATIENTS or not len(reference):
-        return False
-    ranks = np.searchsorted(reference, novelty) / len(reference)
-    effect = np.mean(np.bincount(patient_of, ranks) / np.bincount(patient_of))
-    spread = np.sqrt((count + known + 1) / (12 * count * known))
-    return bool(effect >= _DRIFT_EFFECT and norm.sf((effect - 0.5) / spread) <= _DRIFT_P_VALUE)

@@ -1,11 +1,13 @@
 """Apply the thresholds that turn a model's scores into a grade and a decision."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
 
+from histograde.confidence.answers import AnswerThresholds, answer_questions
 from histograde.confidence.grade_rule import GradeRule, choose_grades
 from histograde.confidence.ranges import inclusion_masses, without_gaps
 from histograde.confidence.temperature import margin, tempered
@@ -70,14 +72,17 @@ class Policy(BaseModel):
     confidence_not_cancer: float | None = 0.0  # a second threshold, for grades below cancer; None accepts none
     focus: float | None = None  # the highest focus score that is accepted as not cancer; None if not trained
     novelty: float | None = None
+    novelty_not_cancer: float | None = None  # a lower limit for grades below cancer, where few cancers were seen
     novelty_reference: tuple[float, ...] = ()  # quantiles of familiar slides' novelty, to compare a batch with
     reference_patients: int = 0
     ordered: bool = True  # False gives sets in place of ranges
+    drift_limit: float | None = None  # a batch whose median novelty is within this has not drifted
     range_mass: float = 1.0
     coverage: float = 0.9
     max_error: float | None = None  # the goal that the thresholds were set for, where that was recorded
     basis: Literal["estimated", "certified"] = "estimated"
     statement: str = ""  # what the thresholds promise, in words
+    questions: dict[str, AnswerThresholds] = {}  # a question that is not here is never answered
 
     def required_confidence(self, grades: Integers, cancer_index: int) -> Floats:
         """Return the confidence that a prediction of each of these grades needs to be accepted."""
@@ -104,9 +109,14 @@ class Policy(BaseModel):
             plausible=without_gaps(plausible) if self.ordered else plausible,
             unsure=unsure,
             focal=(grades < cancer_index) & _exceeds(scores.focus, self.focus),
-            unfamiliar=_exceeds(scores.novelty, self.novelty),
+            unfamiliar=_exceeds(scores.novelty, self.novelty)
+            | ((grades < cancer_index) & _exceeds(scores.novelty, self.novelty_not_cancer)),
             flawed=scores.flawed,
         )
+
+    def answer(self, decisions: SlideDecisions, cuts: Mapping[str, int]) -> Integers:
+        """Return each question's answer for each slide: 1 for yes, 0 for no and -1 for unsure."""
+        return answer_questions(decisions.probabilities, decisions.grades, decisions.eligible, cuts, self.questions)
 
 
 def _exceeds(values: Floats, limit: float | None) -> Flags:

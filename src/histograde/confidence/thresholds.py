@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.special import betaincinv
 
 from histograde.confidence.conformal import conformal_limit, patient_weights
 from histograde.confidence.goals import DEFAULT_MAX_MISSED, Goals
@@ -16,6 +17,10 @@ from histograde.evaluation.metrics import Flags, Floats, Integers, macro_auc
 UNFAMILIAR_SHARE = 0.02
 _REFERENCE_QUANTILES = 200
 _MIN_SLIDES_FOR_AUC = 20
+FEW_CANCERS = 30  # slides; with fewer, no miss among them still leaves 8% of cancers or more in doubt
+_USUAL_SHARE, _TYPICAL_SHARE = 0.95, 0.85  # of the other slides that pass a check: as a rule, and with few cancers
+_OTHER_GOALS = (0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5)
+_WORTH_ACCEPTING = 0.1  # of the slides
 
 
 def estimate_policy(
@@ -33,7 +38,8 @@ def estimate_policy(
     `usual_focus` is used where these slides cannot set the focus limit, as when none of them has cancer.
     """
     is_cancer = truth >= cancer_index
-    focus = focus_limit(scores.focus, is_cancer)
+    is_strict = bool(cancer_index) and is_cancer.sum() < FEW_CANCERS and not is_cancer.all()
+    focus = focus_limit(scores.focus, is_cancer, _TYPICAL_SHARE if is_strict else _USUAL_SHARE)
     policy = Policy(
         grade_rule=grade_rule,
         ordered=ordered,
@@ -41,6 +47,7 @@ def estimate_policy(
         focus=usual_focus if focus is None else focus,
         # With too few patients for that share, more false alarms are better than no check.
         novelty=min(conformal_limit(scores.novelty, patients, 1 - UNFAMILIAR_SHARE), float(scores.novelty.max())),
+        novelty_not_cancer=float(np.quantile(scores.novelty[~is_cancer], _TYPICAL_SHARE)) if is_strict else None,
         novelty_reference=_quantiles(scores.novelty, patients),
         reference_patients=len(set(patients)),
         coverage=goals.coverage,
@@ -53,6 +60,8 @@ def estimate_policy(
     # One miss fewer is allowed, because a threshold fitted to these misses lets slightly more new ones through.
     allowed = max(math.floor(max_missed * (is_cancer.sum() + 1) + 1e-9) - 1, 0)
     further = threshold_for_misses(decisions.confidence[missed], allowed)
+    if cancer_index and (is_cancer.all() or not is_cancer.any()):
+        further = None  # slides on one side of cancer cannot show that a call below it is safe
     policy = policy.model_copy(update={"confidence": 0.0, "confidence_not_cancer": further})
 
     candidates, wrong = policy.judge(scores, cancer_index).accepted, decisions.grades != truth
@@ -60,13 +69,15 @@ def estimate_policy(
         threshold = threshold_for_error(decisions.confidence[candidates], wrong[candidates], goals.max_error)
     else:
         threshold = threshold_for_auc(decisions, truth, candidates, goals.target_auc)
+    if len(np.unique(truth)) < 2 or not is_cancer.any():
+        threshold = None
     mass = fit_range_mass(decisions.probabilities, truth, patients, goals.coverage, ordered)
     policy = policy.model_copy(update={"confidence": threshold, "range_mass": mass})
-    statement = _statement(policy.judge(scores, cancer_index), truth, cancer_index, goals)
+    statement = _statement(policy.judge(scores, cancer_index), candidates, truth, patients, cancer_index, goals)
     return policy.model_copy(update={"statement": statement})
 
 
-def focus_limit(focus: Floats, is_cancer: Flags) -> float | None:
+def focus_limit(focus: Floats, is_cancer: Flags, share: float = _USUAL_SHARE) -> float | None:
     """Return the focus score above which a slide may not be accepted as free of cancer."""
     known = np.isfinite(focus)
     cancers, others = focus[known & is_cancer], focus[known & ~is_cancer]
@@ -74,7 +85,7 @@ def focus_limit(focus: Floats, is_cancer: Flags) -> float | None:
         return None
     # Low enough for even odds, for nearly every known cancer, and for whatever is rare among the others, since the
     # known cancers may all be large. But not so low that most of the others go to review.
-    return float(np.max([np.min([0.0, np.quantile(cancers, 0.02), np.quantile(others, 0.95)]), np.median(others)]))
+    return float(np.max([np.min([0.0, np.quantile(cancers, 0.02), np.quantile(others, share)]), np.median(others)]))
 
 
 def threshold_for_error(confidence: Floats, wrong: Flags, max_error: float) -> float | None:
@@ -113,23 +124,61 @@ def _quantiles(values: Floats, patients: Sequence[str]) -> tuple[float, ...]:
     )
 
 
-def _statement(decisions: SlideDecisions, truth: Integers, cancer_index: int, goals: Goals) -> str:
+def _statement(
+    decisions: SlideDecisions,
+    candidates: Flags,
+    truth: Integers,
+    patients: Sequence[str],
+    cancer_index: int,
+    goals: Goals,
+) -> str:
     accepted = decisions.accepted
     if goals.target_auc is not None:
         aim, needed = f"a macro AUC above {goals.target_auc:g} among accepted slides", _MIN_SLIDES_FOR_AUC
-        cure = "Train on more slides, or lower --target-auc."
+        cure = "Lower --target-auc."
     else:
         aim, needed = f"at most {100 * goals.max_error:g}% of accepted slides wrong", math.ceil(1 / goals.max_error) - 1
-        cure = f"That takes {needed} or more sure slides: add slides, or raise --max-error."
+        cure = _other_goal(decisions, candidates, truth, goals.max_error)
+    if len(truth) < 2 * needed:
+        cure = f"That takes {needed} or more sure slides, and there are {len(truth)} in all: add slides. {cure}"
     if not accepted.any():
         return f"No threshold gave {aim}, so every slide goes to review. {blocking_checks(decisions, needed) or cure}"
     is_cancer = truth >= cancer_index
     missed = accepted & is_cancer & (decisions.grades < cancer_index)
     misses = f"Of {is_cancer.sum():,} cancers, {missed.sum():,} were accepted as not cancer. " if cancer_index else ""
+    if cancer_index:
+        misses += _what_misses_show(np.asarray(patients), is_cancer, missed, goals)
     return (
         f"The threshold is set for {aim}: of {len(truth):,} slides that their model had not learned from, "
         f"{accepted.sum():,} were accepted and {(decisions.grades != truth)[accepted].sum():,} of those were wrong. "
         f"{misses}This is an estimate, not a guarantee, since those slides also set the threshold."
+    )
+
+
+def _other_goal(decisions: SlideDecisions, candidates: Flags, truth: Integers, tried: float) -> str:
+    """Name the least --max-error at which a useful share of the slides would be accepted."""
+    confidence, wrong = decisions.confidence[candidates], (decisions.grades != truth)[candidates]
+    for goal in (each for each in _OTHER_GOALS if each > tried):
+        threshold = threshold_for_error(confidence, wrong, goal)
+        share = 0 if threshold is None else np.count_nonzero(confidence >= threshold) / len(truth)
+        if share >= _WORTH_ACCEPTING:
+            return f"With --max-error {goal:g}, {share:.0%} of the held-out slides would be accepted."
+    return f"No --max-error up to {_OTHER_GOALS[-1]:g} would accept a tenth of the held-out slides."
+
+
+def _what_misses_show(patients: np.ndarray, is_cancer: Flags, missed: Flags, goals: Goals) -> str:
+    """Say which rate of missed cancers these few patients cannot rule out, if it is above the goal."""
+    count, misses, goal = (
+        len(set(patients[is_cancer])),
+        len(set(patients[missed])),
+        goals.max_missed or DEFAULT_MAX_MISSED,
+    )
+    if (bound := betaincinv(misses + 1, count - misses, 0.9) if misses < count else 1.0) <= goal:
+        return ""
+    strict = " So a call below cancer is accepted only on a typical slide." if is_cancer.sum() < FEW_CANCERS else ""
+    return (
+        f"With 90% confidence, {count:,} patients with cancer show that at most {bound:.0%} of cancers are missed; "
+        f"they cannot show {100 * goal:g}%.{strict} "
     )
 
 

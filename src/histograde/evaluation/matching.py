@@ -106,6 +106,12 @@ def match_slides(source: PredictionTable, labels: Sequence[SlideRow], split: str
             for given in (source.confidence, source.accepted)
         ),
     )
+    if source.chances is not None and source.answers is not None:
+        # As in cases.csv: a patient's answer is yes if any slide's is, and no only if every slide's is.
+        highest = np.array([source.answers[case].max(axis=0) for case in together])
+        lowest = np.array([source.answers[case].min(axis=0) for case in together])
+        chances = np.array([source.chances[case].max(axis=0) for case in together])
+        predictions = replace(predictions, chances=chances, answers=np.where(highest == 1, 1, lowest))
     warnings = _split_warnings(kept, labels) + _left_out_warnings(left_out, kept, labelled)
     if shared := sum(label.grade_of_patient for label in kept):
         warnings.append(

@@ -1,6 +1,6 @@
 """Compute every metric for one set of predictions, each with its interval."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from histograde.evaluation.bootstrap import DRAWS, Bootstrap, Confusion, CountTa
 from histograde.evaluation.classes import ClassFigures, class_figures, class_members
 from histograde.evaluation.intervals import FEW_PATIENTS, Estimate, as_json
 from histograde.evaluation.metrics import Flags, Floats, Integers
+from histograde.evaluation.questions import QuestionFigures, question_figures
 from histograde.execution.errors import HistogradeError
 from histograde.scales.scale import Scale
 
@@ -27,6 +28,8 @@ class Predictions:
     probabilities: Floats | None = None
     confidence: Floats | None = None
     accepted: Flags | None = None
+    chances: Floats | None = None  # (slides, the scale's questions)
+    answers: Integers | None = None  # likewise: 1 for yes, 0 for no and -1 for unsure
 
     def __post_init__(self) -> None:
         kinds = {"truth": np.intp, "predicted": np.intp, "probabilities": float, "confidence": float, "accepted": bool}
@@ -44,7 +47,7 @@ class Predictions:
         return Predictions(**{name: values[slides] for name, values in self._given().items()})
 
     def _given(self) -> dict[str, Any]:
-        return {field.name: values for field in fields(self) if (values := getattr(self, field.name)) is not None}
+        return {each.name: values for each in fields(self) if (values := getattr(self, each.name)) is not None}
 
 
 @dataclass(frozen=True)
@@ -80,6 +83,7 @@ class Summary:
     groups: dict[str, ClassFigures]
     decisions: Decisions | None
     warnings: tuple[str, ...]
+    questions: dict[str, QuestionFigures] = field(default_factory=dict)
     ordered: bool = True
     """Unordered classes have no weighted kappas and no `within_one_grade`."""
 
@@ -104,6 +108,7 @@ class Summary:
             "macro": as_json(self.macro),
             "groups": as_json(self.groups),
             "decisions": as_json(self.decisions),
+            "questions": as_json(self.questions),
             "draws": self.draws,
             "seed": self.seed,
             "warnings": list(self.warnings),
@@ -137,8 +142,19 @@ def summarise(predictions: Predictions, scale: Scale, draws: int = DRAWS, seed: 
         groups=dict(zip(scale.groups, groups, strict=True)),
         decisions=_decisions(predictions, scale.cancer_index if scale.has_cancer else len(scale.grades), bootstrap),
         ordered=scale.ordered,
+        questions=_questions(predictions, scale, bootstrap),
         warnings=_warnings(bootstrap.patient_count, by_name),
     )
+
+
+def _questions(predictions: Predictions, scale: Scale, bootstrap: Bootstrap) -> dict[str, QuestionFigures]:
+    if predictions.chances is None or predictions.answers is None:
+        return {}
+    columns = zip(scale.cuts.items(), predictions.chances.T, predictions.answers.T, strict=True)
+    return {
+        name: question_figures(scale.grades[cut], predictions.truth >= cut, chances, answers, bootstrap)
+        for (name, cut), chances, answers in columns
+    }
 
 
 def _decisions(predictions: Predictions, cancer_index: int, bootstrap: Bootstrap) -> Decisions | None:

@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict
 
 from histograde.encoders.spec import EncoderPin
 from histograde.slides.base import Corners
+from histograde.slides.stain_colour import StainColour
 from histograde.slides.tiling import Tiling
 
 
@@ -89,6 +90,8 @@ class Bag:
     filtered_tiles: int = 0  # how many more the filter set aside
     blurred_tiles: int = 0  # how many more were left out as out of focus
     has_places: bool = True  # False where another tool's file does not give level-0 pixels
+    scanner: str | None = None  # as the slide's file names it
+    stain: StainColour | None = None  # before any normalisation; None for another tool's features, or early ones
 
     @property
     def on_slide(self) -> bool:

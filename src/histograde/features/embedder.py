@@ -23,7 +23,10 @@ from histograde.features.store import cached_bag, read_bag, write_bag
 from histograde.features.workers import EmbedTask, WorkerOptions, embed_on_workers
 from histograde.slides.base import Pixels
 from histograde.slides.sources import SlideSource
+from histograde.slides.stain_colour import stain_colour
 from histograde.slides.tiling import PIPELINE_VERSION
+
+_STAIN_SAMPLE_TILES = 64
 
 
 @dataclass(frozen=True)
@@ -81,12 +84,13 @@ class Embedder:
     def embed(self, sources: Sequence[SlideSource]) -> Generator[Embedded | Failed, None, None]:
         """Yield an outcome for every source, as each is ready. One slide's failure does not stop the rest."""
         missing, ready = [], 0
-        for source in sources:
-            if isinstance(found := self._look_up(source), EmbedTask):
-                missing.append(found)
-            else:
-                ready += isinstance(found, Embedded)
-                yield found
+        with closing(Readers(feeding_gpu=False)) as readers:  # they start only if they are needed
+            for source in sources:
+                if isinstance(found := self._look_up(source), EmbedTask):
+                    missing.append(found)
+                else:
+                    ready += isinstance(found, Embedded)
+                    yield _with_origin(found, readers) if isinstance(found, Embedded) else found
         if ready:
             log.info("Features were ready for %d of %d slides.", ready, len(sources))
         if not missing:
@@ -173,3 +177,16 @@ class Embedder:
         for task, reason in embed_on_workers(tasks, self.setup, workers, timing):
             advance(1)
             yield Failed(task.source, reason) if reason else Embedded(task.source, task.path, read_bag(task.path))
+
+
+def _with_origin(found: Embedded, readers: Readers) -> Embedded:
+    """Give a bag that an earlier version cached its scanner and its stain, from a sample of its tiles."""
+    if found.bag.stain is not None or found.source.kind == "features":
+        return found
+    bag, slide = found.bag, readers.open(found.source)
+    sample = bag.corners[:: len(bag.corners) // _STAIN_SAMPLE_TILES + 1]
+    with suppress(SlideError, OSError):  # it is then graded without those two checks, as it was before
+        block = readers.read(slide.handle, sample, bag.side_level0, bag.settings.encoder.recipe.input_px, ratios=True)
+        bag = replace(bag, scanner=slide.scanner or None, stain=stain_colour(block.densities[block.readable]))
+        write_bag(found.path, bag, in_cache=True)
+    return replace(found, bag=bag)

@@ -23,6 +23,7 @@ from histograde.features.setup import EmbeddingSetup
 from histograde.slides.base import Pixels
 from histograde.slides.colour import ColourMap, colour_map
 from histograde.slides.sources import SlideSource
+from histograde.slides.stain_colour import stain_colour
 from histograde.slides.tiling import TileLayout
 
 if TYPE_CHECKING:
@@ -56,6 +57,8 @@ class _SlideJob:
     wanted: NDArray[np.bool_] = field(default_factory=lambda: np.zeros(0, bool))  # by the filter
     sent: list[int] = field(default_factory=list)  # positions, in the order in which the encoder got them
     blue_ratios: list[float] = field(default_factory=list)
+    densities: list[NDArray[np.float32]] = field(default_factory=list)
+    scanner: str | None = None
     received: int = 0
     vectors: NDArray[np.float32] | None = None  # (positions, views, width)
     all_sent: bool = False
@@ -148,7 +151,7 @@ class Pipeline:
             job.recolour = colour_map(
                 slide, layout.corners, layout.side_level0, self._settings.icc, self._settings.stain_norm
             )
-            job.layout = layout
+            job.layout, job.scanner = layout, slide.scanner or None
         except Exception as error:  # whatever one file provokes in a decoder belongs in that file's row
             job.error = reason_for(error)
         return job
@@ -183,6 +186,7 @@ class Pipeline:
                 readable = np.flatnonzero(np.logical_and.reduce([block.readable for block in blocks]))
                 job.sent += chunk.positions[readable].tolist()
                 job.blue_ratios += blocks[0].blue_ratios[readable].tolist()
+                job.densities.append(blocks[0].densities[readable])
                 yield from (block.tiles[index] for index in readable for block in blocks)
             job.all_sent = chunk.is_last
             advance(len(chunk.positions) / job.wanted.sum() if job.layout else 1)
@@ -212,6 +216,8 @@ class Pipeline:
             blue_ratios=np.array(job.blue_ratios, np.float32)[order],
             blurred_tiles=layout.blurred_tiles,
             filtered_tiles=int((~job.wanted).sum()),
+            scanner=job.scanner,
+            stain=stain_colour(np.concatenate(job.densities)),
         )
 
 

@@ -13,6 +13,7 @@ from histograde.slides.base import Corners, Pixels, Slide
 from histograde.slides.blue_ratio import blue_ratio
 from histograde.slides.formats.images import TileFolder
 from histograde.slides.sources import SlideSource
+from histograde.slides.stain_colour import optical_density
 from histograde.slides.tiling import TileLayout, Tiling
 
 _open: dict[str, tuple[Slide, ExitStack]] = {}  # the slide that this process read last
@@ -31,6 +32,7 @@ class TileBlock:
     tiles: Pixels  # (tiles, px, px, 3); those that are not readable hold anything
     readable: NDArray[np.bool_]
     blue_ratios: NDArray[np.float32]
+    densities: NDArray[np.float32]  # (tiles, 3): the optical density of each one's tissue
 
 
 def load() -> None:
@@ -66,14 +68,17 @@ def read_block(
 ) -> TileBlock:
     count, read = len(corners), _opened(handle).tile_reader(corners, side_level0, side_px)
     block = TileBlock(
-        np.empty((count, side_px, side_px, 3), np.uint8), np.zeros(count, bool), np.zeros(count, np.float32)
+        np.empty((count, side_px, side_px, 3), np.uint8),
+        np.zeros(count, bool),
+        np.zeros(count, np.float32),
+        np.zeros((count, 3), np.float32),
     )
 
     def fill(position: int) -> None:
         if (tile := read(position)) is not None:
             block.tiles[position], block.readable[position] = tile, True
             if ratios:
-                block.blue_ratios[position] = blue_ratio(tile)
+                block.blue_ratios[position], block.densities[position] = blue_ratio(tile), optical_density(tile)
 
     with ThreadPoolExecutor(threads) as pool:
         list((pool.map if threads > 1 else map)(fill, range(count)))

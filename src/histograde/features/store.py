@@ -51,6 +51,7 @@ def write_bag(path: Path, bag: Bag, *, in_cache: bool = False) -> None:
             file["tissue_fractions"] = bag.tissue_fractions
         if bag.blue_ratios is not None:
             file["blue_ratios"] = bag.blue_ratios
+        file.attrs.update({name: value for name in ("scanner", "stain") if (value := getattr(bag, name))})
         file.attrs.update(
             histograde_format=FORMAT_VERSION,
             settings=bag.settings.model_dump_json(),
@@ -128,6 +129,8 @@ def _own_bag(file: h5py.File) -> Bag:
         filtered_tiles=int(file.attrs.get("filtered_tiles", 0)),
         tile_names=tuple(file["tile_names"].asstr()[()]) if "tile_names" in file else (),
         has_places=bool(coords.attrs.get("level0", True)),
+        scanner=file.attrs.get("scanner"),
+        stain=tuple(file.attrs["stain"].tolist()) if "stain" in file.attrs else None,
     )
 
 

@@ -42,6 +42,7 @@ class EnsembleOutput:
 class Ensemble(nn.Module):
     centre: Tensor
     whitening: Tensor
+    grade_means: Tensor
 
     def __init__(self, settings: GraderSettings) -> None:
         """Build the untrained networks that `settings` describes, for `load_state_dict` to fill."""
@@ -59,6 +60,8 @@ class Ensemble(nn.Module):
         self.tile_patterns = TilePatternModel(width, class_count) if settings.tile_patterns else None
         self.register_buffer("centre", torch.zeros(width))
         self.register_buffer("whitening", torch.zeros(width, width))
+        if settings.grade_means:
+            self.register_buffer("grade_means", torch.zeros(grade_count, width))
 
     @torch.no_grad()
     def predict(self, features: Floats, seen: Integers | None = None) -> EnsembleOutput:

@@ -1,12 +1,14 @@
 """Turn a bag into a grade and a decision. Every table, picture and report uses this one path."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Annotated
 
 import numpy as np
 import torch
 from pydantic import PlainSerializer, PlainValidator
 
+from histograde.confidence.answers import ANSWER_NAMES, Answer, chances_of
+from histograde.confidence.domain import SlideOrigin
 from histograde.confidence.policy import Policy, Scores, SlideDecisions
 from histograde.confidence.temperature import margin
 from histograde.evaluation.metrics import Floats, Integers
@@ -46,6 +48,15 @@ class Call:
     score_basis: str | None  # whether that score was predicted, or is only its group's commonest
     measurements: Measurements | None  # where tiles are classified
     plausible: tuple[int, ...] = ()  # its range of grades or its set of unordered classes, the likeliest first
+    chances: dict[str, float] = field(default_factory=dict)  # by clinical question
+    answers: dict[str, Answer] = field(default_factory=dict)
+
+    def withheld(self, reason: str) -> "Call":
+        """Return the same grade, sent to review for `reason`, and with no question answered."""
+        unsure: dict[str, Answer] = dict.fromkeys(self.answers, "unsure")
+        return replace(
+            self, accepted=False, reason=reason if self.accepted else f"{reason} {self.reason}", answers=unsure
+        )
 
 
 @dataclass(frozen=True)
@@ -62,17 +73,20 @@ class Grader:
         """Return each grade's probability, before calibration."""
         return self._predict(bag).probabilities
 
-    def scores(self, bag: Bag) -> Scores:
+    def scores(self, bag: Bag, dataset: str | None = None) -> Scores:
         output = self._predict(bag)
-        return self._scores(bag, output, self._measurements(bag, output))
+        return self._scores(output, self._flaws(bag, dataset, self._measurements(output)))
 
-    def call(self, bag: Bag) -> tuple[Call, Evidence]:
+    def call(self, bag: Bag, dataset: str | None = None) -> tuple[Call, Evidence]:
+        """Grade one slide. `dataset` is the hospital that made it, if that is known."""
         output, settings = self._predict(bag), self.settings
-        measurements = self._measurements(bag, output)
-        decisions = settings.thresholds.judge(self._scores(bag, output, measurements), settings.scale.cancer_index)
+        measurements, cuts = self._measurements(output), settings.scale.cuts
+        flaws = self._flaws(bag, dataset, measurements)
+        decisions = settings.thresholds.judge(self._scores(output, flaws), settings.scale.cancer_index)
         grade = int(decisions.grades[0])
         score, basis = self._gleason_score(grade, output)
         by_probability = np.argsort(-decisions.probabilities[0], kind="stable").tolist()
+        answers = settings.thresholds.answer(decisions, cuts)[0]
         call = Call(
             grade=grade,
             probabilities=decisions.probabilities[0],
@@ -85,10 +99,12 @@ class Grader:
             focal=bool(decisions.focal[0]),
             trusted=bool(decisions.eligible[0]),
             novelty=output.novelty,
-            reason=self._reason(bag, output, measurements, decisions),
+            reason=self._reason(output, decisions, flaws),
             gleason_score=score,
             score_basis=basis,
             measurements=measurements,
+            chances=dict(zip(cuts, chances_of(decisions.probabilities, [*cuts.values()])[0].tolist(), strict=True)),
+            answers={name: ANSWER_NAMES[each] for name, each in zip(cuts, answers, strict=True)},
         )
         return call, output.evidence
 
@@ -104,11 +120,11 @@ class Grader:
         best = max(scores_in_group(grade), key=lambda score: pairs[PATTERNS.index(score[0]), PATTERNS.index(score[1])])
         return "{}+{}".format(*best), "predicted"
 
-    def _measurements(self, bag: Bag, output: EnsembleOutput) -> Measurements | None:
+    def _measurements(self, output: EnsembleOutput) -> Measurements | None:
         if (tiles := output.evidence.classified) is None:
             return None
         scale = self.settings.scale
-        grade = int(self.settings.thresholds.judge(self._scores(bag, output, None), scale.cancer_index).grades[0])
+        grade = int(self.settings.thresholds.judge(self._scores(output, []), scale.cancer_index).grades[0])
         return measure(tiles, scale, grade, self._gleason_score(grade, output)[0])
 
     def _classified(self, bag: Bag, evidence: Evidence) -> ClassifiedTiles | None:
@@ -127,34 +143,40 @@ class Grader:
         output = self.ensemble.predict(bag.features, seen)
         if not np.isfinite(output.probabilities).all():
             raise SlideError("Its features are too large to be a slide's. Embed it again.")
+        if self.settings.offsets:
+            weighted = output.probabilities * np.exp(self.settings.offsets)
+            output = replace(output, probabilities=weighted / weighted.sum())
         return replace(output, evidence=replace(output.evidence, classified=self._classified(bag, output.evidence)))
 
-    def _flaws(self, bag: Bag, measurements: Measurements | None) -> list[str]:
+    def _flaws(self, bag: Bag, dataset: str | None, measurements: Measurements | None) -> list[str]:
+        """Return what sends the slide to review however sure its grade is."""
         flaws = flaws_of(bag, self.settings.coarsest_mpp)
         if measurements and measurements.contradiction:
             called = self.settings.scale.grades[measurements.grade]
             flaws.append(f"The tiles contradict {called}, so its figures may be far out: {measurements.contradiction}.")
-        return flaws
+        return flaws + self.settings.domain.mismatches(SlideOrigin(dataset, bag.scanner, bag.mpp, bag.stain))
 
-    def _scores(self, bag: Bag, output: EnsembleOutput, measurements: Measurements | None) -> Scores:
-        flawed = bool(self._flaws(bag, measurements))
+    def _scores(self, output: EnsembleOutput, flaws: list[str]) -> Scores:
         probabilities, cancer, lesion = (np.array([x]) for x in (output.probabilities, output.cancer, output.lesion))
         settings = self.settings
         focus = focus_scores(probabilities, cancer, lesion, settings.slides_by_grade, settings.scale.cancer_index)
-        return Scores(probabilities, focus, np.array([output.novelty]), np.array([flawed]))
+        return Scores(probabilities, focus, np.array([output.novelty]), np.array([bool(flaws)]))
 
-    def _reason(
-        self, bag: Bag, output: EnsembleOutput, measurements: Measurements | None, decisions: SlideDecisions
-    ) -> str:
+    def _reason(self, output: EnsembleOutput, decisions: SlideDecisions, flaws: list[str]) -> str:
         scale = self.settings.scale
         first, second = (scale.grades[grade] for grade in np.argsort(-decisions.probabilities[0], kind="stable")[:2])
         called = scale.grades[decisions.grades[0]]
         confidence = decisions.confidence[0]
         needed = self.settings.thresholds.required_confidence(decisions.grades, scale.cancer_index)[0]
         if decisions.accepted[0]:
-            return f"Sure of {called}: confidence {confidence:.2f}, where {needed:.2f} is enough."
-        reasons = self._flaws(bag, measurements)
-        if decisions.unfamiliar[0]:
+            best, next_best = (min(round(100 * each), 99) for each in np.sort(decisions.probabilities[0])[:-3:-1])
+            return (
+                f"Accepted as {called}: {best}% likely, against {next_best}% for {second}, which meets the threshold."
+            )
+        reasons = [*flaws]
+        if decisions.unfamiliar[0] and output.novelty <= (self.settings.thresholds.novelty or 0):
+            reasons.append(f"Not typical enough to accept as {called}, since this grader has seen few cancers.")
+        elif decisions.unfamiliar[0]:
             reasons.append("Unfamiliar: the tissue is unlike the training slides, so the grade may mean nothing.")
         if decisions.focal[0] and not any(self.settings.slides_by_grade[: decisions.grades[0] + 1]):
             reasons.append(f"Called {called}, but this grader learned from no such slide.")

@@ -13,6 +13,8 @@ def pooled(bags: Sequence[Bag]) -> Bag:
     if len(bags) == 1:
         return bags[0]
     ratios = [bag.blue_ratios for bag in bags if bag.blue_ratios is not None]
+    stains = [bag.stain for bag in bags if bag.stain]
+    total, red, blue = np.median(stains, axis=0).tolist() if stains else (0, 0, 0)
     return replace(
         bags[0],
         features=np.concatenate([bag.features for bag in bags]),
@@ -25,4 +27,5 @@ def pooled(bags: Sequence[Bag]) -> Bag:
         tissue_fractions=None,
         blue_ratios=np.concatenate(ratios) if len(ratios) == len(bags) else None,
         has_places=False,
+        stain=(total, red, blue) if stains else None,
     )

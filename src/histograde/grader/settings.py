@@ -2,11 +2,13 @@
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from histograde.confidence.domain import Domain
 from histograde.confidence.policy import Policy
+from histograde.execution.digests import digest
 from histograde.features.bag import FeatureSettings
 from histograde.scales.scale import Scale
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # format 1 lacks only fields that have defaults
 
 
 class Member(BaseModel):
@@ -31,6 +33,12 @@ class GraderSettings(FeatureSettings):
     lesion_folds: int = 0  # a second focus check, on a scale with grades between the mildest and cancer
     by_patient: bool = False  # it learned from patients' pooled slides, so its thresholds say nothing of one slide
     trained_on: tuple[str, ...] = ()  # anonymous digests of the training bags, which `calibrate` refuses
+    trained_patients: tuple[str, ...] = ()  # digests of the training patients' ids, whom it refuses too
+    trained_at: tuple[str, ...] = ()  # their hospitals
+    folded_by: str = "patient"  # or "dataset", or another column
+    grade_means: bool = False  # whether the weights hold each grade's mean vector, which `calibrate --adapt` needs
+    offsets: tuple[float, ...] = ()  # what `calibrate --adapt` adds to each grade's logit
+    domain: Domain = Domain()
     thresholds: Policy = Policy()
     coarsest_mpp: float  # the coarsest scan that training or the tile size allows for
     slides_by_grade: tuple[int, ...]
@@ -65,3 +73,7 @@ class GraderSettings(FeatureSettings):
     @property
     def map_classes(self) -> tuple[str, ...]:
         return self.scale.tile_classes if self.votes else self.scale.grades
+
+    def patient_digest(self, patient_id: str) -> str:
+        """Return a digest of the id that is this grader's own, so that two graders' patients cannot be matched."""
+        return digest(*self.trained_on[:1], patient_id.casefold())[:12]

@@ -6,14 +6,24 @@ from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
+import numpy as np
+
+from histograde.confidence.drift import drifted_slides
+from histograde.confidence.policy import Policy
 from histograde.execution.errors import SlideError
 from histograde.features.bag import Bag
+from histograde.grader.answers import QuestionCells, question_cells, question_columns
 from histograde.grader.case_figures import GLEASON_FIGURES, CaseFigures, case_figures
 from histograde.grader.ensemble import Evidence
 from histograde.grader.grader import Call, Grader
 from histograde.grader.measurements import core_row, measurement_columns
 from histograde.grader.settings import GraderSettings
 from histograde.scales.scale import Scale
+
+DRIFTED = (
+    "Drift: as a whole, its batch differs from the slides that set the thresholds. Set new ones on labelled slides "
+    "like these, with `histograde calibrate`."
+)
 
 
 @dataclass(frozen=True)
@@ -26,6 +36,7 @@ class Entry:
     bag_path: Path | None = None
     graded_at: str | None = None  # UTC, in ISO 8601
     grader_id: str | None = None
+    dataset: str | None = None
     audit: bool = False  # accepted, and drawn at random for review all the same
 
     @property
@@ -37,6 +48,7 @@ class Entry:
         outcome = {"slide_id": self.slide_id, "status": status, "decision": self.decision, "reason": self.reason}
         row: dict[str, object] = {**outcome, "patient_id": self.patient_id, "audit": self.audit}
         row |= {"graded_at": self.graded_at, "grader_id": self.grader_id}
+        row |= question_cells([self.call], scale)
         if (call := self.call) is None:
             return row
         return {
@@ -61,15 +73,37 @@ def _plausible_cells(call: Call, scale: Scale) -> dict[str, str]:
     return {"grade_set": "; ".join(scale.grades[each] for each in call.plausible)}
 
 
-def grade_bag(grader: Grader, slide_id: str, bag: Bag) -> tuple[Entry, Evidence | None]:
+def grade_bag(grader: Grader, slide_id: str, bag: Bag, dataset: str | None = None) -> tuple[Entry, Evidence | None]:
     """Grade one slide's bag, and return its entry and its tiles' evidence. One that cannot be graded has none."""
     try:
-        call, evidence = grader.call(bag)
+        call, evidence = grader.call(bag, dataset)
     except SlideError as error:
         return failed_entry(grader, slide_id, str(error)), None
-    if grader.settings.by_patient and call.accepted:
-        call = replace(call, accepted=False, reason="This grader learned from whole patients: see the slide's case.")
-    return replace(failed_entry(grader, slide_id, call.reason), call=call, facts=bag.facts()), evidence
+    if grader.settings.by_patient:
+        call = call.withheld("This grader learned from whole patients: see the slide's case.")
+    return replace(failed_entry(grader, slide_id, call.reason), call=call, facts=bag.facts(), dataset=dataset), evidence
+
+
+def hold_drifted(
+    entries: Sequence[Entry], policy: Policy, earlier: Sequence[tuple[float, str, str | None]] = ()
+) -> list[Entry]:
+    """Send every slide of a batch that has drifted to review. `earlier` are recent slides' `drift_facts`."""
+    facts = [*drift_facts(entries), *earlier]
+    if not facts:
+        return list(entries)
+    novelty, patients, datasets = zip(*facts, strict=True)
+    drifted, held = iter(drifted_slides(np.array(novelty), patients, datasets, policy)), []
+    for entry in entries:
+        if entry.call and next(drifted):
+            call = replace(entry.call.withheld(DRIFTED), trusted=False)
+            entry = replace(entry, call=call, reason=call.reason)
+        held.append(entry)
+    return held
+
+
+def drift_facts(entries: Sequence[Entry]) -> list[tuple[float, str, str | None]]:
+    """Return each graded slide's novelty, patient and data set, by which drift is judged."""
+    return [(each.call.novelty, each.patient_id or each.slide_id, each.dataset) for each in entries if each.call]
 
 
 def failed_entry(grader: Grader, slide_id: str, reason: str) -> Entry:
@@ -87,6 +121,7 @@ def slide_columns(settings: GraderSettings, with_patients: bool) -> list[str]:
         *("raw_margin", "novelty", "tiles", "tissue_share", "damaged_tiles", "mpp"),
         *(measurement_columns(scale) if settings.measures else ()),
         *(("patient_id",) if with_patients else ()),
+        *question_columns(scale),
         *("blurred_tiles", "filtered_tiles", "graded_at", "grader_id"),
     ]
 
@@ -118,13 +153,14 @@ class Case:
     slides: int
     slides_to_review: int
     figures: CaseFigures | None = None
+    questions: QuestionCells = field(default_factory=dict)
 
     def row(self, scale: Scale) -> dict[str, object]:
-        """Return the case's row of `cases.csv`, with its figures if it has any."""
+        """Return the case's row of `cases.csv`, with its answers, and its figures if it has any."""
         cells = asdict(self)
-        figures = cells.pop("figures") or {}
+        questions, figures = cells.pop("questions"), cells.pop("figures") or {}
         kept = (name for name in figures if scale.scoring == "gleason" or name not in GLEASON_FIGURES)
-        return cells | {name: figures[name] for name in kept}
+        return cells | questions | {name: figures[name] for name in kept}
 
 
 def cases_of(
@@ -135,11 +171,14 @@ def cases_of(
     for entry in entries:
         if entry.patient_id is not None:
             by_patient[entry.patient_id].append(entry)
-    cases = [
-        _pooled_case(patient, slides, pooled_call(slides), scale) if pooled_call else _case(patient, slides, scale)
-        for patient, slides in by_patient.items()
-    ]
-    cases = [_with_figures(case, by_patient[case.patient_id], scale) for case in cases]
+    cases = []
+    for patient, slides in by_patient.items():
+        calls, pooled = [slide.call for slide in slides], pooled_call(slides) if pooled_call else None
+        if pooled and any(slide.reason.startswith(DRIFTED) for slide in slides):
+            pooled = pooled.withheld(DRIFTED)
+        case = _pooled_case(patient, slides, pooled, scale) if pooled else _case(patient, slides, scale)
+        answering = [pooled, *(call for call in calls if call is None)] if pooled else calls
+        cases.append(replace(_with_figures(case, slides, scale), questions=question_cells(answering, scale)))
     return sorted(cases, key=lambda case: case.decision == "accept")
 
 
@@ -182,11 +221,9 @@ def _unordered_case(patient: str, slides: Sequence[Entry], scale: Scale) -> Case
     return Case(patient, scale.grades[grade], decision, reason, None, len(slides), len(under_review))
 
 
-def _pooled_case(patient: str, slides: Sequence[Entry], call: Call | None, scale: Scale) -> Case:
+def _pooled_case(patient: str, slides: Sequence[Entry], call: Call, scale: Scale) -> Case:
     """Build a case from `call`, the grade of all the patient's readable slides as one bag."""
     failed = [slide.slide_id for slide in slides if slide.call is None]
-    if call is None:
-        return _case(patient, slides, scale)
     accepted = call.accepted and not failed
     doubt = "could be worse" if scale.ordered else "could differ"
     reason = f"Could not be graded, and {doubt}: {', '.join(failed)}." if failed else call.reason

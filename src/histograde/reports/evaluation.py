@@ -18,6 +18,7 @@ from histograde.execution.spreadsheet import write_csv
 from histograde.reports import plots
 from histograde.reports.exports import NO_EXPORTS, Exports, estimate_cells
 from histograde.reports.page import data_uri, render, write_page
+from histograde.reports.questions import questions_section
 from histograde.reports.survival import survival_section
 from histograde.scales.scale import Scale
 from histograde.slides.names import slide_id_of
@@ -53,7 +54,7 @@ class PageAdditions:
 
     title: str = "Evaluation"
     lead: str = ""  # in place of the sentence that names the two tables
-    before: Sequence[Markup] = ()
+    warnings: Sequence[str] = ()
     after: Sequence[Markup] = ()
     metrics: Mapping[str, Any] = field(default_factory=dict)  # further keys of metrics.json
 
@@ -139,6 +140,7 @@ def write_evaluation(
         labels_name=labels_name,
         additions=additions,
         left_out=[(LEFT_OUT[reason], len(ids)) for reason, ids in findings.match.left_out.items() if ids],
+        questions=questions_section(findings.predictions, findings.summary, scale, exports=exports),
         performance=performance_section(findings.predictions, findings.summary, scale, exports=exports),
         survival=findings.survival and survival_section(findings.survival, scale.grades, exports),
         matrices={

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from histograde.confidence.answers import ANSWER_NAMES, chances_of
 from histograde.evaluation.bootstrap import Bootstrap
 from histograde.evaluation.reliability import reliability
 from histograde.evaluation.summary import Predictions
 from histograde.execution.files import write_text
 from histograde.execution.output import replacing
 from histograde.execution.progress import log
+from histograde.execution.spreadsheet import write_csv
 from histograde.features.setup import SETUP_FOLDERS
 from histograde.grader.grader import Grader
 from histograde.grader.settings import GraderSettings
@@ -22,7 +24,8 @@ from histograde.optimisation.state import LossCurve
 from histograde.reports import plots
 from histograde.reports.evaluation import BAND_DRAWS, performance_section
 from histograde.reports.page import figure_uri, write_page
-from histograde.training.build import TrainingRecord
+from histograde.reports.questions import questions_section
+from histograde.training.build import BuiltGrader, TrainingRecord
 
 
 def write_grader(folder: Path, grader: Grader, record: TrainingRecord) -> dict[str, Any]:
@@ -57,6 +60,9 @@ def write_grader(folder: Path, grader: Grader, record: TrainingRecord) -> dict[s
         )
     policy = grader.settings.thresholds
     (log.warning if policy.confidence is None else log.info)("%s", policy.statement)
+    log.info("%s", grader.settings.domain.statement)
+    for name, own in policy.questions.items():
+        log.info("Question %s. %s", name, own.note)
     return content
 
 
@@ -66,6 +72,7 @@ def write_training_page(path: Path, settings: GraderSettings, record: TrainingRe
         for kind, each in record.assessments.items()
     }
     first = next(iter(record.assessments.values()))
+    notes = {name: own.note for name, own in settings.thresholds.questions.items()}
     write_page(
         path,
         "training.html",
@@ -73,6 +80,7 @@ def write_training_page(path: Path, settings: GraderSettings, record: TrainingRe
         policy=settings.thresholds,
         record=record,
         sections=sections,
+        questions=questions_section(first.predictions, first.summary, settings.scale, notes),
         curves=figure_uri(_curves_plot(record.curves)) if record.curves else None,
         reliability=_reliability_uri(first.predictions, settings.seed),
     )
@@ -99,3 +107,29 @@ def _curves_plot(curves: Mapping[str, Sequence[LossCurve]]) -> Figure:
     labels = "Training patients", "Validation patients", "Epoch kept"
     figure.legend(lines, labels, loc="outside lower center", ncols=3, frameon=False, fontsize=plots.FONT_SIZE)
     return figure
+
+
+def write_predictions(path: Path, grader: Grader, built: BuiltGrader) -> None:
+    """Write a row for each training slide, as scored by the fold that held it out."""
+    scale, scored, policy = grader.settings.scale, built.scored["out_of_fold"], grader.settings.thresholds
+    assert scored is not None
+    decided = policy.judge(scored.scores, scale.cancer_index)
+    chances, answers = chances_of(decided.probabilities, [*scale.cuts.values()]), policy.answer(decided, scale.cuts)
+    rows = []
+    for index, (example, fold) in enumerate(zip(scored.examples, built.fit.fold_of[built.fit.held_out], strict=True)):
+        cells = {
+            "status": "graded",
+            "grade": scale.grades[decided.grades[index]],
+            "confidence": round(decided.confidence[index], 6),
+            "decision": "accept" if decided.accepted[index] else "review",
+            **{
+                f"p_{name}": float(f"{p:.7g}")
+                for name, p in zip(scale.grades, decided.probabilities[index], strict=True)
+            },
+        }
+        for name, chance, answer in zip(scale.cuts, chances[index], answers[index], strict=True):
+            cells |= {f"chance_{name}": float(f"{chance:.7g}"), f"answer_{name}": ANSWER_NAMES[answer]}
+        for row in (slide.row for slide in example.slides):
+            known = {"label": scale.grades[example.grade], "patient_id": row.patient_id, "dataset": row.dataset}
+            rows.append({"slide_id": row.slide_id, **cells, **known, "fold": fold + 1})
+    write_csv(path, list(rows[0]), rows)

@@ -5,9 +5,9 @@ from collections.abc import Collection
 
 import numpy as np
 
-from histograde.confidence.novelty import has_drifted
+from histograde.confidence.drift import drifted_slides
 from histograde.grader.grader import Grader
-from histograde.runs.index import Row, RunIndex
+from histograde.runs.index import IndexedSlide, RunIndex
 
 _MIN_DRIFT_SLIDES = 50
 
@@ -19,16 +19,18 @@ def cautions(grader: Grader, index: RunIndex, graded: Collection[str]) -> list[s
         name for name, count in zip(settings.scale.grades, settings.slides_by_grade, strict=True) if not count
     ]:
         warnings.append(f"This grader was shown no slide of {' or '.join(absent)}, so it cannot be trusted with one.")
-    rows = _recent_rows(index, grader.digest, graded)
-    novelty, patients = (
-        np.array([row["novelty"] for row in rows]),
-        [row["patient_id"] or row["slide_id"] for row in rows],
+    if policy.questions.keys() != settings.scale.questions.keys():
+        warnings.append("This grader answers no question. `histograde calibrate` gives it the thresholds to do so.")
+    new = [_drift_facts(index.slides[slide_id]) for slide_id in graded if index.slides[slide_id].is_graded]
+    novelty, patients, datasets = (
+        zip(*new, *recent_slides(index, grader.digest, graded), strict=True) if new else ((),) * 3
     )
-    if has_drifted(novelty, patients, policy.novelty_reference, policy.reference_patients):
+    if drifted_slides(np.array(novelty), patients, datasets, policy)[: len(new)].any():
         promise = "guarantee" if policy.basis == "certified" else "estimated error rate"
         warnings.append(
-            f"As a whole, these slides differ from the training slides, so the {promise} no longer applies, even to "
-            "those accepted. Set new thresholds on labelled slides like these, with `histograde calibrate`."
+            f"As a whole, these slides differ from the training slides, so the {promise} no longer applies. None is "
+            "accepted, except with --trust-drifted. Set new thresholds on labelled slides like these, with "
+            "`histograde calibrate`."
         )
     if settings.by_patient and not index.cases:
         warnings.append("This grader accepts whole cases, not slides. Give --table, with each slide's patient_id.")
@@ -42,8 +44,16 @@ def cautions(grader: Grader, index: RunIndex, graded: Collection[str]) -> list[s
     return warnings
 
 
-def _recent_rows(index: RunIndex, grader_id: str, graded: Collection[str]) -> list[Row]:
-    """Return the rows just graded, and if those are too few to show a drift, the latest before them."""
-    rows = [slide.row for slide in index.slides.values() if slide.is_graded and slide.row.get("grader_id") == grader_id]
-    rows.sort(key=lambda row: (row["slide_id"] in graded, row["graded_at"], row["slide_id"]), reverse=True)
-    return rows[: max(len(graded), _MIN_DRIFT_SLIDES)]
+def recent_slides(index: RunIndex, grader_id: str, graded: Collection[str]) -> list[tuple[float, str, str | None]]:
+    """Return the novelty, patient and data set of the latest other slides, if `graded` are too few to show a drift."""
+    slides = [
+        slide
+        for slide_id, slide in index.slides.items()
+        if slide.is_graded and slide.row.get("grader_id") == grader_id and slide_id not in graded
+    ]
+    slides.sort(key=lambda slide: (slide.row["graded_at"], slide.row["slide_id"]), reverse=True)
+    return list(map(_drift_facts, slides[: max(_MIN_DRIFT_SLIDES - len(graded), 0)]))
+
+
+def _drift_facts(slide: IndexedSlide) -> tuple[float, str, str | None]:
+    return slide.row["novelty"], slide.row["patient_id"] or slide.row["slide_id"], slide.dataset

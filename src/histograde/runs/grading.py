@@ -1,6 +1,6 @@
 """Turn each slide's bag into its entry and its files, here or on a cluster."""
 
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
@@ -26,12 +26,13 @@ EntryAndScanner = tuple[Entry, str | None]
 class SlideGrader:
     """A SlideGrader grades bags and writes each slide's files. A worker's copy loads the grader from its folder."""
 
-    def __init__(self, grader: Grader, grader_folder: Path, out: Path) -> None:
+    def __init__(self, grader: Grader, grader_folder: Path, out: Path, datasets: Mapping[str, str | None]) -> None:
+        self._datasets = datasets
         self._grader, self._grader_folder, self._out = grader, grader_folder, out
         self._readers = Readers(feeding_gpu=False)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _load_on_worker, (self._grader_folder, self._grader.digest, self._out)
+        return _load_on_worker, (self._grader_folder, self._grader.digest, self._out, self._datasets)
 
     def __call__(self, task: EmbedTask) -> EntryAndScanner:
         return self._entry(Embedded(task.source, task.path, read_bag(task.path, task.source.mpp)))
@@ -63,7 +64,7 @@ class SlideGrader:
         slide_id, scanner = outcome.source.slide_id, None
         if isinstance(outcome, Failed):
             return failed_entry(self._grader, slide_id, outcome.reason), None
-        entry, evidence = grade_bag(self._grader, slide_id, outcome.bag)
+        entry, evidence = grade_bag(self._grader, slide_id, outcome.bag, self._datasets.get(slide_id))
         if entry.call is None or evidence is None:
             return entry, None
         source = self._readers.guarded(outcome.source)
@@ -77,9 +78,9 @@ class SlideGrader:
         return self._entry(Failed(task.source, KILLED_WORKERS))
 
 
-def _load_on_worker(grader_folder: Path, grader_id: str, out: Path) -> SlideGrader:
+def _load_on_worker(grader_folder: Path, grader_id: str, out: Path, datasets: Mapping[str, str | None]) -> SlideGrader:
     if not (grader_folder.is_dir() and out.is_dir()):
         raise HistogradeError(f"The workers cannot see {grader_folder} and {out.parent}. Put both on a shared disk.")
     if (grader := load_grader(grader_folder)).digest != grader_id:
         raise HistogradeError(f"The grader {grader_folder} changed during the run. Run the same command again.")
-    return SlideGrader(grader, grader_folder, out)
+    return SlideGrader(grader, grader_folder, out, datasets)

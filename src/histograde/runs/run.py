@@ -16,14 +16,14 @@ from histograde.features.embedder import Embedder
 from histograde.features.store import read_bag
 from histograde.grader.grader import Call, Grader
 from histograde.grader.pooling import pooled
-from histograde.grader.worklist import Entry, core_rows, need_of, slide_columns
+from histograde.grader.worklist import Entry, core_rows, hold_drifted, need_of, slide_columns
 from histograde.reports.case_report import CASES_FOLDER
 from histograde.reports.grading import REPORT_FILE
 from histograde.reports.record import Place, fingerprint, place_of
 from histograde.reports.slide_files import SLIDE_FOLDERS
 from histograde.reviewing.database import DATABASE_FILE
 from histograde.reviewing.run_slides import GRADES_FILE
-from histograde.runs.cautions import cautions
+from histograde.runs.cautions import cautions, recent_slides
 from histograde.runs.grading import SlideGrader
 from histograde.runs.index import ENTRIES_FOLDER, IndexedSlide, RunIndex, read_index, write_entry
 from histograde.runs.set_aside import reviewed_among, set_aside_unreadable_run
@@ -54,10 +54,19 @@ class RunWriter:
     """A RunWriter grades slides into `folder` with one grader. Its caller holds the folder's lock."""
 
     def __init__(
-        self, folder: Path, grader: Grader, grader_folder: Path, embedder: Embedder, audit_share: float, *, add: bool
+        self,
+        folder: Path,
+        grader: Grader,
+        grader_folder: Path,
+        embedder: Embedder,
+        audit_share: float,
+        *,
+        add: bool,
+        trust_drifted: bool = False,
     ) -> None:
         self.folder, self._grader, self._grader_folder = folder, grader, grader_folder
         self._embedder, self._audit_share = embedder, audit_share
+        self._trust_drifted = trust_drifted
         self._warned: set[str] = set()
         scale = grader.settings.scale
         self.index = (read_index(folder) if add else None) or RunIndex(scale=scale)
@@ -132,22 +141,36 @@ class RunWriter:
         """Grade these slides into the update, and return the ids of those that got a new row."""
         # Before reading, so that a slide which changes meanwhile is not taken for its new self.
         before = {source.slide_id: (source, place_of(source), stamp_of(source)) for source in sources}
-        slide_grader = SlideGrader(self._grader, self._grader_folder.absolute(), update.staged.absolute())
-        workers, graded = self._embedder.workers, set()
+        known = {slide_id: self._patient_and_dataset(inputs, slide_id) for slide_id in before}
+        datasets = {slide_id: dataset for slide_id, (_, dataset) in known.items()}
+        slide_grader = SlideGrader(self._grader, self._grader_folder.absolute(), update.staged.absolute(), datasets)
+        workers, graded, scanners = self._embedder.workers, [], {}
         with (
             closing(self._embedder.embed(sources)) as outcomes,
             closing(slide_grader),
             closing(slide_grader.entries(outcomes, workers.cluster if workers else None)) as entries,
         ):
             for entry, scanner in entries:
-                source, place, stamp = before[entry.slide_id]
+                source, _, stamp = before[entry.slide_id]
                 if skip_changing and stamp != stamp_of(source):
                     for name in files_of(entry.slide_id):
                         (update.staged / name).unlink(missing_ok=True)
                 elif not self._fails_as_before(entry, source):
-                    update.put(self._indexed(update, inputs, entry, place, stamp, scanner))
-                    graded.add(entry.slide_id)
-        return graded
+                    patient, dataset = known[entry.slide_id]
+                    graded.append(replace(entry, patient_id=patient, dataset=dataset))
+                    scanners[entry.slide_id] = scanner
+        if not self._trust_drifted:
+            earlier = recent_slides(self.index, self._grader.digest, scanners.keys())
+            graded = hold_drifted(graded, self._grader.settings.thresholds, earlier)
+        for entry in graded:
+            update.put(self._indexed(update, inputs, entry, *before[entry.slide_id][1:], scanners[entry.slide_id]))
+        return set(scanners)
+
+    def _patient_and_dataset(self, inputs: Inputs, slide_id: str) -> tuple[str | None, str | None]:
+        """Return them from the table. A slide that is graded again without the table keeps those that it had."""
+        row, earlier = inputs.rows.get(slide_id), self.index.slides.get(slide_id)
+        patient = (row and row.patient_id) or (earlier.row.get("patient_id") if earlier else None)
+        return patient, (row and row.dataset) or (earlier.dataset if earlier else None)
 
     def _fails_as_before(self, entry: Entry, source: SlideSource) -> bool:
         earlier = self.index.slides.get(entry.slide_id)
@@ -157,11 +180,9 @@ class RunWriter:
     def _indexed(
         self, update: RunUpdate, inputs: Inputs, entry: Entry, place: Place, stamp: str, scanner: str | None
     ) -> IndexedSlide:
-        row, earlier = inputs.rows.get(entry.slide_id), self.index.slides.get(entry.slide_id)
-        # A slide that is graded again without the table stays in its case.
-        patient = (row and row.patient_id) or (earlier.row.get("patient_id") if earlier else None)
+        row = inputs.rows.get(entry.slide_id)
         is_drawn = entry.decision == "accept" and is_drawn_for_audit(entry.slide_id, self._audit_share)
-        entry = replace(entry, patient_id=patient, audit=is_drawn)
+        entry = replace(entry, audit=is_drawn)
         if entry.call:
             write_entry(update.staged, entry)
         named = (cell for name, cell in (row.cells.items() if row else ()) if header_key(name) == "scanner")
@@ -173,7 +194,7 @@ class RunWriter:
             votes=self._grader.settings.votes,
             place=place,
             stamp=stamp,
-            dataset=(row and row.dataset) or (earlier.dataset if earlier else None),
+            dataset=entry.dataset,
             scanner=next(named, None) or scanner,
             audit_share=self._audit_share,
         )
@@ -216,7 +237,7 @@ class RunWriter:
         index, grader = update.index, self._grader
         update.update_cases(partial(_pooled_call, grader) if grader.settings.by_patient else None)
         index.graders.pop(grader.digest, None)
-        index.graders[grader.digest] = grader.settings.model_copy(update={"trained_on": ()})
+        index.graders[grader.digest] = grader.settings.model_copy(update={"trained_on": (), "trained_patients": ()})
         columns = slide_columns(grader.settings, with_patients=bool(index.cases))
         index.columns = list(dict.fromkeys([*columns, *index.columns, *(["audit"] if self._audit_share else [])]))
         index.statement = grader.settings.thresholds.statement
@@ -256,4 +277,4 @@ def _pooled_call(grader: Grader, slides: Sequence[Entry]) -> Call | None:
     except SlideError:
         return None
     is_whole = len(bags) == len(graded) and all(bag.settings.matches(grader.settings.features) for bag in bags)
-    return grader.call(pooled(bags))[0] if bags and is_whole else None
+    return grader.call(pooled(bags), graded[0].dataset)[0] if bags and is_whole else None

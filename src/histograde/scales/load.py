@@ -65,6 +65,8 @@ def _extended(settings: dict[str, Any], path: Path) -> dict[str, Any]:
     merged: dict[str, Any] = base.model_dump() | {"spellings": {}} | settings
     if settings.get("cancer_from") is False and "groups" not in settings:
         merged["groups"] = {name: members for name, members in base.groups.items() if name != "cancer"}
+    if settings.get("cancer_from") is False and "questions" not in settings:
+        merged["questions"] = {name: grade for name, grade in base.questions.items() if name != "cancer"}
     own = _validated(merged, f"The scale file {path}").spellings
     taken = {spelling_key(text) for texts in own.values() for text in texts}
     merged["spellings"] = {

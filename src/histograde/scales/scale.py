@@ -12,6 +12,15 @@ from histograde.execution.errors import HistogradeError
 from histograde.scales import gleason
 from histograde.scales.spelling import looks_like_date, spelling_key
 
+_BUILT_IN_QUESTIONS: dict[tuple[str, ...], dict[str, str]] = {
+    ("benign", "GG1", "GG2", "GG3", "GG4", "GG5"): {"cancer": "GG1", "significant": "GG2", "high_risk": "GG4"},
+    ("benign", "low grade", "high grade", "carcinoma"): {
+        "dysplasia": "low grade",
+        "high_grade": "high grade",
+        "cancer": "carcinoma",
+    },
+}
+
 
 @dataclass(frozen=True)
 class ParsedGrade:
@@ -42,6 +51,8 @@ class Scale(BaseModel):
     scoring: Literal["worst", "gleason"] = "worst"
     groups: dict[str, tuple[str, ...]] = Field(default_factory=dict)
     """Evaluation judges each of these merged classes against the other grades."""
+    questions: dict[str, str] = Field(default_factory=dict)
+    """Each clinical question names the lowest grade for which the answer is yes. The default is one for each cut."""
 
     @property
     def cost_matrix(self) -> np.ndarray:
@@ -59,6 +70,11 @@ class Scale(BaseModel):
     def cancer_index(self) -> int:
         """Return the index of the lowest grade that is cancer. It is 0 if no grade is to be told from cancer."""
         return 0 if self.cancer_from is None else self.grades.index(self.cancer_from)
+
+    @property
+    def cuts(self) -> dict[str, int]:
+        """Return the index of each question's lowest grade of yes, mildest first."""
+        return {name: self.grades.index(grade) for name, grade in self.questions.items()}
 
     @property
     def kappa_weights(self) -> Literal["none", "quadratic"]:
@@ -160,10 +176,29 @@ class Scale(BaseModel):
         self._check_names()
         self._check_costs()
         self._check_scoring()
+        self._complete_questions()
         cancer = self.grades[self.cancer_index :]
         if "groups" not in self.model_fields_set and 1 < len(cancer) < len(self.grades):
             self._default("groups", {"cancer": cancer})
         return self
+
+    def _complete_questions(self) -> None:
+        if "questions" not in self.model_fields_set and self.ordered:
+            self._default("questions", _usual_questions(self.grades))
+        if self.questions and self.unordered:
+            raise ValueError("A question is a cut between two grades, and unordered classes have none. Leave them out.")
+        for name, grade in self.questions.items():
+            if not re.fullmatch(r"\w+", name):
+                raise ValueError(f"The question '{name}' names two columns, so write it in letters, digits and _.")
+            if grade not in self.grades[1:]:
+                raise ValueError(f"Question '{name}' must name its lowest grade of yes: {', '.join(self.grades[1:])}.")
+        if len(set(self.questions.values())) < len(self.questions) or len(set(map(str.casefold, self.questions))) < len(
+            self.questions
+        ):
+            raise ValueError("Two questions have the same name or the same grade. Keep one.")
+        object.__setattr__(
+            self, "questions", dict(sorted(self.questions.items(), key=lambda q: self.grades.index(q[1])))
+        )
 
     def _sort_classes(self) -> None:
         if self.cancer_from or self.scoring != "worst":
@@ -204,6 +239,16 @@ class Scale(BaseModel):
             raise ValueError("Where the worst tile decides, the tile classes are the grades. Leave tile_classes out.")
         if self.scoring == "gleason" and (len(self.grades), len(self.tile_classes)) != (6, len(gleason.PATTERNS)):
             raise ValueError('Gleason scoring needs six grades and four tile classes. Start from extends = "gleason".')
+
+
+def _usual_questions(grades: tuple[str, ...]) -> dict[str, str]:
+    """Return a built-in scale's questions, known by its grades as format 1 stores none, or else one for each cut."""
+    if grades in _BUILT_IN_QUESTIONS:
+        return dict(_BUILT_IN_QUESTIONS[grades])
+    names = [re.sub(r"\W+", "_", grade).strip("_") for grade in grades[1:]]
+    if len({name.casefold() for name in names} - {""}) < len(names):  # as with the grades +, ++ and +++
+        names = [f"grade_{number}" for number in range(2, len(grades) + 1)]
+    return {f"{name}_or_worse": grade for name, grade in zip(names, grades[1:], strict=True)}
 
 
 @lru_cache(maxsize=32)

@@ -1,15 +1,20 @@
 """The second half of every training command: fit a grader, set its thresholds, and assess it."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from histograde.cohort.folds import hold_out_patients
+from histograde.cohort.groups import DATASET, PATIENT, groups_of
 from histograde.cohort.labels import SlideRow
+from histograde.confidence.answers import chances_of
 from histograde.confidence.certify import SET_ASIDE_SHARE, certify_policy, one_slide_each
+from histograde.confidence.domain import Domain, SlideOrigin
+from histograde.confidence.drift import drifted_slides, fit_drift_limit
 from histograde.confidence.goals import Goals
 from histograde.confidence.policy import Scores
+from histograde.confidence.questions import ASSURANCE, ASSURANCE_ACROSS_HOSPITALS, fit_questions
 from histograde.confidence.thresholds import estimate_policy
 from histograde.evaluation.summary import Predictions, Summary, summarise
 from histograde.execution.progress import log
@@ -18,14 +23,14 @@ from histograde.grader.grader import Grader
 from histograde.grader.small_foci import EVEN_ODDS
 from histograde.optimisation.state import LossCurve
 from histograde.scales.scale import Scale
+from histograde.training.advice import answers_advice, grade_warnings, learning_curve_advice, rare_grade_warnings
 from histograde.training.dataset import Example, ScoredExamples, TrainingSet
 from histograde.training.fit import Fit, fit_grader
+from histograde.training.folds import Indices
 from histograde.training.measuring import add_measurements
 from histograde.training.safeguards import add_safeguards
 from histograde.training.selection import Candidate
 from histograde.training.settings import TrainingSettings
-
-_FEW_SLIDES = 5
 
 
 @dataclass(frozen=True)
@@ -79,13 +84,21 @@ def build_grader(
 ) -> BuiltGrader:
     """Fit a grader to `data`, add safeguards and measurements, and set thresholds. Patients `aside` only certify."""
     fit = fit_grader(data.without(aside), embedder, scale, settings)
+    log.info("%s", fit.folding)
     if settings.spec.candidates:
         log.info("%s chose %s, by its out-of-fold predictions.", settings.method, fit.grader.settings.chosen)
     grader, out_of_fold = add_safeguards(fit)
     grader, out_of_fold = add_measurements(fit, grader, out_of_fold, data.without(aside).labelled_tiles)
+    grader = with_domain(grader, fit.examples, fit.fold_of, grader.settings.folded_by == DATASET)
     certifying = score(grader, fit.with_own_features(data.of(aside)).examples)
     grader = with_thresholds(grader, out_of_fold, certifying, goals, settings.seed)
-    warnings = _rare_grade_warnings(scale, grader.settings.slides_by_grade)
+    policy = grader.settings.thresholds
+    decisions = policy.judge(out_of_fold.scores, scale.cancer_index)
+    if policy.confidence is None and not goals.certify and goals.target_auc is None:
+        advice = f"{policy.statement} {learning_curve_advice(fit.task, goals.max_error)}".strip()
+        grader = grader.with_policy(policy.model_copy(update={"statement": advice}))
+    warnings = rare_grade_warnings(scale, grader.settings.slides_by_grade)
+    warnings += grade_warnings(decisions, out_of_fold.truth, scale)
     for warning in warnings:
         log.warning("%s", warning)
     warnings += [warning for models in fit.tile_models for warning in models.warnings]
@@ -101,29 +114,44 @@ def with_thresholds(
     usual_focus: float | None = EVEN_ODDS,
 ) -> Grader:
     """Return `grader` with thresholds estimated on `seen` and, if the goals ask for it, certified on `aside`."""
-    cancer_index, rule = grader.settings.scale.cancer_index, grader.settings.thresholds.grade_rule
+    scale, rule = grader.settings.scale, grader.settings.thresholds.grade_rule
+    cancer_index = scale.cancer_index
     policy = estimate_policy(
-        seen.scores,
-        seen.truth,
-        seen.patients,
-        cancer_index,
-        goals,
-        usual_focus,
-        rule,
-        ordered=grader.settings.scale.ordered,
+        seen.scores, seen.truth, seen.patients, cancer_index, goals, usual_focus, rule, ordered=scale.ordered
     )
+    is_across = grader.settings.domain.across_hospitals
+    groups = groups_of([each.row for each in seen.examples], DATASET if is_across else PATIENT)
+    judged = seen
     if goals.certify:
         picked = np.arange(0) if aside is None else one_slide_each(aside.patients, seed)
-        independent = (aside or seen).scores[picked], (aside or seen).truth[picked]
-        policy = certify_policy(policy, (seen.scores, seen.truth), independent, cancer_index, goals)
+        judged = ScoredExamples([(aside or seen).examples[index] for index in picked], (aside or seen).scores[picked])
+        policy = certify_policy(policy, (seen.scores, seen.truth), (judged.scores, judged.truth), cancer_index, goals)
+    assurance = ASSURANCE_ACROSS_HOSPITALS if is_across else ASSURANCE
+    decisions = policy.judge(judged.scores, cancer_index)
+    questions = fit_questions(decisions, judged.truth, judged.patients, scale, goals, assurance)
+    policy = policy.model_copy(
+        update={"questions": questions, "drift_limit": fit_drift_limit(seen.scores.novelty, groups)}
+    )
+    if policy.confidence is None:
+        advice = answers_advice(policy.answer(policy.judge(seen.scores, cancer_index), scale.cuts), scale)
+        policy = policy.model_copy(update={"statement": f"{policy.statement} {advice}".strip()})
     return grader.with_policy(policy)
+
+
+def with_domain(grader: Grader, examples: Sequence[Example], fold_of: Indices, across_hospitals: bool) -> Grader:
+    """Return `grader` with a record of where these slides came from. Their folds set the limit for another stain."""
+    slides = [slide for example in examples for slide in example.slides]
+    origins = [SlideOrigin(slide.row.dataset, slide.scanner, slide.mpp, slide.stain) for slide in slides]
+    folds = np.repeat(fold_of, [len(example.slides) for example in examples])
+    domain = Domain.fit(origins, [slide.row.patient for slide in slides], folds, across_hospitals)
+    return replace(grader, settings=grader.settings.model_copy(update={"domain": domain}))
 
 
 def score(grader: Grader, examples: Sequence[Example]) -> ScoredExamples | None:
     """Run the grader on each example. Return None if there are none."""
     if not examples:
         return None
-    return ScoredExamples(examples, Scores.joined([grader.scores(example.bag()) for example in examples]))
+    return ScoredExamples(examples, Scores.joined([grader.scores(each.bag(), each.row.dataset) for each in examples]))
 
 
 def assess(grader: Grader, slides: Mapping[str, ScoredExamples | None]) -> dict[str, Assessment]:
@@ -131,7 +159,12 @@ def assess(grader: Grader, slides: Mapping[str, ScoredExamples | None]) -> dict[
     settings, assessments = grader.settings, {}
     for kind, scored in slides.items():
         if scored is not None:
-            decided, truth = settings.thresholds.judge(scored.scores, settings.scale.cancer_index), scored.truth
+            policy, scale, scores, truth = settings.thresholds, settings.scale, scored.scores, scored.truth
+            if kind == "test":  # as `grade` would treat them
+                datasets = [each.row.dataset for each in scored.examples]
+                drifted = drifted_slides(scores.novelty, scored.patients, datasets, policy)
+                scores = replace(scores, flawed=scores.flawed | drifted)
+            decided = policy.judge(scores, scale.cancer_index)
             predictions = Predictions(
                 truth,
                 decided.grades,
@@ -139,6 +172,8 @@ def assess(grader: Grader, slides: Mapping[str, ScoredExamples | None]) -> dict[
                 decided.probabilities,
                 decided.confidence,
                 decided.accepted,
+                chances_of(decided.probabilities, [*scale.cuts.values()]),
+                policy.answer(decided, scale.cuts),
             )
             assessments[kind] = Assessment(
                 predictions,
@@ -147,12 +182,3 @@ def assess(grader: Grader, slides: Mapping[str, ScoredExamples | None]) -> dict[
                 unfamiliar=int(decided.unfamiliar.sum()),
             )
     return assessments
-
-
-def _rare_grade_warnings(scale: Scale, counts: Sequence[int]) -> list[str]:
-    warnings, by_grade = [], dict(zip(scale.grades, counts, strict=True))
-    if absent := [grade for grade, count in by_grade.items() if not count]:
-        warnings.append(f"No training slide is {' or '.join(absent)}, so this grader cannot be trusted with one.")
-    if rare := [f"{grade} ({count})" for grade, count in by_grade.items() if 0 < count < _FEW_SLIDES]:
-        warnings.append(f"Few training slides are {', '.join(rare)}, which is too few to learn a grade well.")
-    return warnings

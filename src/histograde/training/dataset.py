@@ -17,6 +17,7 @@ from histograde.features.store import read_bag, read_features
 from histograde.grader.pooling import pooled
 from histograde.slides.base import Corners
 from histograde.slides.sources import SlideSource
+from histograde.slides.stain_colour import StainColour
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class EmbeddedSlide:
     has_blue_ratios: bool
     digest: str  # of its pixels or vectors, whatever it is called and wherever it lies
     mpp: float | None
+    scanner: str | None
+    stain: StainColour | None
     flawed: bool  # part of it was damaged, blurred or not covered by tiles
 
 

@@ -6,8 +6,10 @@ from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
 
 import numpy as np
+import torch
 from torch import nn
 
+from histograde.cohort.groups import DATASET, PATIENT, group_noun, groups_of
 from histograde.confidence.policy import Policy
 from histograde.execution.errors import HistogradeError
 from histograde.execution.progress import log, progress
@@ -22,7 +24,7 @@ from histograde.slides.blue_ratio import bluest
 from histograde.training.bags.cross_validation import BagTask, FittedHeads, cross_validate
 from histograde.training.bags.data import BagSet
 from histograde.training.dataset import Example, TrainingSet
-from histograde.training.folds import Fold, Indices, make_folds
+from histograde.training.folds import Fold, Indices, choose_grouping, make_folds
 from histograde.training.methods.table import METHODS
 from histograde.training.selection import Candidate, weigh_candidates
 from histograde.training.settings import TrainingSettings
@@ -44,6 +46,15 @@ class Fit:
     candidates: list[Candidate]  # the chosen one first
     curves: dict[str, list[LossCurve]]
     tile_models: list[TileModels]
+    folding: str  # a sentence on what the folds held out
+
+    @property
+    def fold_of(self) -> Indices:
+        """Return the fold that held each example out, or -1 if none did."""
+        fold_of = np.full(len(self.examples), -1)
+        for number, fold in enumerate(self.task.folds):
+            fold_of[fold.held_out] = number
+        return fold_of
 
     def discard_tuned(self) -> None:
         """Delete a fine-tuned encoder from the cache, once a grader holds it or a study has scored it."""
@@ -57,7 +68,11 @@ class Fit:
 
 def fit_grader(data: TrainingSet, embedder: Embedder, scale: Scale, settings: TrainingSettings) -> Fit:
     """Fit the method, or each of its candidates, to every fold, and make a grader of the best."""
-    examples, folds = data.examples, folds_of(data.examples, settings)
+    examples = data.examples
+    by, why = choose_grouping(
+        [each.row for each in examples if each.row.split != "val"], settings.fold_by, settings.folds
+    )
+    folds = folds_of(examples, settings, by)
     voters = _tile_models(data, folds, embedder, scale, settings)
     if tuned := next((models.encoder for models in voters.values()), None):
         embedder = embedder.with_encoder(tuned)
@@ -78,19 +93,23 @@ def fit_grader(data: TrainingSet, embedder: Embedder, scale: Scale, settings: Tr
     )
     chosen = {name: fitted[name] for name in candidates[0].methods}
 
-    grader_settings = _grader_settings(chosen, examples, embedder, task)
+    grader_settings = _grader_settings(chosen, examples, embedder, task, by)
     ensemble = Ensemble(grader_settings)
     ensemble.standardiser = task.bags.standardiser
+    for grade in np.unique(task.truth):
+        ensemble.grade_means[grade] = torch.from_numpy(task.bags.means[task.truth == grade].mean(axis=0))
     ensemble.members = nn.ModuleList(nn.ModuleList(each.heads) for each in chosen.values())
     curves = {name: each.curves for name, each in fitted.items() if each.curves}
     grader = Grader(grader_settings, ensemble, embedder.setup).with_policy(Policy(grade_rule=candidates[0].grade_rule))
-    return Fit(grader, embedder, examples, task, held_out, candidates, curves, list(voters.values()))
+    folding = f"The folds are by {group_noun(by)}" + (f", since {why}." if why else ".")
+    return Fit(grader, embedder, examples, task, held_out, candidates, curves, list(voters.values()), folding)
 
 
-def folds_of(examples: Sequence[Example], settings: TrainingSettings) -> list[Fold]:
+def folds_of(examples: Sequence[Example], settings: TrainingSettings, by: str) -> list[Fold]:
     truth, patients = np.array([each.grade for each in examples]), [each.row.patient for each in examples]
     is_validation = np.array([each.row.split == "val" for each in examples])
-    folds = make_folds(patients, truth, is_validation, settings.folds, settings.split_seed)
+    groups = None if by == PATIENT else groups_of([each.row for each in examples], by)
+    folds = make_folds(patients, truth, is_validation, settings.folds, settings.split_seed, groups)
     return folds[:1] if settings.fine_tunes else folds
 
 
@@ -125,14 +144,14 @@ def _tile_models(
 
 
 def _grader_settings(
-    chosen: dict[str, FittedHeads], examples: Sequence[Example], embedder: Embedder, task: BagTask
+    chosen: dict[str, FittedHeads], examples: Sequence[Example], embedder: Embedder, task: BagTask, by: str
 ) -> GraderSettings:
     features, scale, settings = embedder.setup.settings, task.scale, task.settings
     members = tuple(Member(head=each.head, options=each.options, folds=len(each.heads)) for each in chosen.values())
     tile_mpp = features.tiling.tile_um / features.encoder.recipe.input_px
     # No threshold is set on `val` rows, and most methods only pick a checkpoint by them.
     trained_grades = [example.grade for example in examples if example.row.split != "val"]
-    return GraderSettings(
+    described = GraderSettings(
         scale=scale,
         **dict(features),
         width=task.bags.width,
@@ -142,6 +161,9 @@ def _grader_settings(
         bluest=settings.bluest and members[0].head != "vote",
         by_patient=is_pooled(examples),
         trained_on=tuple(sorted({slide.digest for example in examples for slide in example.slides})),
+        trained_at=tuple(sorted(set(groups_of(task.rows, DATASET)) - {""})),
+        folded_by=by,
+        grade_means=True,
         coarsest_mpp=max(tile_mpp, *(slide.mpp or 0 for example in examples for slide in example.slides)),
         slides_by_grade=tuple(np.bincount(trained_grades, minlength=len(scale.grades)).tolist()),
         usual_scores=_usual_scores(examples) if scale.scoring == "gleason" else (),
@@ -150,6 +172,8 @@ def _grader_settings(
         training={name: value for name, value in asdict(settings).items() if name not in ("method", "seed", "teacher")},
         versions={name: version(name) for name in ("histograde", "torch", "numpy", "scikit-learn")},
     )
+    patients = {described.patient_digest(row.patient_id) for row in task.rows if row.patient_id}
+    return described.model_copy(update={"trained_patients": tuple(sorted(patients))})
 
 
 def is_pooled(examples: Sequence[Example]) -> bool:

@@ -4,7 +4,13 @@ from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass
 from typing import Annotated
 
-from histograde.confidence.goals import DEFAULT_COVERAGE, DEFAULT_MAX_ERROR, Goals
+from histograde.confidence.goals import (
+    DEFAULT_COVERAGE,
+    DEFAULT_MAX_ERROR,
+    DEFAULT_MAX_FALSE_NO,
+    DEFAULT_MAX_FALSE_YES,
+    Goals,
+)
 from histograde.execution.errors import HistogradeError
 from histograde.execution.files import PathLike
 from histograde.options.declare import COHORT, THRESHOLDS, TRAINING, Help
@@ -40,7 +46,11 @@ class TrainingOptions:
     """How a method is fitted. Each field reaches the method in `TrainingSettings`, and is recorded in the grader."""
 
     seed: Seed = 0
-    folds: Annotated[int, Help("Folds of patients; a grader is the ensemble of their models.", TRAINING)] = 5
+    folds: Annotated[int, Help("Folds; a grader is the ensemble of their models.", TRAINING)] = 5
+    fold_by: Annotated[
+        str | None,
+        Help("What a fold holds out: dataset, patient or a column; hospitals if there are enough.", TRAINING),
+    ] = None
     loss: Annotated[str | None, Help("For MIL heads: ce (cross-entropy, the usual) or cost.", TRAINING)] = None
     rule: Annotated[str | None, Help("From tiles to a Gleason score: biopsy (the usual) or majority.", TRAINING)] = None
     bluest: Annotated[
@@ -89,12 +99,20 @@ class ThresholdOptions:
             THRESHOLDS,
         ),
     ] = None
-    certify: Annotated[bool, Help("Set a third of the patients aside, to guarantee --max-error.", THRESHOLDS)] = False
+    certify: Annotated[bool, Help("Set a third of the patients aside, to guarantee the limits.", THRESHOLDS)] = False
     target_auc: Annotated[
         float | None, Help("In place of --max-error: accept while the macro AUC is above this.", THRESHOLDS)
     ] = None
     coverage: Annotated[float, Help("The share of slides whose range should hold the true grade.", THRESHOLDS)] = (
         DEFAULT_COVERAGE
+    )
+
+    max_false_no: Annotated[
+        float,
+        Help("The share of a question's true yeses that may be answered no. For cancer: --max-missed.", THRESHOLDS),
+    ] = DEFAULT_MAX_FALSE_NO
+    max_false_yes: Annotated[float, Help("The share of its true noes that may be answered yes.", THRESHOLDS)] = (
+        DEFAULT_MAX_FALSE_YES
     )
 
     def goals(self, preset_auc: float | None = None) -> Goals:
@@ -106,4 +124,13 @@ class ThresholdOptions:
         auc = self.target_auc if has_rule else preset_auc
         # The paper that a preset's AUC comes from sets its threshold on raw margins.
         calibrate = has_rule or preset_auc is None
-        return Goals(max_error, self.max_missed, auc, self.coverage, self.certify, calibrate)
+        return Goals(
+            max_error,
+            self.max_missed,
+            auc,
+            self.coverage,
+            self.certify,
+            calibrate,
+            self.max_false_no,
+            self.max_false_yes,
+        )

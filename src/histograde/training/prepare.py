@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from histograde.cohort.groups import grouping_named
 from histograde.cohort.inputs import Inputs, read_cohort, some_of
 from histograde.cohort.labels import ColumnNames, SlideRow
 from histograde.encoders.presets import DEFAULT_ENCODER
@@ -69,6 +70,11 @@ class TrainingPlan:
         return AvailableInputs(
             has_pixels, has_tile_labels, self.options.context_um is not None, ordered=self.scale.ordered
         )
+
+    def without_splits(self) -> "TrainingPlan":
+        """Return the plan with every row as a training row."""
+        rows = {slide_id: replace(row, split="train") for slide_id, row in self.inputs.rows.items()}
+        return replace(self, inputs=replace(self.inputs, rows=rows))
 
     def check_size(self, held_out: Collection[str], problems: Problems) -> None:
         """Add a problem if too few patients or grades are left to train on."""
@@ -150,6 +156,9 @@ def plan_training(options: FitOptions, problems: Problems, **chosen: str | None)
     with problems.collecting():
         settings = preset.settings_for(options, **chosen)
     inputs = read_labelled_slides(options, scale, problems)
+    if options.fold_by is not None and inputs.rows:
+        with problems.collecting():
+            settings = replace(settings, fold_by=grouping_named(options.fold_by, [*inputs.rows.values()], "--fold-by"))
     tile_labels = read_tile_labels(
         inputs,
         scale,
@@ -233,8 +242,16 @@ def _embedded_slide(row: SlideRow, source: SlideSource, path: Path, bag: Bag) ->
         has_blue_ratios=bag.blue_ratios is not None,
         digest=digest(bag.corners.tobytes(), values.tobytes())[:12],
         mpp=bag.mpp,
+        scanner=bag.scanner,
+        stain=bag.stain,
         flawed=bool(flaws_of(bag, coarsest_mpp=np.inf)),
     )
+
+
+def check_trainable(rows: Sequence[SlideRow], held_out: Collection[str], folds: int) -> None:
+    """Refuse rows that leave too few patients or grades to train on."""
+    _check_size(rows, held_out, folds, problems := Problems())
+    problems.refuse_if_any()
 
 
 def _check_size(rows: Sequence[SlideRow], held_out: Collection[str], folds: int, problems: Problems) -> None:

@@ -50,7 +50,9 @@ def grade(options: GradeOptions) -> GradeResult:
     )
     with locked_output(folder, "grade"):
         add = options.add or options.watch
-        writer = RunWriter(folder, grader, Path(options.grader), embedder, options.audit, add=add)
+        writer = RunWriter(
+            folder, grader, Path(options.grader), embedder, options.audit, add=add, trust_drifted=options.trust_drifted
+        )
         if options.watch:
             embedder.load_encoder()
             log.info("Watching. A slide is graded once it has not changed for %g s. Ctrl-C stops.", options.settle)

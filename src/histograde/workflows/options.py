@@ -6,10 +6,11 @@ from typing import Annotated
 
 from histograde.execution.files import PathLike
 from histograde.options import shared
-from histograde.options.declare import COHORT, ENCODER, TILING, TRAINING, Help
+from histograde.options.declare import COHORT, ENCODER, THRESHOLDS, TILING, TRAINING, Help
 from histograde.training.methods.table import METHODS
 from histograde.training.options import INITS, FitOptions, LabelledSlides, ThresholdOptions
 
+TrustDrifted = Annotated[bool, Help("Accept sure slides even from a batch that has drifted.", THRESHOLDS)]
 Draws = Annotated[int, Help("Bootstrap draws of patients, for the 95% intervals.")]
 TileScale = Annotated[
     PathLike | None, Help("Take this scale's tile size; 224 um with neither it nor --tile-um.", TILING)
@@ -17,10 +18,26 @@ TileScale = Annotated[
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainOptions(ThresholdOptions, FitOptions):
+class _GraderOptions(ThresholdOptions, FitOptions):
     method: Annotated[str | None, Help(f"One of: {', '.join(METHODS)}; auto unless given.")] = None
     init: Annotated[str | None, Help(f"One of: {', '.join(INITS)}; the first unless given.", TRAINING)] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainOptions(_GraderOptions):
     bundle_encoder: Annotated[bool, Help("Copy a hub encoder into the grader, if its licence allows.", ENCODER)] = False
+    predictions: Annotated[PathLike | None, Help("A CSV file to write the out-of-fold rows to.", TRAINING)] = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ValidateOptions(shared.FollowUpOptions, _GraderOptions):
+    by: Annotated[
+        str | None, Help("What is held out: dataset, patient or a column; dataset where there are two or more.")
+    ] = None
+    folds: Annotated[int, Help("The outer folds. With fewer hospitals than this, each is a fold.")] = 5
+    inner_folds: Annotated[int, Help("The --folds of each outer fold's training.", TRAINING)] = 5
+    trust_drifted: TrustDrifted = False
+    draws: Draws = 10_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +56,7 @@ class _WithGrader:
 
 @dataclass(frozen=True, kw_only=True)
 class CalibrateOptions(ThresholdOptions, shared.GraderEncoderOptions, LabelledSlides, _WithGrader):
+    adapt: Annotated[bool, Help("Also correct the shift in features and the cut points. Grades may change.")] = False
     seed: shared.Seed = 0
 
 
@@ -47,6 +65,7 @@ class GradeOptions(shared.GraderEncoderOptions, shared.SlideOptions, _WithGrader
     slides: shared.SlidesArgument
     _: KW_ONLY
     out: shared.Out
+    trust_drifted: TrustDrifted = False
     masks: shared.Masks = None
     cluster: shared.Cluster = None
     patient_column: shared.PatientColumn = None

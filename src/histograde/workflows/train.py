@@ -1,15 +1,18 @@
 """`histograde train` turns slides and their grades into a grader."""
 
+import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
+from histograde.cohort.inputs import label_tables
 from histograde.encoders.resolve import resolve_encoder
 from histograde.execution.errors import Problems
 from histograde.execution.output import check_output, locked_output
+from histograde.execution.progress import log
 from histograde.grader.settings import GraderSettings
 from histograde.options.declare import public
-from histograde.reports.training import write_grader
+from histograde.reports.training import write_grader, write_predictions
 from histograde.training.build import TrainingRecord, assess, build_grader, certification_patients, score
 from histograde.training.prepare import plan_training
 from histograde.training.requirements import require
@@ -48,6 +51,8 @@ def train(options: TrainOptions) -> TrainResult:
         check_output(folder, "train")
     with problems.collecting():
         require(settings, plan.available)
+    if options.predictions is not None:
+        _check_predictions_path(Path(options.predictions), options, problems)
     problems.refuse_if_any()
 
     base = plan.base_embedder([settings], held_out)
@@ -69,5 +74,17 @@ def train(options: TrainOptions) -> TrainResult:
         assessments = assess(grader, {"test": tested, **built.scored})
         record = TrainingRecord(assessments, cohort.failed_rows, warnings + built.warnings, fit.candidates, fit.curves)
         figures = write_grader(folder, replace(grader, setup=grader.setup.for_travel(options.bundle_encoder)), record)
+        if options.predictions is not None:
+            write_predictions(Path(options.predictions), grader, built)
         fit.discard_tuned()
         return TrainResult.of(folder, grader.settings, figures, cohort.failed)
+
+
+def _check_predictions_path(path: Path, options: TrainOptions, problems: Problems) -> None:
+    tables = (*label_tables(options.labels), options.table, options.tile_labels)
+    if path.is_dir():
+        problems.add(f"--predictions is the folder {path}. Give a file's name, such as predictions.csv.")
+    elif path.resolve() in {Path(each).resolve() for each in tables if isinstance(each, str | os.PathLike)}:
+        problems.add(f"--predictions would overwrite the table {path}. Give another name.")
+    elif path.resolve().is_relative_to(Path(options.out).resolve()):
+        log.warning("--predictions names patients. Take it out of the grader's folder before you pass that on.")

@@ -1,0 +1,100 @@
+"""`histograde validate` shows what `train` would give at hospitals, or on patients, that it has never seen."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from histograde.cohort.follow_up import read_follow_up
+from histograde.cohort.groups import DATASET, PATIENT, grouping_named, groups_of
+from histograde.cohort.labels import SlideRow
+from histograde.evaluation.bootstrap import check_draws
+from histograde.execution.errors import HistogradeError, Problems
+from histograde.execution.output import check_output, locked_output, replacing
+from histograde.execution.progress import log
+from histograde.options.declare import public
+from histograde.reports.exports import EXPORT_FOLDERS
+from histograde.reports.validation import write_validation
+from histograde.study.runs import EncodedSplit
+from histograde.study.validation import OuterFold, Validation, inner_settings, outer_folds, run_folds
+from histograde.training.build import certification_patients
+from histograde.training.dataset import TrainingSet
+from histograde.training.prepare import plan_training
+from histograde.training.requirements import require
+from histograde.workflows.options import ValidateOptions
+
+
+@dataclass(frozen=True)
+class ValidateResult:
+    table: Path  # grades.csv
+    report: Path
+    rows: list[dict[str, Any]]  # as in the table, with None for an empty cell
+    metrics: dict[str, Any]  # the content of metrics.json
+    failed: dict[str, str]  # each failed slide's reason, by id
+
+
+@public(ValidateOptions)
+def validate(options: ValidateOptions) -> ValidateResult:
+    """Repeat all of `train` without each fold of hospitals or patients, grade that fold, and write to `out`.
+
+    Every graded row takes part, whatever its split. Folds that `out` already holds are not made again.
+    """
+    folder, problems = Path(options.out), Problems()
+    check_draws(options.draws)
+    if options.folds < 2:
+        raise HistogradeError(f"--folds is {options.folds}. Give 2 or more.")
+    plan = plan_training(
+        replace(options, folds=options.inner_folds), problems, method=options.method, init=options.init
+    )
+    had_splits = any(row.split != "train" for row in plan.rows)
+    plan, settings, goals = plan.without_splits(), plan.settings, options.goals(plan.preset.target_auc)
+    by = DATASET if len(set(groups_of(plan.rows, DATASET)) - {""}) > 1 else PATIENT
+    plan.check_size((), problems)
+    with problems.collecting():
+        by = grouping_named(options.by, plan.rows, "--by") if options.by and plan.rows else by
+    with problems.collecting():
+        read_follow_up(plan.rows, options.event, options.time)
+    with problems.collecting():
+        check_output(folder, "validate")
+    with problems.collecting():
+        require(settings, plan.available)
+    problems.refuse_if_any()
+    graded = [row for row in plan.rows if row.grade is not None]
+    fold_of = outer_folds(graded, by, options.folds, options.seed)
+
+    base = plan.base_embedder([settings], ())
+    with locked_output(folder, "validate"):
+        uses_tiles = settings.spec.uses_tile_labels and not base.settings.context_um
+        warnings = plan.warn([settings], uses_tiles)
+        if had_splits:
+            warnings.append("The table's split column is not used: its test and val rows take part as the others do.")
+            log.warning("%s", warnings[-1])
+        embedder = base if settings.weights == "simclr" else plan.initialised(base, settings, ())
+        cohort = plan.embed(embedder, [settings], (), {row.patient for row in plan.rows if uses_tiles})
+        require(settings, plan.available.of_embedded(cohort.data, plan.scale, base.settings.context_um))
+        log.info("Validating by %s, in %d folds.", by, max(fold_of.values()))
+        folds = []
+        for number in sorted(set(fold_of.values())):
+            held_out = _patients_to_hold_out([row for row in graded if fold_of[row.slide_id] == number], plan.rows, by)
+            tested = [each for each in cohort.data.examples if fold_of[each.row.slide_id] == number]
+            split = EncodedSplit(embedder, cohort.data.without(held_out), TrainingSet(tested))
+            rows = [each.row for each in split.train.examples]
+            aside = certification_patients(rows, goals, options.seed)
+            if settings.weights == "simclr":
+                split = split.embedded_by(plan.initialised(base, settings, held_out | aside))
+            own = inner_settings(settings, by, [row for row in rows if row.patient not in aside])
+            folds.append(OuterFold(number, split, frozenset(aside), plan.scale, own, goals, options.trust_drifted))
+        results = run_folds(folds, folder, options.cluster)
+        validation = Validation(graded, fold_of, by, results, cohort.failed, plan.scale, goals, warnings)
+        with replacing(folder, stale=EXPORT_FOLDERS) as staged:
+            table, metrics = write_validation(
+                staged, validation, (options.event, options.time), options.draws, options.seed
+            )
+    failed = {row["slide_id"]: row["reason"] for row in table if row["status"] == "failed"}
+    return ValidateResult(folder / "grades.csv", folder / "report.html", table, metrics, failed)
+
+
+def _patients_to_hold_out(fold: list[SlideRow], rows: list[SlideRow], by: str) -> set[str]:
+    """Return the fold's patients, and its hospitals' ungraded ones, whose tiles a method might still use."""
+    groups = set(groups_of(fold, by))
+    others = {row.patient for row, group in zip(rows, groups_of(rows, by), strict=True) if group in groups}
+    return others

@@ -1,0 +1,190 @@
+"""What a grader accepts from a hospital, scanner or stain that its thresholds were not set on."""
+
+import json
+import logging
+import shutil
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from workflows.bags import GRADES, WIDTH, feature_rows, hospital_rows
+from workflows.painted import COLUMNS, ROWS, SIDE, read_rows, tile, write_rows
+
+import histograde
+from histograde import HistogradeError
+from histograde.execution.files import cache_folder
+from histograde.synthetic.pyramid import write_pyramid
+
+ALONG_THE_GRADES = np.eye(WIDTH)[0]
+
+
+def train(folder, rows, **options):
+    options = {"grades": GRADES, "method": "linear", "folds": 3, "out": folder / "grader"} | options
+    return histograde.train(folder / "features", write_rows(folder / "labels.csv", rows), **options)
+
+
+def grade(grader, folder, rows, **options):
+    table = write_rows(folder / "table.csv", rows)
+    return histograde.grade(grader, folder / "features", table=table, out=folder / "grades", **options)
+
+
+def calibrate(grader, folder, rows, **options):
+    labels = write_rows(folder / "local.csv", rows)
+    return histograde.calibrate(grader, folder / "features", labels, out=folder / "calibrated", **options)
+
+
+def accepted(result):
+    return sum(row["decision"] == "accept" for row in result.rows)
+
+
+@pytest.fixture(scope="module")
+def north(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("north")
+    return train(folder, feature_rows(folder, 120, name="n", dataset="North"))
+
+
+def test_train_folds_by_hospital_where_there_are_enough_and_writes_those_rows(tmp_path, caplog):
+    rows = hospital_rows(tmp_path, 4, 15)
+    with caplog.at_level(logging.INFO, "histograde"):
+        train(tmp_path, rows, predictions=tmp_path / "by-hospital.csv")
+        train(tmp_path, rows, predictions=tmp_path / "by-patient.csv", fold_by="Patient")
+        train(tmp_path, rows[:30])
+    said = [line.partition("The folds are ")[2] for line in caplog.text.splitlines() if "The folds are" in line]
+    assert said == ["by hospital.", "by patient.", "by patient, since folds by hospital need 3 hospitals."]
+    pairs = [
+        {(row["dataset"], row["fold"]) for row in read_rows(tmp_path / f"by-{by}.csv")}
+        for by in ("hospital", "patient")
+    ]
+    assert list(map(len, pairs)) == [4, 12]
+    with pytest.raises(HistogradeError, match="would overwrite"):
+        train(tmp_path, rows, predictions=tmp_path / "labels.csv")
+
+
+def test_a_grader_of_one_hospital_says_so_and_accepts_nothing_from_another_until_calibrated(north, tmp_path):
+    assert "set at one hospital" in north.report.read_text()
+    rows = feature_rows(tmp_path, 45, name="s", dataset="South")
+    assert accepted(grade(north.grader, tmp_path, [row | {"dataset": " NORTH"} for row in rows[:6]])) > 3
+    (row,) = grade(north.grader, tmp_path, rows[:1]).rows
+    assert (row["decision"], row["answer_low_or_worse"], row["answer_high_or_worse"]) == ("review", "unsure", "unsure")
+    assert "Another hospital" in row["reason"] and "histograde calibrate" in row["reason"]
+    assert accepted(grade(calibrate(north.grader, tmp_path, rows[6:]).grader, tmp_path, rows[:6])) > 3
+
+
+def test_no_slide_of_a_drifted_batch_is_accepted_unless_it_is_trusted(north, tmp_path):
+    rows = feature_rows(tmp_path, 24, name="d", shift=0.45 * (1 - ALONG_THE_GRADES))
+    held, trusted = grade(north.grader, tmp_path, rows), grade(north.grader, tmp_path, rows, trust_drifted=True)
+    assert all(row["reason"].startswith("Drift") and "histograde calibrate" in row["reason"] for row in held.rows)
+    assert {row["answer_high_or_worse"] for row in (*held.rows, *held.cases)} == {"unsure"}
+    assert {case["decision"] for case in held.cases} == {"review"}
+    assert accepted(held) == 0 < accepted(trusted)
+    assert sorted(row["grade"] for row in held.rows) == sorted(row["grade"] for row in trusted.rows)
+    assert any("no longer applies" in warning for warning in trusted.warnings)
+
+
+def test_with_few_cancers_the_statement_says_what_they_cannot_show(tmp_path):
+    result = train(tmp_path, feature_rows(tmp_path, 78, grades=(0, 0, 0, 0, 0, 1)), grades="benign,low")
+    assert (
+        "13 patients with cancer show that at most 16% of cancers are missed; they cannot show 1%" in result.statement
+    )
+    thresholds = json.loads((result.grader / "grader.json").read_text())["thresholds"]
+    assert thresholds["novelty_not_cancer"] < thresholds["novelty"]
+    assert result.training["out_of_fold"]["decisions"]["accepted"] > 39
+
+
+def test_calibrate_on_cancers_alone_sets_what_it_can_and_says_what_it_cannot(north, tmp_path):
+    result = calibrate(north.grader, tmp_path, feature_rows(tmp_path, 40, name="c", grades=(1, 2)), max_error=0.1)
+    assert any("No call below low will be accepted" in warning for warning in result.training["warnings"])
+    rows = grade(result.grader, tmp_path, feature_rows(tmp_path, 12, name="new")).rows
+    assert {row["grade"] for row in rows if row["decision"] == "accept"} == {"low", "high"}
+    assert {row["answer_low_or_worse"] for row in rows} == {"unsure"}
+    assert {"yes", "no"} <= {row["answer_high_or_worse"] for row in rows}
+
+
+def test_calibrate_refuses_other_slides_of_the_training_patients(north, tmp_path):
+    rows = feature_rows(tmp_path, 9, name="again")
+    rows[0]["patient_id"] = "Patient-N-7"
+    with pytest.raises(HistogradeError, match="other slides of the patients Patient-N-7"):
+        calibrate(north.grader, tmp_path, rows)
+    assert (
+        calibrate(north.grader, tmp_path, [row | {"dataset": "South"} for row in rows]).training["calibration"]["n"]
+        == 9
+    )
+
+
+def test_adapt_undoes_a_shift_even_from_slides_that_are_all_cancers(north, tmp_path):
+    shift = -1.5 * ALONG_THE_GRADES + 0.3
+    new = feature_rows(tmp_path, 30, name="new", shift=shift)
+    local = feature_rows(tmp_path, 20, name="local", shift=shift, grades=(1, 2))
+
+    def right(**options):
+        rows = grade(calibrate(north.grader, tmp_path, local, **options).grader, tmp_path, new).rows
+        return len({(row["slide_id"], row["grade"]) for row in rows} & {(row["slide_id"], row["grade"]) for row in new})
+
+    assert right() < 20 < 27 <= right(adapt=True)
+
+
+def test_calibrate_gives_a_grader_of_format_1_its_answers(tmp_path):
+    old = Path(__file__).parents[1] / "fixtures" / "format-1" / "topk"
+    rng, rows = np.random.default_rng(5), []
+    for number, score in enumerate(["0+0", "3+3", "3+4", "5+5"] * 4):
+        paint_stained(tmp_path / "lab" / f"{number}.tiff", COLUMNS[score], rng)
+        rows.append({"slide_id": number, "gleason_score": score})
+    before = histograde.grade(old, tmp_path / "lab", out=tmp_path / "before")
+    assert {row["answer_cancer"] for row in before.rows} == {"unsure"}
+    assert any("answers no question" in warning for warning in before.warnings)
+    new = histograde.calibrate(old, tmp_path / "lab", write_rows(tmp_path / "lab.csv", rows), out=tmp_path / "new")
+    after = histograde.grade(new.grader, tmp_path / "lab", out=tmp_path / "after")
+    assert {row["slide_id"]: row["grade"] for row in after.rows} == {
+        row["slide_id"]: row["grade"] for row in before.rows
+    }
+    assert {"yes", "no"} <= {row["answer_cancer"] for row in after.rows}
+
+
+def paint_stained(path, columns, rng, tint=(0, 0, 0), mpp=1.0):
+    pixels = np.full(((ROWS + 2) * SIDE, (len(columns) + 2) * SIDE, 3), 245, np.uint8)
+    tissue = np.vstack([np.hstack([tile(pattern, rng) for pattern in columns]) for _ in range(ROWS)])
+    pixels[SIDE:-SIDE, SIDE:-SIDE] = (tissue + np.array(tint)).clip(0, 255)
+    write_pyramid(path, pixels, mpp, levels=2)
+
+
+def test_a_slide_alone_is_held_for_its_stain_or_its_resolution_even_from_an_earlier_cache(painted, tmp_path):
+    grader = histograde.train(
+        painted.slides, painted.labels, **painted.options, method="linear", out=tmp_path / "g"
+    ).grader
+    rng, before = np.random.default_rng(0), set(cache_folder("features").rglob("*.h5"))
+    for name, options in {"usual": {}, "browner": {"tint": (0, 0, -50)}, "finer": {"mpp": 0.9}}.items():
+        paint_stained(tmp_path / "new" / f"{name}.tiff", COLUMNS["0+0"], rng, **options)
+
+    def causes():
+        rows = histograde.grade(grader, tmp_path / "new", out=tmp_path / "out", precision="fp32").rows
+        return {
+            row["slide_id"]: [kind for kind in ("stain", "scanner") if f"Another {kind}" in row["reason"]]
+            for row in rows
+        }
+
+    assert causes() == {"usual": [], "browner": ["stain"], "finer": ["scanner"]}
+    for path in set(cache_folder("features").rglob("*.h5")) - before:
+        with h5py.File(path, "r+") as file:
+            del file.attrs["stain"]
+        for checksum in path.parent.glob(f"*{path.stem}*.sha256"):
+            checksum.unlink()
+    shutil.rmtree(tmp_path / "out")
+    assert causes() == {"usual": [], "browner": ["stain"], "finer": ["scanner"]}
+
+
+def test_a_grade_that_is_never_predicted_is_named_and_its_question_is_not_answered_by_numbers(tmp_path):
+    """The middle grade looks like the top one, which is twenty times as common."""
+    rows = feature_rows(tmp_path, 300, grades=(2, 2, 0))
+    rows += [row | {"grade": "low"} for row in feature_rows(tmp_path, 10, name="rare", grades=(2,))]
+    result = train(tmp_path, rows)
+    assert any(warning.startswith("low is never predicted") for warning in result.training["warnings"])
+    assert any("accepted slides that are truly low" in warning for warning in result.training["warnings"])
+    assert result.training["out_of_fold"]["questions"]["high_or_worse"]["false_yes"]["value"] <= 0.1
+
+
+def test_when_nothing_is_accepted_it_says_what_would_be_and_does_not_ask_for_slides_in_vain(tmp_path):
+    statement = train(tmp_path, feature_rows(tmp_path, 300, noise=0.9), max_error=0.01).statement
+    assert "every slide goes to review" in statement
+    assert "With --max-error 0." in statement and "It still answers" in statement
+    assert "More slides alone are unlikely" in statement and "add slides" not in statement
