@@ -148,6 +148,14 @@ def test_the_tiles_choose_among_a_groups_scores(classes, grade, score):
     assert best_fitting_score(np.eye(4)[classes], np.ones(len(classes)), grade, usual) == score
 
 
+def test_a_benign_grade_that_the_tiles_contradict_states_no_amount_of_cancer():
+    clear, doubted = (strip(classes, "0+0").unless_contradicted() for classes in ([0] * 10, [0] * 5 + [2] * 5))
+    for each in (doubted, *doubted.cores):
+        assert [each.as_row()[name] for name in ("length_mm", "tumour_length_mm", "tumour_share")] == [2, None, None]
+    assert clear.as_row()["tumour_length_mm"] == 0
+    assert case_figures([clear, doubted], GLEASON, "benign").slides_measured == 1
+
+
 def test_a_case_sums_its_cores():
     slides = [strip([0] * 10, "0+0"), strip([1] * 8 + [0] * 2, "3+3"), strip([2] * 2 + [0] * 8, "4+4")]
     case = case_figures(slides, GLEASON, "GG4")

@@ -34,6 +34,7 @@ def case_figures(slides: Sequence[Measurements], scale: Scale, case_grade: str |
 
     There are no figures unless the worst of these slides has the case's grade, which they would else contradict.
     """
+    slides = [slide for slide in slides if not slide.is_unsure]
     if not slides or scale.grades[max(slide.grade for slide in slides)] != case_grade:
         return None
     cores = [core for slide in slides for core in slide.cores]

@@ -125,7 +125,7 @@ class Grader:
             return None
         scale = self.settings.scale
         grade = int(self.settings.thresholds.judge(self._scores(output, []), scale.cancer_index).grades[0])
-        return measure(tiles, scale, grade, self._gleason_score(grade, output)[0])
+        return measure(tiles, scale, grade, self._gleason_score(grade, output)[0]).unless_contradicted()
 
     def _classified(self, bag: Bag, evidence: Evidence) -> ClassifiedTiles | None:
         if self.settings.votes and self.settings.measures:
@@ -153,7 +153,7 @@ class Grader:
         flaws = flaws_of(bag, self.settings.coarsest_mpp)
         if measurements and measurements.contradiction:
             called = self.settings.scale.grades[measurements.grade]
-            flaws.append(f"The tiles contradict {called}, so its figures may be far out: {measurements.contradiction}.")
+            flaws.append(f"The tiles contradict {called}, so its figures are in doubt: {measurements.contradiction}.")
         return flaws + self.settings.domain.mismatches(SlideOrigin(dataset, bag.scanner, bag.mpp, bag.stain))
 
     def _scores(self, output: EnsembleOutput, flaws: list[str]) -> Scores:

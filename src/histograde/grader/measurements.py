@@ -69,9 +69,16 @@ class Measurements:
     tiles: tuple[int, ...] = ()  # a core's, as indices into the slide's tiles
     tumour_tiles: tuple[int, ...] = ()  # a core's, likewise
     contradiction: str = ""  # what a slide's tiles showed, if the figures had to overrule much of it
+    is_unsure: bool = False  # its grade has no cancer and its tiles show much, so no amount is stated
+
+    def unless_contradicted(self) -> "Measurements":
+        """Return the measurements for a grade that nobody has confirmed, where "no cancer" may not be stated."""
+        if self.tumour_share or not self.contradiction:
+            return self
+        return replace(self, is_unsure=True, cores=tuple(replace(core, is_unsure=True) for core in self.cores))
 
     def as_row(self) -> dict[str, float | None]:
-        values = {name: getattr(self, name) for name in _DIGITS}
+        values = {name: None if self.is_unsure and "tumour" in name else getattr(self, name) for name in _DIGITS}
         # A small focus in a large slide must not be rounded to no tumour.
         return {
             name: value and max(round(value, _DIGITS[name]), 10 ** -_DIGITS[name]) for name, value in values.items()

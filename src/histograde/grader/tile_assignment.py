@@ -11,7 +11,7 @@ from histograde.scales.scale import Scale
 # The least and the most of the tumour that the higher of two patterns may be, when it is the secondary or the primary.
 _AS_SECONDARY, _AS_PRIMARY = (0.05, 0.45), (0.55, 0.9)
 _CONFIDENT = 0.9
-_MAX_OVERRULED_TISSUE, _MAX_OVERRULED_TUMOUR, _MAX_OVERRULED_TILES = 0.1, 0.5, 2
+_MAX_OVERRULED_TISSUE, _MAX_OVERRULED_TUMOUR, _MAX_OVERRULED_TILES = 0.15, 0.5, 2
 _OTHER_SCORE_MARGIN = 0.1
 
 
@@ -73,7 +73,7 @@ def contradiction(probabilities: Floats, tissue: Floats, assigned: Floats, scale
     first = first_tumour_class(scale)
     cancer, is_tumour = probabilities[:, first:].sum(axis=1), assigned[:, first:].any(axis=1)
     if not is_tumour.any():
-        overruled = cancer >= _CONFIDENT
+        overruled = cancer > 0.5
         share = tissue[overruled].sum() / tissue.sum()
         if share > _MAX_OVERRULED_TISSUE and overruled.sum() > _MAX_OVERRULED_TILES:
             return f"{share:.0%} of the tissue looks like cancer"

@@ -121,6 +121,8 @@ def _slide(folder: Path, scale: Scale, row: Cells, reviewed: ReviewedGrades) -> 
     if record is None or record.classified is None or measurements is None:
         is_stated = status == "reviewed" or row.get("gleason_score_basis") == "predicted"
         return _ReportedSlide(row, grade, score if is_stated else None, status, None, ())
+    if status != "reviewed":
+        measurements = measurements.unless_contradicted()
     thumbnail, downsample = picture_path(folder, "thumbnails", slide_id), record.thumbnail_downsample
     overview = Overview(read_image(thumbnail), downsample, 0) if downsample and thumbnail.exists() else None
     pictures = [
