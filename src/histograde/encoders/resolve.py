@@ -30,6 +30,7 @@ from histograde.execution.cache import cache_entry, is_cached
 from histograde.execution.digests import digest
 from histograde.execution.errors import HistogradeError
 from histograde.execution.files import PathLike, atomic_file, cache_folder, write_text
+from histograde.execution.output import finish_replacement
 from histograde.execution.progress import log
 
 _LARGE_BYTES = 10_000_000
@@ -44,6 +45,7 @@ def resolve_encoder(encoder: PathLike) -> Encoder:
         return _from_hub(found[0], found[1].hub_id, None, found[1].recipe)
     path = Path(name).expanduser()
     if path.is_dir():
+        finish_replacement(path)
         return _from_folder(path)
     if path.is_file():
         raise HistogradeError(f"Name the architecture of {name} before it, as in --encoder resnet50:{name}")

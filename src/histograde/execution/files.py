@@ -9,8 +9,6 @@ from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from histograde.execution.errors import HistogradeError
-
 PathLike = str | os.PathLike[str]
 
 PARTIAL = ".partial"
@@ -55,24 +53,3 @@ def sync(path: Path) -> None:
         # Windows, and some network disks, cannot sync a folder.
         if error.errno not in (errno.EACCES, errno.EINVAL, errno.ENOTSUP):
             raise
-
-
-def check_output(folder: Path, command: str) -> None:
-    """Refuse a folder that holds anything but an earlier output of `command`."""
-    if folder.exists() and not folder.is_dir():
-        raise HistogradeError(f"{folder} is a file. Give a folder with --out.")
-    is_ours = (folder / f".histograde-{command}").exists()
-    if folder.is_dir() and not is_ours and any(not path.name.startswith(".") for path in folder.iterdir()):
-        raise HistogradeError(
-            f"{folder} holds files that `histograde {command}` did not write. Give a new or empty folder with --out."
-        )
-
-
-def claim_output(folder: Path, command: str) -> None:
-    """Mark `folder` as the output of `command` before anything is in it, so that a killed run can be run again."""
-    check_output(folder, command)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / f".histograde-{command}").touch()
-    except OSError as error:
-        raise HistogradeError(f"Cannot write to {folder} ({error.strerror}). Give another with --out.") from error

@@ -14,7 +14,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from histograde.execution.errors import HistogradeError
-from histograde.execution.files import PARTIAL, sync
+from histograde.execution.files import sync
 
 _WRITER_LOCK = ".histograde.lock"
 _COMMIT_LOCK = ".histograde.commit.lock"
@@ -50,9 +50,6 @@ def locked_output(folder: Path, command: str) -> Iterator[None]:
         except OSError as error:
             raise HistogradeError(f"Cannot write to {folder} ({error.strerror}). Give another with --out.") from error
         finish_replacement(folder)
-        for leftover in folder.glob(f".*{PARTIAL}"):
-            if leftover.is_file():
-                leftover.unlink()
         yield
 
 
@@ -67,7 +64,7 @@ def replacing(folder: Path, stale: Iterable[str | Path] = ()) -> Iterator[Path]:
     staged = folder / _STAGED
     if staged.exists():  # a killed run left it
         shutil.rmtree(staged)
-    staged.mkdir()
+    staged.mkdir(parents=True)
     try:
         yield staged
         written = {path.relative_to(staged) for path in _files_in(staged)}

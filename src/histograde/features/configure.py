@@ -12,6 +12,7 @@ from histograde.encoders.runtime import Hardware, choose_hardware, gpu_environme
 from histograde.encoders.tile_size import warn_of_tile_size
 from histograde.execution.errors import HistogradeError, SlideError
 from histograde.execution.files import PathLike
+from histograde.execution.output import finish_replacement
 from histograde.features.bag import FeatureSettings
 from histograde.features.embedder import Embedder
 from histograde.features.int8_calibration import calibrated
@@ -136,6 +137,7 @@ def _filter_fingerprint(folder: PathLike) -> str:
 
 
 def _setup_of(folder: Path) -> EmbeddingSetup:
+    finish_replacement(folder)
     try:
         stated = json.loads((folder / "grader.json").read_bytes())
         names = FeatureSettings.model_fields.keys() & stated.keys()

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from histograde.execution.errors import HistogradeError, SlideError
-from histograde.execution.files import atomic_file
+from histograde.execution.files import PARTIAL, atomic_file
 from histograde.execution.output import locked_output, replacing
 from histograde.execution.spreadsheet import write_csv
 from histograde.features.bag import FeatureSettings
@@ -37,13 +37,13 @@ def write_feature_folder(folder: Path, embedder: Embedder, sources: Sequence[Sli
     setup = embedder.setup.for_travel(bundle_encoder=False)
     with locked_output(folder, "embed"):
         _refuse_to_mix(folder, embedder.settings, sources)
+        stale = [*SETUP_FOLDERS, *(leftover.name for leftover in folder.glob(f".*{PARTIAL}"))]
         if any(folder.glob("*.h5")):
-            stale = [*SETUP_FOLDERS]
             with replacing(folder, stale) as staged:
                 setup.save(staged)
                 return _write_files(folder, staged, embedder, sources, stale)
         # There is nothing to lose, so each file may be used as soon as it is ready.
-        with replacing(folder, SETUP_FOLDERS) as staged:
+        with replacing(folder, stale) as staged:
             setup.save(staged)
         return _write_files(folder, folder, embedder, sources, [])
 

@@ -17,6 +17,7 @@ from safetensors.torch import load, save
 from histograde.execution.digests import digest
 from histograde.execution.errors import HistogradeError
 from histograde.execution.files import PathLike, atomic_file, write_text
+from histograde.execution.output import finish_replacement
 from histograde.models.unet import UNet
 from histograde.slides.base import Corners, Slide
 
@@ -64,6 +65,7 @@ class TissueFilter:
     @classmethod
     def load(cls, folder: PathLike) -> "TissueFilter":
         folder, cure = Path(folder), "Copy the whole folder again, or run `train-filter` again."
+        finish_replacement(folder)
         if not (folder / SETTINGS_FILE).is_file():
             raise HistogradeError(
                 f"{folder} is not a filter: it has no {SETTINGS_FILE}. Give the folder that `train-filter` wrote."

@@ -17,6 +17,7 @@ from histograde.encoders.trainable import load_trainable, random_encoder, save_t
 from histograde.execution.digests import digest
 from histograde.execution.errors import HistogradeError, Problems
 from histograde.execution.files import PARTIAL, PathLike, write_text
+from histograde.execution.output import finish_replacement, replacing
 from histograde.execution.progress import log
 from histograde.optimisation.tile_store import TileStore
 from histograde.pretraining.loop import SimclrPlan, train_contrastively
@@ -82,6 +83,7 @@ def pretrain_encoder(
     if start.folder.resolve() == folder.resolve():
         raise HistogradeError("--out is the encoder to start from. Give a new folder, so that the original is kept.")
     key = _run_key(sources, start, settings, process)
+    finish_replacement(folder)
     finished = _finished(folder, key)
     if all(process.gather_numbers(int(finished is not None))) and finished is not None:
         log.info("%s is already pre-trained on these slides with these settings.", folder)
@@ -106,7 +108,6 @@ def pretrain_encoder(
         record = {
             "format_version": FORMAT_VERSION,
             "run": key,
-            "fingerprint": save_trained(network, start, folder).pin.fingerprint,
             "start": start.pin.fingerprint,
             "settings": settings.model_dump(mode="json"),
             "slides": len(sources) - len(failed),
@@ -114,9 +115,12 @@ def pretrain_encoder(
             "tiles": sum(counts),
             "losses": losses,
         }
-        write_text(folder / RECORD_FILE, json.dumps(record, indent=2) + "\n")
-        for path in (*folder.glob("checkpoint-*.safetensors"), *folder.glob(f".*{PARTIAL}")):
-            path.unlink()
+        leftovers = [
+            path.name for pattern in ("checkpoint-*.safetensors", f".*{PARTIAL}") for path in folder.glob(pattern)
+        ]
+        with replacing(folder, stale=leftovers) as staged:
+            record["fingerprint"] = save_trained(network, start, staged).pin.fingerprint
+            write_text(staged / RECORD_FILE, json.dumps(record, indent=2) + "\n")
     process.gather_numbers(0)  # the others wait until the main process has written
     return Pretrained(resolve_encoder(folder), sum(counts), losses, failed)
 

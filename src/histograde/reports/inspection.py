@@ -176,12 +176,14 @@ def grades_by_split(rows: Sequence[SlideRow], scale: Scale) -> dict[str, dict[st
     return {split: {name: counts[split, name] for name in names} for split in SPLITS if split in present}
 
 
+def mask_path(folder: Path, slide_id: str) -> Path:
+    return folder / "masks" / f"{file_stem(slide_id)}_mask.png"
+
+
 def write_mask(folder: Path, slide_id: str, content: bytes) -> None:
-    path = folder / "masks" / f"{file_stem(slide_id)}_mask.png"
-    if not content:
-        return path.unlink(missing_ok=True)  # an earlier run's must not outlive its slide
-    with atomic_file(path) as temporary:
-        temporary.write_bytes(content)
+    if content:
+        with atomic_file(mask_path(folder, slide_id)) as temporary:
+            temporary.write_bytes(content)
 
 
 def write_inspection(page: Path, table: Path, inspection: Inspection) -> None:

@@ -1,9 +1,11 @@
 """Add slides to a run as they arrive. The folder is listed again and again, since a network share sends no events."""
 
+import logging
 import math
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 
 from histograde.cohort.matching import Inputs
 from histograde.execution.errors import HistogradeError
@@ -52,6 +54,7 @@ class Arrivals:
 def watch(writer: RunWriter, list_slides: Callable[[], Inputs], settle_seconds: float) -> None:
     """Grade each slide that `list_slides` finds once it has settled, until Ctrl-C."""
     arrivals, last_error = Arrivals(writer, settle_seconds), ""
+    list_slides = partial(_without_repeated_messages, list_slides, _FirstTimeOnly())
     with suppress(KeyboardInterrupt):
         while True:
             try:
@@ -65,6 +68,27 @@ def watch(writer: RunWriter, list_slides: Callable[[], Inputs], settle_seconds: 
                     writer.read_again()
             time.sleep(pause)
     writer.read_again()  # which finishes an update that Ctrl-C cut short
+
+
+class _FirstTimeOnly(logging.Filter):
+    """This filter lets each message through once."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._seen: set[str] = set()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        is_new = record.getMessage() not in self._seen
+        self._seen.add(record.getMessage())
+        return is_new
+
+
+def _without_repeated_messages(list_slides: Callable[[], Inputs], first_time_only: logging.Filter) -> Inputs:
+    log.addFilter(first_time_only)
+    try:
+        return list_slides()
+    finally:
+        log.removeFilter(first_time_only)
 
 
 def _add_arrivals(writer: RunWriter, list_slides: Callable[[], Inputs], arrivals: Arrivals) -> float:

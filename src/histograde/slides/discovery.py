@@ -6,6 +6,7 @@ from pathlib import Path
 from PIL import Image
 
 from histograde.execution.errors import HistogradeError, Problems
+from histograde.execution.output import finish_replacement
 from histograde.execution.progress import log
 from histograde.slides import names
 from histograde.slides.formats.dicom_series import is_dicom, series_id, series_in
@@ -153,6 +154,7 @@ def _search(folder: Path, rule: str, expected_ids: Collection[str], seen: set[Pa
     if folder.resolve() in seen:  # links can make loops
         return
     seen.add(folder.resolve())
+    finish_replacement(folder)  # it may be a folder of features
     entries = visible_entries(folder)
     for path in entries:
         warn_of_broken_link(path)

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from filelock import FileLock
+
 from histograde.encoders.presets import DEFAULT_ENCODER, find_preset
 from histograde.encoders.spec import Encoder
 from histograde.encoders.trainable import random_encoder
@@ -48,5 +50,7 @@ def _pretrained(
     slides = sorted((source.signature(), source.mpp or 0) for source in sources)
     key = digest(repr((pin.fingerprint, own.model_dump_json(), slides)))
     folder = cache_folder("simclr") / key[:40]
-    encoder = pretrain_encoder(sources, name, folder, own, Process(embedder.hardware.device)).encoder
+    folder.mkdir(parents=True, exist_ok=True)
+    with FileLock(folder / ".lock"):  # another run that needs it waits, and then finds it done
+        encoder = pretrain_encoder(sources, name, folder, own, Process(embedder.hardware.device)).encoder
     return replace(encoder, pin=encoder.pin.model_copy(update={"name": f"{pin.name}-simclr"}))

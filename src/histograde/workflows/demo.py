@@ -1,14 +1,14 @@
 """`histograde demo`: the real `train` and `grade`, on slides that it draws itself."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 from histograde.encoders.resolve import resolve_encoder
-from histograde.execution.files import check_output, claim_output
+from histograde.execution.output import check_output, locked_output, replacing
 from histograde.execution.progress import log
 from histograde.options.declare import public
 from histograde.runs.run import GradeResult
-from histograde.synthetic.cohort import draw_cohort
+from histograde.synthetic.cohort import SyntheticCohort, draw_cohort
 from histograde.workflows.grade import grade
 from histograde.workflows.options import DemoOptions
 from histograde.workflows.train import TrainResult, train
@@ -30,23 +30,27 @@ def demo(options: DemoOptions) -> DemoResult:
     folder, encoder, seed = Path(options.out), options.encoder, options.seed
     check_output(folder, "demo")
     resolve_encoder(encoder)  # a download that is going to fail should do so first
-    claim_output(folder, "demo")
-    log.info("Drawing synthetic slides in %s.", folder)
-    cohort = draw_cohort(folder, seed)
-    log.info(
-        "Running: histograde train %s %s --scale gleason --encoder %s --out %s",
-        cohort.slides,
-        cohort.labels,
-        encoder,
-        folder / "grader",
-    )
-    trained = train(cohort.slides, cohort.labels, scale="gleason", encoder=encoder, seed=seed, out=folder / "grader")
-    log.info(
-        "Running: histograde grade %s %s --table %s --out %s",
-        trained.grader,
-        cohort.new_slides,
-        cohort.new_labels,
-        folder / "grades",
-    )
-    graded = grade(trained.grader, cohort.new_slides, table=cohort.new_labels, out=folder / "grades")
-    return DemoResult(graded.report, trained, graded)
+    with locked_output(folder, "demo"):
+        log.info("Drawing synthetic slides in %s.", folder)
+        with replacing(folder) as staged:
+            drawn = draw_cohort(staged, seed)
+        cohort = SyntheticCohort(*(folder / path.name for path in astuple(drawn)))
+        log.info(
+            "Running: histograde train %s %s --scale gleason --encoder %s --out %s",
+            cohort.slides,
+            cohort.labels,
+            encoder,
+            folder / "grader",
+        )
+        trained = train(
+            cohort.slides, cohort.labels, scale="gleason", encoder=encoder, seed=seed, out=folder / "grader"
+        )
+        log.info(
+            "Running: histograde grade %s %s --table %s --out %s",
+            trained.grader,
+            cohort.new_slides,
+            cohort.new_labels,
+            folder / "grades",
+        )
+        graded = grade(trained.grader, cohort.new_slides, table=cohort.new_labels, out=folder / "grades")
+        return DemoResult(graded.report, trained, graded)

@@ -15,11 +15,12 @@ from histograde.evaluation.findings import evaluate_slides
 from histograde.evaluation.matching import MatchedSlides, match_slides
 from histograde.evaluation.summary import Summary
 from histograde.execution.errors import HistogradeError, Problems
-from histograde.execution.files import claim_output
+from histograde.execution.output import locked_output, replacing
 from histograde.execution.progress import log
 from histograde.options.declare import public
 from histograde.options.shared import TableSource
 from histograde.reports.evaluation import write_evaluation
+from histograde.reports.exports import EXPORT_FOLDERS
 from histograde.scales.load import load_scale
 from histograde.scales.scale import Scale
 from histograde.workflows.options import EvaluateOptions
@@ -45,21 +46,21 @@ def evaluate(options: EvaluateOptions) -> Evaluation:
         raise HistogradeError(f"{options.threshold} is not a confidence. Give --threshold a number such as 0.5.")
     columns = ColumnNames(options.slide_column, options.label, options.patient_column, options.split_column)
     match = _read_and_match(options.predictions, labels, grading, options.predicted, columns, options.split)
-    claim_output(folder, "evaluate")
-    findings = evaluate_slides(
-        match,
-        grading,
-        by=options.by,
-        threshold=options.threshold,
-        event=options.event,
-        time=options.time,
-        draws=options.draws,
-        seed=options.seed,
-    )
-    for warning in findings.warnings:
-        log.warning("%s", warning)
-    metrics = write_evaluation(folder, findings, grading, table_path(labels).name)
-    return Evaluation(metrics, findings.summary, folder / "report.html")
+    with locked_output(folder, "evaluate"), replacing(folder, stale=EXPORT_FOLDERS) as staged:
+        findings = evaluate_slides(
+            match,
+            grading,
+            by=options.by,
+            threshold=options.threshold,
+            event=options.event,
+            time=options.time,
+            draws=options.draws,
+            seed=options.seed,
+        )
+        for warning in findings.warnings:
+            log.warning("%s", warning)
+        metrics = write_evaluation(staged, findings, grading, table_path(labels).name)
+        return Evaluation(metrics, findings.summary, folder / "report.html")
 
 
 def _read_and_match(

@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from histograde.cohort.labels import ColumnNames
 from histograde.cohort.scale_guess import guess_scale
 from histograde.encoders.runtime import choose_hardware
 from histograde.execution.errors import Problems, SlideError
-from histograde.execution.files import claim_output
+from histograde.execution.output import locked_output, replacing
 from histograde.execution.parallel import ordered_map
 from histograde.execution.progress import progress
 from histograde.features.estimate import embedding_seconds, measured_rate
@@ -68,32 +68,37 @@ def inspect(options: InspectOptions) -> InspectResult:
     asked = {name: value for name in ("tile_um", "min_tissue") if (value := getattr(options, name)) is not None}
     tiling = Tiling(**{"tile_um": (known or Tiling()).tile_um, **asked})
     hardware, folder = choose_hardware(options.device), None if options.out is None else Path(options.out)
-    if folder is not None:
-        claim_output(folder, "inspect")
-    rate = None if options.encoder is None else measured_rate(options.encoder, hardware)
+    with ExitStack() as stack:
+        staged = None
+        if folder is not None:
+            stack.enter_context(locked_output(folder, "inspect"))
+            # A mask that was given may be this very file, corrected by hand.
+            masks = [inspection.mask_path(Path(), source.slide_id) for source in inputs.sources if source.mask is None]
+            staged = stack.enter_context(replacing(folder, stale=masks))
+        rate = None if options.encoder is None else measured_rate(options.encoder, hardware)
 
-    examined = inspection.flag_odd_resolutions(list(_examined(inputs.sources, tiling, folder)))
-    unmatched = _unmatched(paths, inputs, options.mpp, options.folders) if inputs.rows else []
-    listed = [slide.with_row(inputs.rows.get(slide.slide_id), known) for slide in examined + unmatched]
-    usable = [inputs.rows[s.slide_id] for s in examined if s.slide_id in inputs.rows and s.status != "failed"]
-    scanned = [slide.findings for slide in examined if slide.findings.reading_seconds]
-    seconds, basis = embedding_seconds(
-        sum(found.tiles for found in scanned), sum(found.reading_seconds for found in scanned), rate, hardware
-    )
-    result = InspectResult(
-        listed,
-        problems.lines(),
-        warnings + inputs.warnings,
-        tiling.tile_um,
-        inspection.grades_by_split(usable, known) if known and labels else {},
-        {split: len({row.patient for row in usable if row.split == split}) for split in inspection.SPLITS},
-        seconds if scanned else 0.0,
-        basis,
-    )
-    if folder is None:
-        return result
-    inspection.write_inspection(folder / "report.html", folder / "slides.csv", result)
-    return replace(result, report=folder / "report.html", table=folder / "slides.csv")
+        examined = inspection.flag_odd_resolutions(list(_examined(inputs.sources, tiling, staged)))
+        unmatched = _unmatched(paths, inputs, options.mpp, options.folders) if inputs.rows else []
+        listed = [slide.with_row(inputs.rows.get(slide.slide_id), known) for slide in examined + unmatched]
+        usable = [inputs.rows[s.slide_id] for s in examined if s.slide_id in inputs.rows and s.status != "failed"]
+        scanned = [slide.findings for slide in examined if slide.findings.reading_seconds]
+        seconds, basis = embedding_seconds(
+            sum(found.tiles for found in scanned), sum(found.reading_seconds for found in scanned), rate, hardware
+        )
+        result = InspectResult(
+            listed,
+            problems.lines(),
+            warnings + inputs.warnings,
+            tiling.tile_um,
+            inspection.grades_by_split(usable, known) if known and labels else {},
+            {split: len({row.patient for row in usable if row.split == split}) for split in inspection.SPLITS},
+            seconds if scanned else 0.0,
+            basis,
+        )
+        if folder is None or staged is None:
+            return result
+        inspection.write_inspection(staged / "report.html", staged / "slides.csv", result)
+        return replace(result, report=folder / "report.html", table=folder / "slides.csv")
 
 
 def _examined(sources: Sequence[SlideSource], tiling: Tiling, folder: Path | None) -> Iterator[InspectedSlide]:

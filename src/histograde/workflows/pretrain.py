@@ -1,11 +1,12 @@
 """`histograde pretrain` trains an encoder on slides that need no labels."""
 
+from contextlib import ExitStack
 from pathlib import Path
 
 from histograde.cohort.inputs import gather_slides
 from histograde.cohort.labels import ColumnNames
 from histograde.execution.errors import Problems
-from histograde.execution.files import check_output, claim_output
+from histograde.execution.output import check_output, locked_output
 from histograde.execution.progress import log
 from histograde.options.declare import public
 from histograde.pretraining.processes import joined_processes
@@ -43,9 +44,9 @@ def pretrain(options: PretrainOptions) -> Pretrained:
     shared = {name: getattr(options, name) for name in SimclrSettings.model_fields.keys() - {"tiling"}}
     settings = SimclrSettings(tiling=Tiling(**grid), **shared)
     check_output(folder, "pretrain")
-    with joined_processes(options.device) as process:
+    with joined_processes(options.device) as process, ExitStack() as stack:
         if process.is_main:
-            claim_output(folder, "pretrain")
+            stack.enter_context(locked_output(folder, "pretrain"))
             for warning in inputs.warnings:
                 log.warning("%s", warning)
             if test_ids:

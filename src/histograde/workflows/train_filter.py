@@ -1,6 +1,7 @@
 """`histograde train-filter` trains a filter that finds the tissue of interest, from images and their masks."""
 
 import json
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -10,7 +11,8 @@ from histograde.cohort.inputs import gather_slides
 from histograde.cohort.labels import ColumnNames
 from histograde.encoders.runtime import choose_hardware
 from histograde.execution.errors import Problems
-from histograde.execution.files import check_output, claim_output, write_text
+from histograde.execution.files import write_text
+from histograde.execution.output import check_output, locked_output, replacing
 from histograde.execution.progress import log
 from histograde.features.tissue_filter import FORMAT_VERSION, PATCH_PX, FilterSettings, TissueFilter
 from histograde.optimisation.tile_store import TileStore
@@ -68,21 +70,21 @@ def train_filter(options: TrainFilterOptions) -> FilterResult:
         options.patches_per_slide,
         np.random.default_rng(options.seed),
     )
-    with TileStore(PATCH_PX, channels=4) as store:
+    with TileStore(PATCH_PX, channels=4) as store, ExitStack() as stack:
         train, val, test = split_patches(read_patches(pairs, cutter, store, failed), options.seed)
         check_both_classes(store, train)
-        claim_output(folder, "train-filter")
+        stack.enter_context(locked_output(folder, "train-filter"))
         network, validation = train_unet(store, train, val, settings, options.steps, options.seed, device)
         tested = measure(network, store, test, settings.threshold, device) if len(test) else None
-    (folder / "metrics.json").unlink(missing_ok=True)  # an earlier run's figures must not outlive its weights
-    TissueFilter.create(network, settings, folder)
-    metrics = {
-        "format_version": FORMAT_VERSION,
-        "training_patches": len(train),
-        "validation": asdict(validation),
-        "test": tested and asdict(tested),
-    }
-    write_text(folder / "metrics.json", json.dumps(metrics, indent=2) + "\n")
+        metrics = {
+            "format_version": FORMAT_VERSION,
+            "training_patches": len(train),
+            "validation": asdict(validation),
+            "test": tested and asdict(tested),
+        }
+        with replacing(folder) as staged:
+            TissueFilter.create(network, settings, staged)
+            write_text(staged / "metrics.json", json.dumps(metrics, indent=2) + "\n")
     if (validation.dice or 0) <= validation.dice_marking_everything:
         log.warning("The filter does no better than marking everything. Check the masks, or give more of them.")
     return FilterResult(folder, validation, tested, failed)

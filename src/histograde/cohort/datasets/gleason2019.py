@@ -15,9 +15,10 @@ from histograde.cohort.annotations.mask_files import read_raster
 from histograde.cohort.datasets.layout import DatasetContents, DatasetRequest, Layout, coded_mask
 from histograde.cohort.datasets.zurich import CODING, score_of_mask, scored
 from histograde.cohort.labels import SlideRow
+from histograde.execution.cache import cache_file, is_cached
 from histograde.execution.digests import digest
 from histograde.execution.errors import HistogradeError
-from histograde.execution.files import atomic_file, cache_folder
+from histograde.execution.files import cache_folder
 from histograde.execution.parallel import usable_cores
 from histograde.execution.progress import log
 
@@ -68,7 +69,7 @@ def _consensus(paths: Sequence[Path]) -> Path:
     state = [(str(path.resolve()), path.stat().st_size, path.stat().st_mtime_ns) for path in paths]
     name = digest(repr((_CONSENSUS_VERSION, state)))
     kept = cache_folder("consensus") / f"{name}.png"
-    if kept.exists():
+    if is_cached(kept):
         return kept
     maps = [_classes(path) for path in paths]
     if len({each.shape for each in maps}) > 1:
@@ -78,7 +79,7 @@ def _consensus(paths: Sequence[Path]) -> Path:
     votes = np.stack([(stack == index).sum(axis=0, dtype=np.uint8) for index in CODING])
     tied = (votes == votes.max(axis=0)).sum(axis=0) > 1
     try:
-        with atomic_file(kept) as temporary:
+        with cache_file(kept) as temporary:
             Image.fromarray(np.where(tied, _UNMARKED, votes.argmax(axis=0)).astype(np.uint8)).save(temporary, "PNG")
     except OSError as error:
         raise HistogradeError(

@@ -9,8 +9,9 @@ import torch
 
 from histograde.encoders.resolve import resolve_encoder
 from histograde.evaluation.metrics import Floats
+from histograde.execution.cache import cache_file, is_cached
 from histograde.execution.digests import digest
-from histograde.execution.files import atomic_file, cache_folder
+from histograde.execution.files import cache_folder
 from histograde.execution.progress import progress
 from histograde.features.embedder import Embedder
 from histograde.optimisation.checkpoint import Checkpoint
@@ -33,7 +34,7 @@ def pseudo_labels(
     embedder = student.with_encoder(resolve_encoder(settings.teacher))
     taught_by = pool.digest, embedder.settings.identity(), embedder.hardware.precision, own
     paths = [_cache_path(taught_by, split) for split in splits]
-    if missing := {path: split for path, split in zip(paths, splits, strict=True) if not path.exists()}:
+    if missing := {path: split for path, split in zip(paths, splits, strict=True) if not is_cached(path)}:
         learner = TunedLearner(pool.groups, embedder, own) if tuned else FrozenLearner(pool.groups, embedder, {}, own)
         with learner:
             for path, split in missing.items():
@@ -41,7 +42,7 @@ def pseudo_labels(
                 labelled = _teach(
                     learner, FoldTiles(pool, split, learner.readable), class_count, own.pseudo_labels, checkpoints
                 )
-                with atomic_file(path) as temporary, temporary.open("wb") as file:
+                with cache_file(path) as temporary, temporary.open("wb") as file:
                     np.save(file, np.stack([labelled.tiles, labelled.classes]), allow_pickle=False)
                 for checkpoint in filter(None, checkpoints):
                     checkpoint.discard()

@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from histograde.execution.cache import cache_file, is_cached
 from histograde.execution.digests import digest
-from histograde.execution.files import atomic_file, cache_folder
+from histograde.execution.files import cache_folder
 from histograde.execution.progress import progress
 from histograde.features.embedder import Embedder
 from histograde.features.store import read_bag
@@ -24,7 +25,7 @@ Vectors = NDArray[np.float32]
 def tile_vectors(groups: Sequence[TileGroup], embedder: Embedder, bags: Mapping[str, Path]) -> Vectors:
     """Return a (tiles, width) array on disk, NaN for an unreadable tile. `bags` are `embedder`'s, by slide id."""
     missing = {_cache_path(each, embedder): each for each in groups if _from_bag(each, bags) is None}
-    _embed({path: each for path, each in missing.items() if not path.exists()}, embedder)
+    _embed({path: each for path, each in missing.items() if not is_cached(path)}, embedder)
     vectors: Vectors | None = None
     start = 0
     for each in groups:
@@ -83,7 +84,7 @@ def _embed(groups: Mapping[Path, TileGroup], embedder: Embedder) -> None:
         for path, each in groups.items():
             own = np.stack(list(islice(vectors, len(each))))
             own[unreadable[start : start + len(each)]] = np.nan
-            with atomic_file(path) as temporary, temporary.open("wb") as file:
+            with cache_file(path) as temporary, temporary.open("wb") as file:
                 np.save(file, own, allow_pickle=False)
             start += len(each)
             advance(len(each))
