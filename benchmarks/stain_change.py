@@ -1,6 +1,6 @@
 """Measure how soon `monitor` rings after a change of stain, and how often it rings when nothing has changed.
 
-    python benchmarks/stain_change.py COHORT --out FOLDER [--encoder dinov2-small] [--splits 5] [--streams 20]
+    python benchmarks/stain_change.py COHORT --out FOLDER [--encoder dinov2-small] [--changes mild] [--splits 3]
 
 COHORT holds slides/, a folder of tiles for each slide, and labels.csv on the dysplasia scale. For each split, a grader
 learns from half of the patients. A stream is 26 weeks of 30 of the other patients each, drawn with replacement. From
@@ -17,8 +17,11 @@ import pandas as pd
 from PIL import Image
 
 import histograde
+from histograde.features.store import read_bag
+from histograde.grader.grader import Grader
+from histograde.grader.storage import load_grader
 from histograde.monitoring.control_charts import CUSUM_LIMIT
-from histograde.monitoring.history import SlideHistory, read_history
+from histograde.monitoring.history import SlideHistory
 from histograde.monitoring.weeks import novelty_sums, weeks_of
 
 # Ruifrok and Johnston's optical densities of haematoxylin and eosin, and the factors by which each change scales them.
@@ -41,6 +44,12 @@ def restain(slides: Path, out: Path, factors: tuple[float, float]) -> Path:
     return out
 
 
+def graded(grader: Grader, features: Path, slide_id: str, patient: str) -> SlideHistory:
+    call, _ = grader.call(read_bag(features / f"{slide_id}.h5"))
+    grade = grader.settings.scale.grades[call.grade]
+    return SlideHistory(slide_id, patient, "", START, grader.digest, grade, call.accepted, call.novelty, 0, False, None)
+
+
 def stream(before: list[SlideHistory], after: list[SlideHistory], seed: int) -> list[SlideHistory]:
     patients, slides = sorted({slide.patient for slide in before}), []
     for turn, patient in enumerate(np.random.default_rng(seed).choice(patients, WEEKS * PATIENTS_A_WEEK)):
@@ -55,13 +64,12 @@ def measure_split(features: dict[str, Path], labels: pd.DataFrame, out: Path, sp
     learned = labels["patient_id"].isin(patients[::2])
     out.mkdir(exist_ok=True)
     labels[learned].to_csv(out / "train.csv", index=False)
-    labels[~learned].to_csv(out / "served.csv", index=False)
     histograde.train(features["none"], out / "train.csv", scale="dysplasia", out=out / "grader", seed=split)
     runs, results, truth = {}, [], labels.set_index("slide_id")["grade"]
+    grader = load_grader(out / "grader")
+    references = {grader.digest: grader.settings.thresholds.novelty_reference}
     for change, folder in features.items():
-        histograde.grade(out / "grader", folder, table=out / "served.csv", out=out / change)
-        index, runs[change], _ = read_history(out / change, "auto")
-        references = {name: grader.thresholds.novelty_reference for name, grader in index.graders.items()}
+        runs[change] = [graded(grader, folder, row.slide_id, row.patient_id) for row in labels[~learned].itertuples()]
         accepted = [slide.grade != truth[slide.slide_id] for slide in runs[change] if slide.accepted]
         for number in range(streams):
             slides = stream(runs["none"], runs[change], 1000 * split + number)
@@ -73,14 +81,14 @@ def measure_split(features: dict[str, Path], labels: pd.DataFrame, out: Path, sp
             result |= {"accepted": len(accepted) / len(runs[change]), "wrong": np.mean(accepted or [np.nan])}
             result["slides to the alarm"] = later.index(first) + 1 if first else np.inf
             if change == "none":
-                weeks = weeks_of(slides, index.scale.grades, sums, lambda grader_id: 1.0)
+                weeks = weeks_of(slides, grader.settings.scale.grades, sums, lambda grader_id: 1.0)
                 result["weeks with any alarm"] = sum(bool(week.alarms) for week in weeks)
             results.append(result)
     return results
 
 
-def main(cohort: Path, out: Path, encoder: str, splits: int, streams: int) -> None:
-    slides = {name: restain(cohort / "slides", out / f"slides-{name}", factors) for name, factors in CHANGES.items()}
+def main(cohort: Path, out: Path, encoder: str, changes: list[str], splits: int, streams: int) -> None:
+    slides = {name: restain(cohort / "slides", out / f"slides-{name}", CHANGES[name]) for name in changes}
     features = {
         name: histograde.embed(folder, out=out / f"features-{name}", encoder=encoder, scale="dysplasia").table.parent
         for name, folder in {"none": cohort / "slides", **slides}.items()
@@ -107,6 +115,7 @@ if __name__ == "__main__":
     parser.add_argument("cohort", type=Path)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--encoder", default="dinov2-small")
-    parser.add_argument("--splits", type=int, default=5)
+    parser.add_argument("--changes", nargs="+", choices=CHANGES, default=["mild"])
+    parser.add_argument("--splits", type=int, default=3)
     parser.add_argument("--streams", type=int, default=20)
     main(**vars(parser.parse_args()))

@@ -22,6 +22,7 @@ from histograde.execution.spreadsheet import write_csv
 from histograde.grader.storage import load_grader
 from histograde.reports import training
 from histograde.reports.record import read_run
+from histograde.workflows import train as training_workflow
 
 
 @contextmanager
@@ -66,7 +67,15 @@ def labels_of(lab, path, numbers):
     return path
 
 
-def train(lab, tmp_path):
+def train(lab, tmp_path, monkeypatch):
+    built, build = {}, training_workflow.build_grader
+
+    def build_once(*given):
+        settings = repr(given[-2:])
+        return built.get(settings) or built.setdefault(settings, build(*given))
+
+    monkeypatch.setattr(training_workflow, "build_grader", build_once)
+
     def run(out, is_new):
         labels = labels_of(lab, tmp_path / "labels.csv", range(12))
         histograde.train(lab.features, labels, out=out, seed=int(is_new), **TRAINING)
@@ -74,7 +83,7 @@ def train(lab, tmp_path):
     return run, load_grader
 
 
-def calibrate(lab, tmp_path):
+def calibrate(lab, tmp_path, monkeypatch):
     histograde.train(lab.features, labels_of(lab, tmp_path / "own.csv", range(10)), out=tmp_path / "first", **TRAINING)
     labels = labels_of(lab, tmp_path / "labels.csv", range(10, 24))
 
@@ -84,15 +93,15 @@ def calibrate(lab, tmp_path):
     return run, load_grader
 
 
-def grade(lab, tmp_path):
+def grade(lab, tmp_path, monkeypatch):
     return lambda out, is_new: lab.grade(lab.features / f"00{int(is_new)}.h5", out), read_run
 
 
-def add(lab, tmp_path):
+def add(lab, tmp_path, monkeypatch):
     return lambda out, is_new: lab.grade(lab.features / f"00{int(is_new)}.h5", out, add=True), read_run
 
 
-def embed(lab, tmp_path):
+def embed(lab, tmp_path, monkeypatch):
     def run(out, is_new):
         options = {"encoder": lab.encoder, "tile_um": TILE_UM, "min_tissue": 0.5 if is_new else 0.25, "device": "cpu"}
         histograde.embed([lab.slide(0), lab.slide(1)], out=out, **options)
@@ -106,7 +115,7 @@ def test_the_old_result_or_the_new_one_is_whole_whatever_fails(command, lab, tmp
     monkeypatch.setattr(training, "write_training_page", lambda path, grader, _: write_text(path, repr(grader)))
     for name in ("train", "calibrate"):
         monkeypatch.setattr(f"histograde.workflows.{name}.assess", lambda grader, scored: {})
-    (run, open_result), out, saved = command(lab, tmp_path), tmp_path / "out", tmp_path / "old"
+    (run, open_result), out, saved = command(lab, tmp_path, monkeypatch), tmp_path / "out", tmp_path / "old"
     run(out, False)
     if open_result is load_grader:
         (out / "metrics.json").write_text("The old grader's figures.")
