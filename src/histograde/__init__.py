@@ -14,6 +14,7 @@ __version__ = "0.1.0"
 __all__ = [
     "HistogradeError",
     "agreement",
+    "as_encoder",
     "calibrate",
     "compare",
     "demo",
@@ -23,6 +24,7 @@ __all__ = [
     "grade",
     "inspect",
     "list_encoders",
+    "load",
     "monitor",
     "pretrain",
     "restore",
@@ -33,6 +35,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
+    from histograde.encoders.traced import as_encoder
     from histograde.workflows.agreement import agreement
     from histograde.workflows.calibrate import calibrate
     from histograde.workflows.compare import compare
@@ -42,6 +45,7 @@ if TYPE_CHECKING:
     from histograde.workflows.grade import grade
     from histograde.workflows.inspect import inspect
     from histograde.workflows.list_encoders import list_encoders
+    from histograde.workflows.load import load
     from histograde.workflows.monitor import monitor
     from histograde.workflows.pretrain import pretrain
     from histograde.workflows.restore import restore
@@ -55,7 +59,8 @@ def __getattr__(name: str) -> Any:
     """Import a workflow when it is first used, so that `--help` and `embed` do not wait for torch."""
     if name not in __all__:
         raise AttributeError(f"module 'histograde' has no attribute {name!r}")
-    return getattr(import_module(f"histograde.workflows.{name.removeprefix('export_')}"), name)
+    module = "encoders.traced" if name == "as_encoder" else f"workflows.{name.removeprefix('export_')}"
+    return getattr(import_module(f"histograde.{module}"), name)
 
 
 def __dir__() -> list[str]:

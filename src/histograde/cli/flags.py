@@ -9,6 +9,7 @@ from typing import Annotated, Any, get_args
 from typer import Argument, Option, Typer
 from typer.core import TyperCommand
 
+from histograde.options.arguments import IN_CACHE
 from histograde.options.declare import GROUPS, Help, declared_options
 
 app = Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -51,6 +52,7 @@ def _for_typer(parameter: inspect.Parameter, about: Help) -> inspect.Parameter:
     members = get_args(parameter.annotation) or (parameter.annotation,)
     kind: Any = list[str] if about.many else next((each for each in (bool, int, float) if each in members), str)
     default = None if parameter.default == () else parameter.default
+    default = parameter.empty if default == IN_CACHE else default
     if parameter.kind is parameter.KEYWORD_ONLY:
         declaration = Option(
             about.flags or f"--{parameter.name.replace('_', '-')}",

@@ -70,6 +70,8 @@ class TransformersNetwork(TileNetwork):
 
 def load_network(encoder: Encoder) -> TileNetwork:
     """Build the network in evaluation mode, on the CPU. Weights that do not fill the architecture are refused."""
+    if encoder.is_traced:
+        raise HistogradeError(f"{encoder.pin.name} was traced from a module, so it cannot be trained. Leave it frozen.")
     config, recipe = json.loads((encoder.folder / CONFIG_FILE).read_bytes()), encoder.pin.recipe
     try:
         with torch.random.fork_rng(devices=[]):

@@ -4,6 +4,7 @@ import warnings
 from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 import openvino as ov
@@ -18,6 +19,9 @@ from histograde.execution.parallel import usable_cores
 from histograde.execution.progress import log
 from histograde.slides.base import Pixels
 
+if TYPE_CHECKING:
+    from histograde.encoders.networks import TileNetwork
+
 
 def cpu_has_bf16() -> bool:
     """Say whether the processor computes in bf16. Older AVX-512 ones list it as a capability, but only emulate it."""
@@ -30,11 +34,15 @@ class ConversionError(Exception):
 
 def converted(encoder: Encoder) -> Path:
     """Return the cached folder that holds the encoder's graph, converting the encoder if there is none."""
+    if encoder.is_traced:
+        return encoder.folder
     folder = graph_folder(encoder.pin.fingerprint, ov.__version__.partition("-")[0])
     if not is_cached(folder):
+        from histograde.encoders.networks import load_network
+
         log.info("Preparing %s for this processor, once.", encoder.pin.name)
         with cache_entry(folder) as temporary:
-            _convert(encoder, temporary / GRAPH_FILE)
+            convert_network(load_network(encoder), temporary / GRAPH_FILE)
     return folder
 
 
@@ -80,12 +88,11 @@ class OpenVinoRuntime:
                 request.wait()
 
 
-def _convert(encoder: Encoder, path: Path) -> None:
+def convert_network(network: "TileNetwork", path: Path) -> None:
+    """Trace a network to a graph at `path`, and check that the graph gives the same vectors."""
     import torch
 
-    from histograde.encoders.networks import load_network
-
-    network, side = load_network(encoder), encoder.pin.recipe.input_px
+    side = network.recipe.input_px
     example, probe = np.random.default_rng(0).integers(256, size=(2, 1, side, side, 3), dtype=np.uint8)
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():  # tracing warns of every fixed shape

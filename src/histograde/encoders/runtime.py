@@ -63,6 +63,9 @@ def gpu_environments() -> list[dict[str, str]]:
 
 def start_runtime(encoder: Encoder, hardware: Hardware) -> Runtime:
     """Start the encoder in floating point. An int8 encoder is started by `features`, which keeps its calibration."""
+    if encoder.is_traced and hardware.device != "cpu":
+        log.warning("%s was traced from a module, so it runs on the CPU.", encoder.pin.name)
+        hardware = Hardware("cpu", "fp32")
     if hardware.precision == "int8":
         hardware = choose_hardware("cpu")
     if hardware.device == "cpu":

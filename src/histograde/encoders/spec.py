@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from histograde.encoders.graphs import GRAPH_FILE
+
 Colour = tuple[float, float, float]
 Arguments = dict[str, str | float | int | bool]
 
@@ -49,6 +51,11 @@ class Encoder:
     pin: EncoderPin
     folder: Path  # a timm or transformers `config.json`, and safetensors weights
 
+    @property
+    def is_traced(self) -> bool:
+        """Return whether the folder holds the graph of a user's module in place of weights."""
+        return (self.folder / GRAPH_FILE).is_file()
+
 
 def architecture_of(config: dict[str, Any]) -> str | None:
     """Return the architecture that a timm configuration names, or the `model_type` of a transformers one."""
@@ -59,4 +66,4 @@ def network_files(folder: Path) -> list[Path]:
     """Return the files that define the network in `folder`, with its configuration first."""
     whole = folder / WEIGHTS_FILE
     weights = [whole] if whole.is_file() else sorted(folder.glob("model*.safetensors*"))
-    return [folder / CONFIG_FILE, *weights]
+    return [folder / CONFIG_FILE, *(weights or sorted(folder.glob("graph.*")))]

@@ -1,7 +1,7 @@
 """Get the bag of each slide: from a feature file, from the cache, or by embedding it here or on workers."""
 
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -22,6 +22,7 @@ from histograde.features.setup import EmbeddingSetup
 from histograde.features.store import cached_bag, read_bag, write_bag
 from histograde.features.workers import EmbedTask, WorkerOptions, embed_on_workers
 from histograde.slides.base import Pixels
+from histograde.slides.in_memory import is_from_array
 from histograde.slides.sources import SlideSource
 from histograde.slides.stain_colour import stain_colour
 from histograde.slides.tiling import PIPELINE_VERSION
@@ -81,8 +82,13 @@ class Embedder:
         """Yield the vectors of loose tiles of the encoder's input size, computed on this machine."""
         return self._pipeline.runtime.encode(tiles)
 
-    def embed(self, sources: Sequence[SlideSource]) -> Generator[Embedded | Failed, None, None]:
-        """Yield an outcome for every source, as each is ready. One slide's failure does not stop the rest."""
+    def embed(
+        self, sources: Sequence[SlideSource], kept: Readers | None = None
+    ) -> Generator[Embedded | Failed, None, None]:
+        """Yield an outcome for every source, as each is ready. One slide's failure does not stop the rest.
+
+        Readers that are given as `kept` stay open for the next call, unless this one is interrupted.
+        """
         missing, ready = [], 0
         with closing(Readers(feeding_gpu=False)) as readers:  # they start only if they are needed
             for source in sources:
@@ -90,7 +96,7 @@ class Embedder:
                     missing.append(found)
                 else:
                     ready += isinstance(found, Embedded)
-                    yield _with_origin(found, readers) if isinstance(found, Embedded) else found
+                    yield _with_origin(found, kept or readers) if isinstance(found, Embedded) else found
         if ready:
             log.info("Features were ready for %d of %d slides.", ready, len(sources))
         if not missing:
@@ -103,7 +109,7 @@ class Embedder:
                 yield from self._embed_on_workers(missing, self.workers, timing, advance)
             else:
                 place = self.hardware.device
-                yield from self._embed_here(missing, timing, advance)
+                yield from self._embed_here(missing, kept, timing, advance)
         self.timing.add(timing)
         if timing.tiles:
             log.info(
@@ -138,7 +144,7 @@ class Embedder:
         try:
             if source.kind == "features":
                 bag = read_bag(source.path, source.mpp)
-                if not bag.settings.matches(self.settings):
+                if not (bag.settings.matches(self.settings) or is_from_array(source.path)):
                     raise SlideError(f"Its features are of {bag.settings}, not of {self.settings}. Embed it again.")
                 return Embedded(source, source.path, bag)
             if self.settings.made_by:
@@ -159,9 +165,11 @@ class Embedder:
         key = digest(repr(facts))
         return self._cache / key[:2] / f"{key[2:40]}.h5"
 
-    def _embed_here(self, tasks: Sequence[EmbedTask], timing: Timing, advance: Advance) -> Iterator[Embedded | Failed]:
+    def _embed_here(
+        self, tasks: Sequence[EmbedTask], kept: Readers | None, timing: Timing, advance: Advance
+    ) -> Iterator[Embedded | Failed]:
         with (
-            closing(Readers(feeding_gpu=self.hardware.device != "cpu")) as readers,
+            nullcontext(kept) if kept else closing(Readers(feeding_gpu=self.hardware.device != "cpu")) as readers,
             closing(self._pipeline.run([task.source for task in tasks], readers, timing, advance)) as made,
         ):
             for task, bag in zip(tasks, made, strict=True):

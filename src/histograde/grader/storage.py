@@ -14,7 +14,8 @@ from histograde.features.setup import EmbeddingSetup
 from histograde.grader.ensemble import Ensemble
 from histograde.grader.grader import Grader
 from histograde.grader.settings import FORMAT_VERSION, GraderSettings
-from histograde.models.catalogue import HEADS
+from histograde.models.catalogue import HEADS, OWN_PREFIX
+from histograde.models.own_head import HeadClass, register_head
 
 SETTINGS_FILE = "grader.json"
 WEIGHTS_FILE = "weights.safetensors"
@@ -30,7 +31,8 @@ def save_grader(grader: Grader, folder: Path) -> None:
     write_text(folder / SETTINGS_FILE, settings.model_dump_json(indent=2) + "\n")
 
 
-def load_grader(folder: Path) -> Grader:
+def load_grader(folder: Path, head: HeadClass | None = None) -> Grader:
+    """Read a grader. `head` is the class of the user's own head, if it was trained with one."""
     cure = "Copy the whole folder again, or train again."
     finish_replacement(folder)
     if not (folder / SETTINGS_FILE).is_file():
@@ -39,6 +41,7 @@ def load_grader(folder: Path) -> Grader:
         )
     try:
         stored = json.loads(content := (folder / SETTINGS_FILE).read_bytes())
+        _register_own_head([member["head"] for member in stored["members"]], head, folder)
         if stored["format_version"] > FORMAT_VERSION or any(m["head"] not in HEADS for m in stored["members"]):
             raise HistogradeError(f"The grader {folder} was made by a newer histograde. Upgrade this one.")
         settings = GraderSettings.model_validate(stored)
@@ -54,6 +57,20 @@ def load_grader(folder: Path) -> Grader:
     try:
         ensemble.load_state_dict(load(weights))
     except RuntimeError as error:
+        cure = "Give the class of head that it was trained with." if head else cure
         raise HistogradeError(f"{folder / SETTINGS_FILE} does not describe its weights. {cure}") from error
     setup = EmbeddingSetup.load(settings.features, folder)
     return Grader(settings, ensemble, setup, digest(content)[:16])
+
+
+def _register_own_head(heads: list[str], given: HeadClass | None, folder: Path) -> None:
+    own = next((name for name in heads if str(name).startswith(OWN_PREFIX)), None)
+    if own and given:
+        register_head(given, own)
+    elif given:
+        raise HistogradeError(f"The grader {folder} has no head of your own. Leave `head` out.")
+    elif own and own not in HEADS:
+        raise HistogradeError(
+            f"The grader {folder} was trained with a head of your own ({own}), whose code it does not hold. In Python, "
+            "load it with histograde.load(folder, head=TheSameClass)."
+        )

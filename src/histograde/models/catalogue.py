@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pkgutil import resolve_name
 from typing import Any
 
+OWN_PREFIX = "own-"  # starts the name of a user's own head, which only the process that registered it can build
+
 
 @dataclass(frozen=True)
 class HeadSpec:

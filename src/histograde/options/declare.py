@@ -6,6 +6,8 @@ from dataclasses import dataclass, fields
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar, get_args, get_type_hints
 
+from histograde.options.arguments import IN_CACHE, converted_argument, new_result_folder
+
 Parameters = ParamSpec("Parameters")
 Options = TypeVar("Options")
 Result = TypeVar("Result")
@@ -26,6 +28,8 @@ class Help:
     many: bool = False  # the command line takes several values
     minimum: int | None = None
     maximum: int | None = None
+    # As "module:function", so that it is imported only when needed: it turns a Python object into text or paths.
+    from_object: str | None = None
 
 
 def declared_options(options: Any) -> list[tuple[inspect.Parameter, Help]]:
@@ -44,9 +48,15 @@ def public(
     def decorate(function: Callable[[Options], Result]) -> Callable[Parameters, Result]:
         @wraps(function)
         def call(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> Result:
-            return function(options(*arguments, **keywords))
+            given = inspect.signature(options).bind(*arguments, **keywords)
+            for name, value in given.arguments.items():
+                given.arguments[name] = converted_argument(name, value, hints[name], helps[name].from_object)
+            if any(each.default == IN_CACHE for each, _ in declared) and given.arguments.get("out") is None:
+                given.arguments["out"] = new_result_folder(function.__name__)
+            return function(options(*given.args, **given.kwargs))
 
         declared, hints = declared_options(options), get_type_hints(options, localns={"Scale": Scale})
+        helps = {parameter.name: about for parameter, about in declared}
         result = function.__annotations__["return"]
         parameters = [parameter.replace(annotation=hints[parameter.name]) for parameter, _ in declared]
         call.__signature__ = inspect.Signature(parameters, return_annotation=result)  # type: ignore[attr-defined]

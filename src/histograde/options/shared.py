@@ -1,6 +1,6 @@
 """The options that several commands share."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated, Any, Protocol, runtime_checkable
 
@@ -18,11 +18,15 @@ class DataFrameLike(Protocol):
     def itertuples(self) -> Any: ...
 
 
-Slides = PathLike | Iterable[PathLike]
+FROM_ARRAYS, FROM_MODULE = "histograde.slides.in_memory:slide_paths", "histograde.encoders.traced:as_encoder"
+
+Slides = PathLike | Iterable[PathLike] | Mapping[str, Any]
 TableSource = PathLike | DataFrameLike
 LabelTables = TableSource | Sequence[TableSource]
 
-SlidesArgument = Annotated[Slides, Help("Slides, or folders of slides, tile folders or feature files.", many=True)]
+SlidesArgument = Annotated[
+    Slides, Help("Slides, or folders of slides, tile folders or feature files.", many=True, from_object=FROM_ARRAYS)
+]
 GraderArgument = Annotated[PathLike, Help("The folder that `train` wrote.")]
 Out = Annotated[PathLike, Help("The folder to write.")]
 Seed = Annotated[int, Help("The same seed gives the same result.", minimum=0)]
@@ -114,7 +118,11 @@ class EmbeddingOptions(GridOptions, DeviceOptions):
 
     encoder: Annotated[
         PathLike | None,
-        Help("A name from `encoders`, a hub id, a folder, or NAME:PATH; dinov2-small unless given.", metavar="NAME"),
+        Help(
+            "A name from `encoders`, a hub id, a folder, or NAME:PATH; dinov2-small unless given.",
+            metavar="NAME",
+            from_object=FROM_MODULE,
+        ),
     ] = None
     context_um: Annotated[
         float | None, Help("Join to each tile's vector that of a larger tile round it, of this side in um.", TILING)

@@ -42,7 +42,13 @@ def picture_path(folder: Path, kind: str, slide_id: str) -> Path:
 def write_pictures(
     folder: Path, slide_id: str, record: TileRecord, views: SlidePixels | None, measured: Measurements | None = None
 ) -> None:
-    """Write a slide's thumbnail, heatmaps and top tiles. Without pixels, the heatmaps are painted on white."""
+    for kind, pixels in slide_pictures(record, views, measured).items():
+        with atomic_file(picture_path(folder, kind, slide_id)) as temporary:
+            temporary.write_bytes(encoded(pixels, FOLDERS[kind]))
+
+
+def slide_pictures(record: TileRecord, views: SlidePixels | None, measured: Measurements | None) -> dict[str, Pixels]:
+    """Draw a slide's thumbnail, heatmaps and top tiles. Without pixels, the heatmaps are painted on white."""
     pictures = {"tiles": _strip(views.top_tiles), "thumbnails": views.overview.pixels} if views else {}
     overview = views.overview if views else _blank_overview(record)
     pictures["heatmaps"] = grade_map(overview, record)
@@ -51,9 +57,7 @@ def write_pictures(
         pictures["attention"] = attention_map(overview, record.corners, record.side_level0, record.attention)
     if views and record.classified and measured and measured.cores:
         pictures["outlines"] = outlined_slide(overview, record.classified, measured)
-    for kind, pixels in pictures.items():
-        with atomic_file(picture_path(folder, kind, slide_id)) as temporary:
-            temporary.write_bytes(encoded(pixels, FOLDERS[kind]))
+    return pictures
 
 
 def encoded(pixels: Pixels, extension: str) -> bytes:

@@ -20,7 +20,17 @@ SLIDE_FOLDERS = *FOLDERS, PREVIEWS_FOLDER, EVIDENCE_FOLDER, GEOJSON_FOLDER
 def write_slide_files(
     folder: Path, source: SlideSource, bag: Bag, call: Call, evidence: Evidence, settings: GraderSettings
 ) -> None:
-    tiles = TileRecord(
+    tiles = tile_record(bag, call, evidence, settings)
+    views = read_slide_pixels(source, tiles)
+    downsample = views.overview.downsample if views else None
+    write_tiles(folder, source.slide_id, replace(tiles, thumbnail_downsample=downsample))
+    write_pictures(folder, source.slide_id, tiles, views, call.measurements)
+    if bag.on_slide:
+        write_geojson(folder, source.slide_id, tiles, settings.scale, views.origin if views else (0, 0))
+
+
+def tile_record(bag: Bag, call: Call, evidence: Evidence, settings: GraderSettings) -> TileRecord:
+    return TileRecord(
         corners=bag.corners,
         side_level0=bag.side_level0,
         mpp=bag.mpp,
@@ -33,12 +43,6 @@ def write_slide_files(
         has_places=bag.has_places,
         classified=evidence.classified,
     )
-    views = read_slide_pixels(source, tiles)
-    downsample = views.overview.downsample if views else None
-    write_tiles(folder, source.slide_id, replace(tiles, thumbnail_downsample=downsample))
-    write_pictures(folder, source.slide_id, tiles, views, call.measurements)
-    if bag.on_slide:
-        write_geojson(folder, source.slide_id, tiles, settings.scale, views.origin if views else (0, 0))
 
 
 def slide_file_paths(folder: Path, slide_id: str) -> list[Path]:

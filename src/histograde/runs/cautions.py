@@ -12,8 +12,8 @@ from histograde.runs.index import IndexedSlide, RunIndex
 _MIN_DRIFT_SLIDES = 50
 
 
-def cautions(grader: Grader, index: RunIndex, graded: Collection[str]) -> list[str]:
-    """Return the warnings for a run in which `grader` has just graded the slides `graded`."""
+def grader_cautions(grader: Grader) -> list[str]:
+    """Return the warnings that apply to a grader, whatever it grades."""
     settings, policy, warnings = grader.settings, grader.settings.thresholds, []
     if absent := [
         name for name, count in zip(settings.scale.grades, settings.slides_by_grade, strict=True) if not count
@@ -21,6 +21,12 @@ def cautions(grader: Grader, index: RunIndex, graded: Collection[str]) -> list[s
         warnings.append(f"This grader was shown no slide of {' or '.join(absent)}, so it cannot be trusted with one.")
     if policy.questions.keys() != settings.scale.questions.keys():
         warnings.append("This grader answers no question. `histograde calibrate` gives it the thresholds to do so.")
+    return warnings
+
+
+def cautions(grader: Grader, index: RunIndex, graded: Collection[str]) -> list[str]:
+    """Return the warnings for a run in which `grader` has just graded the slides `graded`."""
+    settings, policy, warnings = grader.settings, grader.settings.thresholds, grader_cautions(grader)
     new = [_drift_facts(index.slides[slide_id]) for slide_id in graded if index.slides[slide_id].is_graded]
     novelty, patients, datasets = (
         zip(*new, *recent_slides(index, grader.digest, graded), strict=True) if new else ((),) * 3

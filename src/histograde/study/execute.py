@@ -11,6 +11,7 @@ from histograde.execution.executor import run_all
 from histograde.execution.parallel import usable_cores
 from histograde.execution.processes import Environment
 from histograde.execution.progress import log, reminding
+from histograde.models.catalogue import OWN_PREFIX
 from histograde.study.plan import Entrants
 from histograde.study.runs import Run, RunResult, Study
 from histograde.study.time_estimate import TimeEstimate
@@ -31,6 +32,9 @@ def run_study(
     """Return the result of each run, reusing those in `folder`. An entrant is skipped if any of its repeats fails."""
     results = {run: saved for run in runs if (saved := study.load(folder, run))}
     due, began, workers = [run for run in runs if run not in results], time.monotonic(), _workers(device, estimate)
+    if any(run.method.startswith(OWN_PREFIX) for run in due):
+        log.info("Your own head's code is in this process alone, so the runs take turns here.")
+        workers, cluster = 1, None
     ended, estimate = set(), replace(estimate, runs={run: estimate.runs[run] for run in due})
 
     def status() -> str:

@@ -21,6 +21,7 @@ from histograde.execution.progress import log
 from histograde.grader.grader import Grader
 from histograde.grader.settings import GraderSettings
 from histograde.grader.worklist import Entry, hold_drifted, slide_columns
+from histograde.models.catalogue import OWN_PREFIX
 from histograde.scales.scale import Scale
 from histograde.study.runs import EncodedSplit
 from histograde.training.build import build_grader
@@ -155,6 +156,8 @@ def run_folds(folds: Sequence[OuterFold], folder: Path, cluster: str | None) -> 
                 results[fold.number] = saved
     due = [fold for fold in folds if fold.number not in results]
     log.info("%d of %d folds to do.", len(due), len(folds))
+    if any(fold.settings.method.startswith(OWN_PREFIX) for fold in due):
+        cluster = None  # the head's code is in this process alone
     for fold, result in run_all(OuterFold.run, due, cluster=cluster):
         write_text(_path(folder, fold), result.model_dump_json())
         results[fold.number] = result

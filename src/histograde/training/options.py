@@ -13,8 +13,10 @@ from histograde.confidence.goals import (
 )
 from histograde.execution.errors import HistogradeError
 from histograde.execution.files import PathLike
+from histograde.options.arguments import IN_CACHE
 from histograde.options.declare import COHORT, THRESHOLDS, TRAINING, Help
 from histograde.options.shared import (
+    FROM_ARRAYS,
     CohortOptions,
     EmbeddingOptions,
     LabelTables,
@@ -32,13 +34,13 @@ INITS = ("pretrained-frozen", "simclr-frozen", "random-frozen", "pretrained", "s
 class LabelledSlides(CohortOptions):
     """The slides and their labels."""
 
-    slides: Annotated[Slides, Help("A folder of slides, tile folders or feature files.")]
+    slides: Annotated[Slides, Help("A folder of slides, tile folders or feature files.", from_object=FROM_ARRAYS)]
     labels: Annotated[
         LabelTables,
         Help("A CSV, TSV or xlsx table of slides and grades. Of several, a later one overrules an earlier.", many=True),
     ]
     _: KW_ONLY
-    out: Out
+    out: Out = IN_CACHE
 
 
 @dataclass(frozen=True, kw_only=True)

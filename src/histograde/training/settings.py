@@ -1,14 +1,19 @@
 """The settings of one training run: the user's options over a preset's, checked."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from histograde.execution.errors import HistogradeError, Problems
 from histograde.training.methods.table import METHODS, Method
 from histograde.training.options import INITS, TrainingOptions
 
-_CHOICES = {"method": tuple(METHODS), "init": INITS, "loss": ("ce", "cost"), "rule": ("biopsy", "majority")}
+_CHOICES: dict[str, Collection[str]] = {
+    "method": METHODS,
+    "init": INITS,
+    "loss": ("ce", "cost"),
+    "rule": ("biopsy", "majority"),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +64,7 @@ class TrainingSettings(TrainingOptions):
         return self.init == self.weights
 
 
-def one_of(text: str, choices: Sequence[str], what: str) -> str:
+def one_of(text: str, choices: Collection[str], what: str) -> str:
     """Return the choice that `text` names, in any letter case."""
     if (name := text.strip().lower().replace("_", "-")) not in choices:
         raise HistogradeError(f"There is no {what} named {text!r}. Give one of: {', '.join(choices)}.")

@@ -2,13 +2,16 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 from histograde.execution.files import PathLike
 from histograde.options import shared
+from histograde.options.arguments import IN_CACHE
 from histograde.options.declare import COHORT, ENCODER, THRESHOLDS, TILING, TRAINING, Help
 from histograde.training.methods.table import METHODS
 from histograde.training.options import INITS, FitOptions, LabelledSlides, ThresholdOptions
+
+_OWN = "histograde.training.methods.own"
 
 TrustDrifted = Annotated[bool, Help("Accept sure slides even from a batch that has drifted.", THRESHOLDS)]
 Draws = Annotated[int, Help("Bootstrap draws of patients, for the 95% intervals.")]
@@ -19,7 +22,9 @@ TileScale = Annotated[
 
 @dataclass(frozen=True, kw_only=True)
 class _GraderOptions(ThresholdOptions, FitOptions):
-    method: Annotated[str | None, Help(f"One of: {', '.join(METHODS)}; auto unless given.")] = None
+    method: Annotated[
+        str | None, Help(f"One of: {', '.join(METHODS)}; auto unless given.", from_object=f"{_OWN}:method_name")
+    ] = None
     init: Annotated[str | None, Help(f"One of: {', '.join(INITS)}; the first unless given.", TRAINING)] = None
 
 
@@ -43,7 +48,8 @@ class ValidateOptions(shared.FollowUpOptions, _GraderOptions):
 @dataclass(frozen=True, kw_only=True)
 class CompareOptions(FitOptions):
     methods: Annotated[
-        str | Sequence[str] | None, Help(f"Some of: {', '.join(METHODS)}; all but auto unless given.")
+        str | Sequence[str] | None,
+        Help(f"Some of: {', '.join(METHODS)}; all but auto unless given.", from_object=f"{_OWN}:method_names"),
     ] = None
     inits: Annotated[str | Sequence[str] | None, Help(f"Some of: {', '.join(INITS)}; the first unless given.")] = None
     repeats: Annotated[int | None, Help("How often each is trained, with a new seed; 3 unless given.")] = None
@@ -64,7 +70,7 @@ class CalibrateOptions(ThresholdOptions, shared.GraderEncoderOptions, LabelledSl
 class GradeOptions(shared.GraderEncoderOptions, shared.SlideOptions, _WithGrader):
     slides: shared.SlidesArgument
     _: KW_ONLY
-    out: shared.Out
+    out: shared.Out = IN_CACHE
     trust_drifted: TrustDrifted = False
     masks: shared.Masks = None
     cluster: shared.Cluster = None
@@ -77,6 +83,20 @@ class GradeOptions(shared.GraderEncoderOptions, shared.SlideOptions, _WithGrader
     audit: Annotated[
         float, Help("Send this share of accepted slides, drawn at random, to review as well.", metavar="SHARE")
     ] = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoadOptions(shared.GraderEncoderOptions, _WithGrader):
+    head: Annotated[Any, Help("The class of your own MIL head, if the grader was trained with one.")] = None
+
+
+@dataclass(frozen=True)
+class GradeManyOptions(shared.SlideOptions):
+    slides: shared.SlidesArgument
+    _: KW_ONLY
+    masks: shared.Masks = None
+    patient_column: shared.PatientColumn = None
+    trust_drifted: TrustDrifted = False
 
 
 @dataclass(frozen=True)
@@ -93,7 +113,7 @@ class RestoreOptions:
 class MonitorOptions:
     folder: Annotated[PathLike, Help("The folder that `grade` wrote.", metavar="DIR")]
     _: KW_ONLY
-    out: shared.Out
+    out: shared.Out = IN_CACHE
     by: Annotated[str, Help("Group slides by scanner, by dataset, or auto: by dataset if the table gave any.")] = "auto"
     max_error: Annotated[
         float | None, Help("The share of accepted slides that may be wrong; the grader's own limit unless given.")
@@ -104,7 +124,7 @@ class MonitorOptions:
 class EmbedOptions(shared.EmbeddingOptions, shared.SlideOptions):
     slides: shared.SlidesArgument
     _: KW_ONLY
-    out: shared.Out
+    out: shared.Out = IN_CACHE
     scale: TileScale = None
     like: Annotated[
         PathLike | None, Help("A grader or feature folder whose settings, filter and int8 calibration to take.")
@@ -126,7 +146,7 @@ class EvaluateOptions(shared.FollowUpOptions, shared.ColumnOptions, shared.Scale
     predictions: Annotated[shared.TableSource, Help("A grades.csv, or another tool's table.")]
     labels: Annotated[shared.TableSource, Help("A table of true grades; it may be the same file.")]
     _: KW_ONLY
-    out: shared.Out
+    out: shared.Out = IN_CACHE
     by: Annotated[str | None, Help("A column of either table to break the results down by.")] = None
     split: Annotated[str | None, Help("Keep only the rows of this split: train, val or test.")] = None
     threshold: Annotated[float | None, Help("Accept from this confidence up, in place of the table's decisions.")] = (
@@ -142,7 +162,7 @@ class AgreementOptions(shared.ScaleOptions):
     table: Annotated[shared.TableSource, Help("A row for each slide, a column for each rater.")]
     _: KW_ONLY
     raters: Annotated[str | Sequence[str], Help("The raters' columns, as A,B,... A model is one more.")]
-    out: shared.Out
+    out: shared.Out = IN_CACHE
     confidence: Annotated[str | None, Help("The column of a model's confidence.")] = None
     model: Annotated[str | None, Help("The rater that the confidence belongs to.")] = None
     slide_column: shared.SlideColumn = None
@@ -153,7 +173,7 @@ class AgreementOptions(shared.ScaleOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class _NetworkOptions(shared.SlideOptions):
-    out: shared.Out
+    out: shared.Out = IN_CACHE
     patient_column: shared.PatientColumn = None
     split_column: shared.SplitColumn = None
     device: shared.Device = "auto"
