@@ -86,8 +86,6 @@ def open_page(launch, engine):
 
     def open_at(address, beside=None, size=(1200, 700), **options):
         if beside is None:
-            # Debian's Firefox cannot emulate media features.
-            options |= dict.fromkeys(("color_scheme", "reduced_motion", "forced_colors", "contrast"), "null")
             contexts.append(launch(engine).new_context(viewport={"width": size[0], "height": size[1]}, **options))
         page, origin = (beside.context if beside else contexts[-1]).new_page(), urljoin(address, "/")
         page.on("pageerror", lambda error: faults.append(error.stack))

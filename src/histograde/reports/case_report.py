@@ -24,7 +24,8 @@ from histograde.slides.overview import Overview
 CASES_FOLDER = "cases"
 
 Cells = Mapping[str, Any]
-ReviewedGrades = Mapping[str, tuple[int, str | None]]  # by slide id: the grade's index, and the Gleason score if given
+# By slide id: the grade's index, or None where the slide cannot be graded, and the Gleason score if one was given.
+ReviewedGrades = Mapping[str, tuple[int | None, str | None]]
 
 
 @dataclass(frozen=True)
@@ -58,27 +59,39 @@ def case_page(
     reviewed: ReviewedGrades,
 ) -> str:
     """Return a case's page, from its row of `cases.csv`, and each slide's row with the folder of its evidence."""
+    return render("case.html", **case_contents(scale, graders, case, rows, reviewed))
+
+
+def case_contents(
+    scale: Scale,
+    graders: Mapping[str, GraderNotes],
+    case: Cells,
+    rows: Sequence[tuple[Cells, Path]],
+    reviewed: ReviewedGrades,
+) -> dict[str, Any]:
+    """Return all that a case's page shows, which the review app shows too."""
     slides = [_slide(folder, scale, row, reviewed) for row, folder in rows]
     slides.sort(key=lambda slide: re.sub("[0-9]+", lambda digits: digits[0].zfill(20), slide.cells["slide_id"]))
     measured = [slide.measurements for slide in slides if slide.measurements]
-    is_reviewed = any(slide.status == "reviewed" for slide in slides)
-    grade = scale.grades[max(slide.grade or 0 for slide in slides)] if is_reviewed else case["grade"]
+    is_reviewed, grade = any(slide.status == "reviewed" for slide in slides), case["grade"]
+    if is_reviewed:
+        found = [scale.grades[index] for index in sorted({slide.grade for slide in slides if slide.grade is not None})]
+        grade = "; ".join(found[-1:] if scale.ordered else found) or None
     used = {slide.cells.get("grader_id") for slide in slides}
-    return render(
-        "case.html",
-        scale=scale,
-        graders={name: notes for name, notes in graders.items() if name in used},
-        case=case,
-        grade=grade,
-        slides=slides,
-        is_reviewed=is_reviewed,
-        figures=case_figures(measured, scale, grade),
-        answers=[
+    return {
+        "scale": scale,
+        "graders": {name: notes for name, notes in graders.items() if name in used},
+        "case": case,
+        "grade": grade,
+        "slides": slides,
+        "is_reviewed": is_reviewed,
+        "figures": case_figures(measured, scale, grade),
+        "answers": [
             (question, answer, read_number(str(case.get(f"chance_{question}"))))
             for column, answer in case.items()
             if answer and (question := column.removeprefix("answer_")) != column
         ],
-    )
+    }
 
 
 def stored_measurements(
@@ -112,6 +125,8 @@ def _slide(folder: Path, scale: Scale, row: Cells, reviewed: ReviewedGrades) -> 
     slide_id = row["slide_id"]
     if slide_id in reviewed:
         (grade, score), status = reviewed[slide_id], "reviewed"
+        if grade is None:
+            return _ReportedSlide(row, None, None, status, None, ())
     elif row.get("grade"):
         grade, score, status = scale.read(row["grade"]).grade, row.get("gleason_score") or None, row["decision"]
     else:

@@ -25,11 +25,11 @@ def _environment() -> Environment:
     )
     environment.filters["thousands"] = "{:,}".format
     environment.filters["counted"] = lambda count, noun: f"{count:,} {noun}{'' if count == 1 else 's'}"
-    environment.filters["measured"] = _measured
+    environment.filters["measured"] = format_measurement
     return environment
 
 
-def _measured(value: float | None, form: str) -> str:
+def format_measurement(value: float | None, form: str) -> str:
     """Format a measurement. An undefined one is a dash, and a small one never reads as 0."""
     if value is None:
         return "\N{EN DASH}"

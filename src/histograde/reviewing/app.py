@@ -10,6 +10,7 @@ from werkzeug.exceptions import HTTPException
 
 from histograde.execution.errors import HistogradeError
 from histograde.reports.heatmap import grade_colours
+from histograde.reports.page import format_measurement
 from histograde.reviewing import (
     access,
     agreement_page,
@@ -51,6 +52,7 @@ def create_app(study: ReviewStudy, cache: OpenSlideCache, public_url: str | None
         "script_addresses": _script_addresses,
     }
     app.jinja_env.filters |= {"thousands": "{:,}".format, "to_the_second": to_the_second, "percent": _percent}
+    app.jinja_env.filters["measured"] = format_measurement
     pages = (triage_pages, case_pages, blind_pages, consensus_pages, agreement_page, coordinator_pages)
     for routes in (access, *pages, picture_routes):
         app.register_blueprint(routes.blueprint)

@@ -4,12 +4,17 @@ A case's address holds the number of any of its slides, which keeps patient ids 
 """
 
 from collections import Counter
+from typing import Any
 
-from flask import Blueprint, abort, render_template, request
+from flask import Blueprint, abort, render_template, request, url_for
 
+from histograde.reports.case_report import case_contents
+from histograde.reports.page import render
 from histograde.reviewing.access import UNBLINDED, allow_roles, current_person, live_run, services
-from histograde.reviewing.cases import CaseStatus, case_statuses, sign_out_case, take_back_sign_out
+from histograde.reviewing.cases import CaseStatus, case_statuses, present_answers, sign_out_case, take_back_sign_out
+from histograde.reviewing.database import to_the_second
 from histograde.reviewing.worklist import ListPage
+from histograde.scales.spelling import CANNOT_GRADE
 
 blueprint = Blueprint("cases", __name__, url_prefix="/cases")
 
@@ -41,8 +46,26 @@ def case(number: int) -> str:
         case=shown,
         study=study,
         statuses=study.statuses(),
+        answers=present_answers(study, shown),
+        report=_report_contents(shown),
         history=[each for each in study.db.sign_outs() if each.patient_id == shown.patient_id],
     )
+
+
+@blueprint.get("/<int:number>/report")
+@allow_roles(*UNBLINDED)
+def report(number: int) -> str:
+    """Send the printable report that `grade` writes, made again with the reviewed grades and the sign-out."""
+    shown = _case_of(number)
+    review = {"back": url_for("cases.case", number=number), "person": current_person().name}
+    review |= {"sign_out": "Not signed out.", "note": ""}
+    if (signed := shown.sign_out) and shown.state == "signed out":
+        when = to_the_second(signed.at)[:16].replace("T", " ")
+        sign_out = f"Signed out as {signed.grade or CANNOT_GRADE} by {signed.name}, {when} UTC."
+        review |= {"sign_out": sign_out, "note": signed.note}
+    elif signed:
+        review["sign_out"] = f"Not signed out: it has changed since {signed.name} signed it."
+    return render("case.html", review=review, **_report_contents(shown))
 
 
 @blueprint.post("/<int:number>/sign-out")
@@ -66,3 +89,26 @@ def _case_of(number: int) -> CaseStatus:
     study = services().study
     patient = study.patient(number) or abort(404, "This slide has no patient, so it belongs to no case.")
     return case_statuses(study, [patient])[0]
+
+
+def _report_contents(case: CaseStatus) -> dict[str, Any]:
+    """Return the case's cores, figures and answers, measured again to agree with the slides' present grades."""
+    study = services().study
+    statuses, rows, reviewed = study.statuses(), [], {}
+    for each in case.slides:
+        slide = study.slides[each.number]
+        row = {"reason": "", **slide.row, "slide_id": slide.slide_id}
+        if each.is_read:
+            rank = None if each.grade is None else study.scale.grades.index(each.grade)
+            reviewed[slide.slide_id] = rank, each.gleason_score
+        elif statuses[each.number].state == "disputed":
+            reason = f"People graded it differently, and it counts as {each.grade} until that is settled."
+            row |= {"grade": each.grade or "", "gleason_score": "", "decision": "review", "reason": reason}
+        elif slide.accepted and each.is_pending:
+            row |= {"decision": "review", "reason": "Sent to review."}
+        rows.append((row, study.folder))
+    decision = "review" if case.pending else "accept"
+    cells = {**study.case_rows.get(case.patient_id, {}), "patient_id": case.patient_id, "grade": case.grade}
+    if cells.get("decision") != decision or case.grade != case.model_grade:
+        cells |= {"decision": decision, "reason": ""}
+    return case_contents(study.scale, study.run.graders, {"reason": "", **cells}, rows, reviewed)

@@ -30,7 +30,7 @@ class CaseStatus:
     slides: list[SlideInCase]
     grade: str | None
     gleason_score: str | None
-    worst_slide: int | None  # None where no slide has a grade, or the model graded the slides together
+    worst_slide: int | None  # None where no slide has a grade, or no one slide gives the case its grade
     model_grade: str | None
     sign_out: CaseSignOut | None
 
@@ -63,6 +63,31 @@ def case_statuses(study: ReviewStudy, patients: Iterable[str]) -> list[CaseStatu
         _case(study, patient, [_slide(study, n, statuses[n]) for n in study.cases[patient]], signed.get(patient))
         for patient in patients
     ]
+
+
+def present_answers(study: ReviewStudy, case: CaseStatus) -> dict[str, str]:
+    """Answer each clinical question for a case: yes if any slide says yes, and no only if every slide says no.
+
+    A reviewed or signed grade answers for its slide. A slide that cannot be graded could be anything.
+    """
+    statuses, row = study.statuses(), study.case_rows.get(case.patient_id, {})
+    is_signed = case.state == "signed out"
+    is_untouched = not any(each.is_read or statuses[each.number].opinions for each in case.slides)
+
+    def answer(slide: SlideInCase, question: str, cut: int) -> str:
+        if slide.grade is None or statuses[slide.number].state == "disputed":
+            return "unsure"
+        if slide.is_read or is_signed:
+            return "yes" if study.scale.grades.index(slide.grade) >= cut else "no"
+        return study.slides[slide.number].text(f"answer_{question}")
+
+    answers = {}
+    for question, cut in study.scale.cuts.items():
+        said = {answer(slide, question, cut) for slide in case.slides}
+        if is_untouched and not is_signed and row.get(f"answer_{question}"):
+            said = {row[f"answer_{question}"]}
+        answers[question] = "yes" if "yes" in said else "no" if said == {"no"} else "unsure"
+    return answers
 
 
 def sign_out_case(study: ReviewStudy, case: CaseStatus, by: Person, note: str, slide_grades: str) -> None:
@@ -106,8 +131,13 @@ def _case(study: ReviewStudy, patient: str, slides: list[SlideInCase], sign_out:
     called = [grade for slide in slides if (grade := study.slides[slide.number].grade)]
     model_grade = row["grade"] if row.get("grade") in grades else max(called, key=grades.index, default=None)
     # A grader that learned from whole patients grades a case's slides together, and names no worst slide.
-    if row and not row.get("worst_slide") and not any(slide.is_read for slide in slides):
+    is_pooled = row.get("worst_slide") == "" and study.scale.ordered
+    if is_pooled and not any(slide.is_read or slide.grade != study.slides[slide.number].grade for slide in slides):
         return CaseStatus(patient, slides, model_grade, None, None, model_grade, sign_out)
+    # Classes that have no order have no worst, so a case is all of those that its slides show.
+    if study.scale.unordered:
+        classes = "; ".join(sorted({slide.grade for slide in slides if slide.grade}))
+        return CaseStatus(patient, slides, classes or None, None, None, model_grade, sign_out)
     if (worst := max((slide for slide in slides if slide.grade), key=severity, default=None)) is None:
         return CaseStatus(patient, slides, None, None, None, model_grade, sign_out)
     return CaseStatus(patient, slides, worst.grade, worst.gleason_score, worst.number, model_grade, sign_out)

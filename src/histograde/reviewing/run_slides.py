@@ -25,6 +25,7 @@ class RunSlide:
     accepted: bool
     needs_review: bool  # it was not accepted, or was drawn for the audit of accepted slides
     cells: Mapping[str, str]  # its row, by `header_key`
+    row: Mapping[str, str]  # the same, by the table's own headings
 
     @property
     def gleason_score(self) -> str | None:
@@ -71,6 +72,7 @@ def read_run_slides(folder: Path, run: RunRecord) -> list[RunSlide]:
                 accepted=accepted,
                 needs_review=not accepted or cells.get("audit", "").casefold() in ("true", "yes", "1"),
                 cells=cells,
+                row=row.cells,
             )
         )
     if not problems and (absent := run.slides.keys() - {slide.slide_id for slide in slides}):

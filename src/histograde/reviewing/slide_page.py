@@ -1,5 +1,6 @@
 """Render the slide page that triage, blind reading and consensus share, and save the answer from its form."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -57,7 +58,7 @@ def save_answer(number: int, kind: ReadingKind) -> None:
     if (value := request.form.get("choice", "")) not in (*answers, NO_GRADE_CHOICE):
         abort(400, "Choose a grade first.")
     grade, score = answers.get(value, (None, None))
-    if grade is not None and (problem := ungradable_reason(number, kind)):
+    if grade is not None and (problem := ungradable_reason(number, kind, lambda: viewer_for(number))):
         abort(409, problem)
     note, seen = request.form.get("note", ""), _history_seen(kind)
     services().study.save(number, kind, current_person(), grade, score, note, seen)
@@ -70,16 +71,16 @@ def take_back_answer(number: int, kind: ReadingKind) -> dict[str, str]:
     return {"message": "Your grade is taken back."}
 
 
-def ungradable_reason(number: int, kind: ReadingKind) -> str | None:
+def ungradable_reason(number: int, kind: ReadingKind, viewer: Callable[[], ViewerContent]) -> str | None:
     """Return why the slide can only be marked "cannot grade", or None if it may be given a grade.
 
     A graded slide that has no picture here, such as a feature file's, may still be read under the microscope. A blind
     reader does not know which glass to take.
     """
     if kind == "blind":
-        return BLIND_NO_PICTURE if viewer_for(number).problem else None
-    if services().study.slides[number].grade is None and viewer_for(number).problem:
-        return "This slide failed and has no picture, so it takes no grade. Have it graded again, or mark it."
+        return BLIND_NO_PICTURE if viewer().problem else None
+    if services().study.slides[number].grade is None and viewer().problem:
+        return "This slide failed and has no picture, so it takes no grade. Have it graded again."
     return None
 
 
@@ -122,7 +123,7 @@ def render_slide(
         template,
         number=number,
         seen=len(services().study.statuses()[number].history_for(kind, current_person().name)),
-        takes_grade=ungradable_reason(number, kind) is None,
+        takes_grade=ungradable_reason(number, kind, lambda: viewer) is None,
         withdraw_url=url_for(f"{request.blueprint}.withdraw", number=number),
         viewer=viewer,
         choices=choices(),
