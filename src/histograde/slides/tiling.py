@@ -24,6 +24,7 @@ from histograde.slides.resolution import resolution_of
 PIPELINE_VERSION = 5
 
 PLAUSIBLE_TILE_UM = (16.0, 2048.0)
+_MAX_INK_SHARE = 0.5
 _MIN_TILE_LEVEL0 = 32
 _MIN_TILE_OVERVIEW_PX = 2
 
@@ -131,7 +132,7 @@ def _centred_steps(start: int, length: int, side: int) -> NDArray[np.int64]:
 def _ready_cut_candidates(folder: TileFolder, tiling: Tiling) -> TileCandidates:
     """Keep the ready-cut tiles that hold tissue. Focus is not judged, since they have no known scale."""
     overview = _brightfield_overview(folder, folder.SIDE)
-    masks = segment_tissue(overview.pixels, tiling.tile_um / folder.SIDE * overview.downsample)
+    masks = segment_tissue(overview.pixels, tiling.tile_um / folder.SIDE * overview.downsample, is_contiguous=False)
     return _keep_tissue(overview, masks, folder.corners, folder.SIDE, None, tiling)
 
 
@@ -149,7 +150,10 @@ def _brightfield_overview(slide: Slide, side: int) -> Overview:
 def _keep_tissue(
     overview: Overview, masks: TissueMasks, corners: Corners, side: int, mpp: float | None, tiling: Tiling
 ) -> TileCandidates:
-    kept = corners[overview.sums(masks.tissue, corners, side) / _areas(overview, corners, side) >= tiling.min_tissue]
+    tissue, ink = (
+        overview.sums(mask, corners, side) / _areas(overview, corners, side) for mask in (masks.tissue, masks.ink)
+    )
+    kept = corners[(tissue >= tiling.min_tissue) & (ink <= _MAX_INK_SHARE)]
     return TileCandidates(overview, masks, side, mpp, kept, np.zeros(len(kept), bool))
 
 

@@ -50,13 +50,46 @@ def test_pen_of_every_colour_beside_the_tissue_is_left_out(pen):
     assert found[tissue].mean() > 0.97
 
 
-@pytest.mark.parametrize("pen", [pen for pen in PENS if pen not in ("pink", "purple")])
+@pytest.mark.parametrize("pen", PENS)
 def test_pen_across_the_tissue_takes_only_what_it_covers(pen):
     pixels, tissue = scene()
     dense, absent = stroke(pixels, PENS[pen], (20, 180), (380, 220))
     found = find_tissue(as_jpeg(pixels), MPP)
     assert found[dense].mean() < 0.1
     assert found[tissue & absent].mean() > 0.97
+
+
+def test_pale_pink_pen_on_the_glass_is_left_out():
+    pixels, tissue = scene()
+    dense, _ = stroke(pixels, (250, 150, 200), (40, 20), (50, 380))
+    found = find_tissue(as_jpeg(pixels), MPP)
+    assert found[dense].mean() < 0.02
+    assert found[tissue].mean() > 0.97
+
+
+@pytest.mark.parametrize(
+    ("powers", "rows", "is_kept"),
+    [((2.4, 2.4, 2.4), 190, False), ((3.6, 2.2, 1.8), 190, True), ((2.4, 2.4, 2.4), 100, True)],
+    ids=["fold", "cord of tumour, which is bluer", "epithelium, at the edge"],
+)
+def test_a_fold_is_left_out_and_dark_bands_of_cells_are_not(powers, rows, is_kept):
+    pixels, tissue = scene()
+    band = np.s_[rows : rows + 30, 100:300]
+    pixels[band] = made.GLASS * (pixels[band] / made.GLASS) ** np.array(powers)
+    found = find_tissue(pixels, MPP)
+    assert found[band].mean() > 0.97 if is_kept else found[band].mean() < 0.1
+    tissue[band] = False
+    assert found[tissue].mean() > 0.95
+
+
+def test_no_tile_lies_under_real_red_pen(shared_data):
+    path = shared_data / "artefacts" / "tcga-red-pen.png"
+    red, green, blue = np.moveaxis(read_image(path).astype(int), -1, 0)
+    pen = (red - blue > 40) & (blue - green < 20)  # eosin lets much more blue than green through
+    with source_at(path).open() as slide:
+        seen = find_candidates(slide, Tiling(tile_um=187.5), 4.0)
+    assert max(pen[y : y + 47, x : x + 47].mean() for x, y in seen.corners) < 0.25
+    assert seen.masks.tissue[180:, 280:].mean() > 0.95  # the carcinoma beside it
 
 
 @pytest.mark.parametrize("odd", [TISSUE[:100, :, [1, 0, 2]], (110, 40, 140)], ids=["another stain", "dark and blurred"])

@@ -77,7 +77,12 @@ def find_ink(colours: HsvImage, stained: Mask, texture: Mask, mpp: float) -> Mas
     add(black, lambda: dark)
     add(within(70, 222, 0.3), lambda: within(70, 222, 0.08) | (within(70, 254, 0.08) & smooth))
     add(within(*_BLUE), lambda: within(200, bluest, 0.25) | (within(200, 254, 0.08) & smooth))
-    add(within(*_RED), lambda: within(reddest, 380, 0.45) | (within(342, 380, 0.06) & smooth))
+    # Thin red pen is pale, but redder than the slide's eosin, and where it lies on glass it has no texture.
+    thin_red = within(min(max(348, usual_hue + 24), 358), 380, 0.2)
+    add(
+        within(*_RED) | (thin_red & smooth),
+        lambda: within(reddest, 380, 0.45) | thin_red | (within(342, 380, 0.06) & smooth),
+    )
     add(within(*_YELLOW), lambda: within(14, 70, 0.35) | (within(14, 70, 0.06) & smooth))
     # Purple and pink pens have the very hues of the stains.
     add(within(0, 359, 0.56) & smooth, lambda: within(0, 359, 0.3) & (smooth | dark))

@@ -10,8 +10,9 @@ import cv2
 import numpy as np
 
 from histograde.slides.base import WHITE, Pixels
+from histograde.slides.quality.bands import find_bands
 from histograde.slides.quality.ink import NEAR_BLACK, HsvImage, find_ink, find_texture
-from histograde.slides.quality.morphology import Mask, closed, opened, small_components, window_px
+from histograde.slides.quality.morphology import Mask, closed, dilated, opened, small_components, window_px
 
 MIN_FRAGMENT_MM2 = 0.002
 _GAP_UM = 20.0
@@ -27,20 +28,22 @@ _SALMON, _MAGENTA = ((215, 122, 122), (255, 134, 134)), ((254, 110, 254), (255, 
 @dataclass(frozen=True)
 class TissueMasks:
     tissue: Mask  # with its gland lumina, and without specks
-    ink: Mask
+    ink: Mask  # with folds and shadows
     obscured: Mask  # left out, but with the texture or the hue of tissue: it may lie under pen, or be of another stain
 
 
-def segment_tissue(pixels: Pixels, mpp: float) -> TissueMasks:
-    """Mark the tissue and the ink in a picture of `mpp` micrometres a pixel."""
+def segment_tissue(pixels: Pixels, mpp: float, is_contiguous: bool = True) -> TissueMasks:
+    """Mark the tissue and the ink in a picture of `mpp` um/px. Shapes mean nothing unless it `is_contiguous`."""
     balanced = _white_balanced(pixels)
     coloured, colours = _is_coloured(balanced), HsvImage.of(balanced)
     texture = find_texture(np.asarray(cv2.cvtColor(balanced, cv2.COLOR_RGB2GRAY), np.uint8), mpp)
-    del balanced
     # Mounting medium and uneven light tint the glass as much as the faintest tissue, but give it no texture.
     coloured &= (colours.saturation >= _FAINT_SATURATION) | texture
     stained = coloured & ~colours.never_stain()
     ink = find_ink(colours, stained, texture, mpp)
+    if is_contiguous:
+        ink |= dilated(find_bands(balanced, colours.saturation, stained, texture, ink, mpp), window_px(_GAP_UM, mpp))
+    del balanced
 
     gap, pixel_mm2 = window_px(_GAP_UM, mpp), (mpp / 1000) ** 2
     tissue = opened(closed(stained & ~ink, gap), gap)
