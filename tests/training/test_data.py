@@ -1,5 +1,6 @@
 import numpy as np
 import torch
+from scipy.special import softmax
 
 from histograde.scales.builtin import GLEASON
 from histograde.training.bags.data import BagSet
@@ -34,11 +35,10 @@ def test_topk_finds_three_tiles_among_a_hundred():
 
 def test_auto_takes_one_missed_cancer_for_worse_than_several_near_misses():
     truth = np.array([0, 0, 1, 2, 3, 4, 5, 5])
-    calls = {"abmil": [0, 0, 0, 2, 3, 4, 5, 5], "topk": [0, 1, 2, 3, 3, 4, 5, 5]}
-    weighed = weigh_candidates(
-        {name: 0.9 * np.eye(6)[own] + 0.1 / 6 for name, own in calls.items()}, truth, GLEASON, []
-    )
-    assert (weighed[0].methods, weighed[0].missed_cancers) == (("topk",), 0)
+    calls = {"abmil": [0, 0, 0, 2, 3, 4, 5, 5], "supervised": [0, 1, 2, 3, 3, 4, 5, 5]}
+    given = {name: 0.9 * np.eye(6)[own] + 0.1 / 6 for name, own in calls.items()}
+    chosen = weigh_candidates(given, truth, GLEASON, [])[0]
+    assert (chosen.methods, chosen.missed_cancers) == (("supervised",), 0)
 
 
 def test_auto_does_not_reward_calling_everything_cancer():
@@ -59,3 +59,12 @@ def test_no_patient_both_picks_a_folds_checkpoint_and_judges_it():
             assert all(parts)
             assert sum(map(len, parts)) == len(set.union(*parts)) == 20
         assert sorted(np.concatenate([fold.held_out for fold in folds])) == np.flatnonzero(~is_validation).tolist()
+
+
+def test_auto_stacks_near_equals_and_leaves_out_a_method_that_is_far_behind():
+    rng, truth = np.random.default_rng(0), np.arange(300) % 6
+    signals = {"pooled": 2, "linear": 0.5, "topk": 2}
+    given = {name: softmax(own * np.eye(6)[truth] + rng.normal(size=(300, 6)), axis=1) for name, own in signals.items()}
+    chosen, *others = weigh_candidates(given, truth, GLEASON, [])
+    assert (chosen.methods, len(chosen.weights)) == (("pooled", "topk"), 2)
+    assert chosen.log_loss < min(each.log_loss for each in others)

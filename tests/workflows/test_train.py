@@ -38,7 +38,7 @@ def test_auto_learns_the_cohort_and_says_what_it_chose(trained):
     assert trained.metrics["n"] == 12
     assert trained.metrics["kappa_quadratic"]["value"] == 1
     assert trained.metrics == json.loads((trained.grader / "metrics.json").read_text())
-    assert len(trained.training["candidates"]) == 4
+    assert {each["method"] for each in trained.training["candidates"]} >= {"pooled", "linear", "topk"}
     assert f"{trained.method} was chosen" in trained.report.read_text()
 
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from histograde.confidence.novelty import Familiar
+from histograde.confidence.stacking import stack
 from histograde.evaluation.metrics import Floats, Integers
 from histograde.grader.measurements import ClassifiedTiles
 from histograde.grader.settings import GraderSettings
@@ -48,7 +49,7 @@ class Ensemble(nn.Module):
         """Build the untrained networks that `settings` describes, for `load_state_dict` to fill."""
         super().__init__()
         width, grade_count = settings.width, len(settings.scale.grades)
-        self.standardiser = Standardiser(width)
+        self.standardiser, self.stacking = Standardiser(width), settings.stacking
         with torch.random.fork_rng(devices=[]):
             self.members = nn.ModuleList(
                 nn.ModuleList(HEADS[member.head](width, grade_count, **member.options) for _ in range(member.folds))
@@ -79,13 +80,13 @@ class Ensemble(nn.Module):
             attention = np.zeros(len(tiles))
             attention[slice(None) if seen is None else seen] = _mean(weights)
         return EnsembleOutput(
-            probabilities=_mean([head(bag)[0].softmax(dim=0) for head in heads]),
+            probabilities=self._joined([head(bag)[0].softmax(dim=0) for head in heads]),
             pattern_pairs=_mean(pairs) if pairs else None,
             cancer=cancer,
             lesion=lesion,
             novelty=Familiar(self.centre.numpy(), self.whitening.numpy()).novelty(tiles.numpy()),
             evidence=Evidence(
-                probabilities=_mean([head.tile_logits(tiles).softmax(dim=1) for head in heads]),
+                probabilities=self._joined([head.tile_logits(tiles).softmax(dim=1) for head in heads]),
                 cancer=by_tile[0],
                 attention=attention,
                 lesion=by_tile[1],
@@ -99,6 +100,13 @@ class Ensemble(nn.Module):
         tiles = self.standardiser(torch.from_numpy(features))
         logits = [each for head in self._heads() if (each := head.tile_class_logits(tiles)) is not None]
         return _mean([each.softmax(dim=1) for each in logits]) if logits else None
+
+    def _joined(self, probabilities: list[Tensor]) -> Floats:
+        """Join the probabilities of `_heads`: stack the members within each fold, if they are stacked, then average."""
+        if not self.stacking:
+            return _mean(probabilities)
+        by_member = torch.stack(probabilities).double().unflatten(0, (len(self.stacking), -1))
+        return stack(by_member.numpy(), self.stacking).mean(axis=0)
 
     def _heads(self) -> list[Head]:
         return [cast(Head, head) for member in self.members for head in cast(nn.ModuleList, member)]

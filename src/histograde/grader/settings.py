@@ -28,6 +28,7 @@ class GraderSettings(FeatureSettings):
     method: str  # as the user gave it, such as "auto"
     chosen: str  # the methods that were kept, such as "linear + ordinal"
     members: tuple[Member, ...]
+    stacking: tuple[float, ...] = ()  # the weight of each member's log probabilities; with none, they are averaged
     bluest: bool = False  # the members see only the bluest tiles; the safeguards always see all
     focus_folds: int = 0
     lesion_folds: int = 0  # a second focus check, on a scale with grades between the mildest and cancer

@@ -94,6 +94,7 @@ def fit_grader(data: TrainingSet, embedder: Embedder, scale: Scale, settings: Tr
     chosen = {name: fitted[name] for name in candidates[0].methods}
 
     grader_settings = _grader_settings(chosen, examples, embedder, task, by)
+    grader_settings = grader_settings.model_copy(update={"stacking": candidates[0].weights})
     ensemble = Ensemble(grader_settings)
     ensemble.standardiser = task.bags.standardiser
     for grade in np.unique(task.truth):

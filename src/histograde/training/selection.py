@@ -1,24 +1,25 @@
-"""Rank `auto`'s methods, and the even blends of its classifiers, by their out-of-fold predictions."""
+"""Stack `auto`'s methods by their out-of-fold predictions, and measure the stack and each method alone."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import combinations
 
 import numpy as np
 
 from histograde.confidence.grade_rule import GradeRule, choose_grades, fit_grade_rule
+from histograde.confidence.stacking import fit_stacking_weights, stack
 from histograde.confidence.temperature import fit_temperature, log_loss, tempered
 from histograde.evaluation.metrics import Floats, Integers, confusion_matrix, kappa, macro_auc, mean_cost
 from histograde.scales.scale import Scale
 from histograde.training.methods.table import METHODS
 
 BASELINE = ("linear",)
+NEAR_BEST = 1.25  # times the least log loss
 MISSED_CANCER_COST = 2.0  # times the scale's dearest error
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """A Candidate holds the out-of-fold figures of one method or blend."""
+    """A Candidate holds the out-of-fold figures of one method or stack."""
 
     methods: tuple[str, ...]
     probabilities: Floats
@@ -28,35 +29,42 @@ class Candidate:
     log_loss: float  # after temperature scaling
     missed_cancers: int  # called by the mildest grade
     grade_rule: GradeRule | None
+    weights: tuple[float, ...]  # of a stack's methods
 
 
 def weigh_candidates(
     out_of_fold: Mapping[str, Floats], truth: Integers, scale: Scale, patients: Sequence[str]
 ) -> list[Candidate]:
-    """Return the candidates, best first.
+    """Return the candidates, the chosen one first and then the others by cost.
 
-    A regression is first if it has the least log loss, which on weak features is far less noisy than a count of errors.
-    The classifiers rank by cost, except that none whose kappa is below that of `linear` ranks above it.
+    The methods on bags are stacked, since a choice among near equals would be noisy. One that is far behind is left
+    out: a method that is blind to a small cancer would vote it down. A tile classifier stays alone, since its grade
+    must follow from its tiles. It is chosen if it costs less than the stack, at no lower kappa than `linear`'s.
     """
-    blendable = [name for name in out_of_fold if not (METHODS[name].votes or METHODS[name].regresses)]
-    blends = [methods for size in range(2, len(blendable) + 1) for methods in combinations(blendable, size)]
-    regressions, classifiers = [], []
-    for methods in [*((name,) for name in out_of_fold), *blends]:
-        probabilities = np.mean([out_of_fold[method] for method in methods], axis=0)
-        if METHODS[methods[0]].regresses:
-            rule = fit_grade_rule(probabilities, truth, patients)
-            regressions.append(_measure(methods, probabilities, truth, scale, rule))
-        else:
-            classifiers.append(_measure(methods, probabilities, truth, scale, None))
-    floor = next((each.kappa for each in classifiers if each.methods == BASELINE), -np.inf)
-    classifiers.sort(key=lambda each: (each.kappa < floor, round(each.cost, 9), each.log_loss))
-    least = min([*regressions, *classifiers], key=lambda each: each.log_loss)
-    return [*regressions, *classifiers] if METHODS[least.methods[0]].regresses else [*classifiers, *regressions]
+    candidates = [_measure((name,), (), own, truth, scale, patients) for name, own in out_of_fold.items()]
+    floor = next((each.kappa for each in candidates if each.methods == BASELINE), -np.inf)
+    finalists = [each for each in candidates if METHODS[each.methods[0]].votes and not each.kappa < floor]
+    losses = {each.methods[0]: each.log_loss for each in candidates if not METHODS[each.methods[0]].votes}
+    near = tuple(name for name, loss in losses.items() if loss <= NEAR_BEST * min(losses.values()))
+    if len(near) > 1:
+        members = np.stack([out_of_fold[name] for name in near])
+        weights = fit_stacking_weights(members, truth)
+        candidates.append(_measure(near, weights, stack(members, weights), truth, scale, patients))
+    finalists += [each for each in candidates if each.methods == near]
+    chosen = min(finalists, key=lambda each: (round(each.cost, 9), each.log_loss))
+    return sorted(candidates, key=lambda each: (each is not chosen, each.cost))
 
 
 def _measure(
-    methods: tuple[str, ...], probabilities: Floats, truth: Integers, scale: Scale, rule: GradeRule | None
+    methods: tuple[str, ...],
+    weights: tuple[float, ...],
+    probabilities: Floats,
+    truth: Integers,
+    scale: Scale,
+    patients: Sequence[str],
 ) -> Candidate:
+    regresses = any(METHODS[name].regresses for name in methods)
+    rule = fit_grade_rule(probabilities, truth, patients) if regresses else None
     # A scale's own costs may make little of a missed cancer: on Gleason's, GG1 is one small step from benign.
     costs, grades = scale.cost_matrix, choose_grades(probabilities, rule)
     if scale.cancer_index:
@@ -72,6 +80,7 @@ def _measure(
         log_loss=log_loss(tempered(probabilities, fit_temperature(probabilities, truth)), truth),
         missed_cancers=int(matrix[scale.cancer_index :, 0].sum()) if scale.cancer_index else 0,
         grade_rule=rule,
+        weights=weights,
     )
 
 

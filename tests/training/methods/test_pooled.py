@@ -71,8 +71,8 @@ def test_a_feature_that_only_tells_hospitals_apart_gets_less_weight():
     rng, hospital = np.random.default_rng(0), np.arange(400) % 2
     features = np.column_stack([rng.normal(size=400), 2.0 * hospital])
     rows = [SlideRow(number, str(number), dataset=str(own)) for number, own in enumerate(hospital)]
-    plain = MixedRidge([replace(row, dataset=None) for row in rows]).fit(features, features.sum(axis=1), 30)
-    mixed = MixedRidge(rows).fit(features, features.sum(axis=1), 30)
+    plain = MixedRidge([replace(row, dataset=None) for row in rows], 1.5).fit(features, features.sum(axis=1), 30)
+    mixed = MixedRidge(rows, 1.5).fit(features, features.sum(axis=1), 30)
     assert plain == pytest.approx([0.9, 0.9], abs=0.03)
     assert mixed[1] < 0.6 * mixed[0]
 

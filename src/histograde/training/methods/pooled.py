@@ -16,6 +16,7 @@ from histograde.training.bags.data import BagSet
 from histograde.training.folds import Indices
 
 _PENALTY = 1.5  # of a ridge regression, as a multiple of its features' total variance
+_LIGHT_PENALTY, _STRONG_CORRELATION = 0.3, 0.8  # less noise needs less shrinkage
 _MEAN_SHARE = 0.3  # of the first regression's variance; the covariance has the rest
 _SHARPNESS = 3.0  # a tile that scores one standard deviation of the grades higher gets e^3 times the attention
 _ROUNDS = 4
@@ -31,7 +32,8 @@ class MixedRidge:
     hospital. Slides of one patient say much the same, so each of them weighs less.
     """
 
-    def __init__(self, rows: Sequence[SlideRow]) -> None:
+    def __init__(self, rows: Sequence[SlideRow], penalty: float) -> None:
+        self.penalty = penalty
         _, patient, slides = np.unique([row.patient for row in rows], return_inverse=True, return_counts=True)
         self.weights = 2 / (1 + slides[patient])
         self.hospital = np.unique([row.dataset or "" for row in rows], return_inverse=True)[1]
@@ -46,7 +48,7 @@ class MixedRidge:
         means = self.averaging @ rows
         overall = np.average(means, axis=0, weights=self.precisions)
         rows = rows - overall - (self.removed[:, None] * (means - overall))[self.hospital]
-        model = Ridge(_PENALTY * variance, fit_intercept=False)
+        model = Ridge(self.penalty * variance, fit_intercept=False)
         return model.fit(rows[:, :-1], rows[:, -1], sample_weight=self.weights).coef_
 
 
@@ -56,15 +58,30 @@ def fit_pooled(task: BagTask) -> list[PooledOrdinal]:
 
     The heads share a slope and cut points, fitted on held-out scores, since a model overrates its training slides.
     """
-    bags, truth, grade_count = task.bags, task.truth, len(task.costs)
+    components = _principal_components(task.bags)
+    roots = torch.stack([root_covariance(tiles @ components) for tiles in _each_bag(task.bags)]).cpu().flatten(1)
+    truth = task.truth[np.concatenate([fold.held_out for fold in task.folds])]
+    heads, scores = _fit_regressions(task, components, roots.numpy(), _PENALTY)
+    if np.cov(scores, truth, ddof=0)[0, 1] > _STRONG_CORRELATION * scores.std() * truth.std():
+        heads, scores = _fit_regressions(task, components, roots.numpy(), _LIGHT_PENALTY)
+    slope, cuts = fit_proportional_odds(scores, truth, len(task.costs))
+    for head in heads:
+        _rescale(head, slope, 0)
+        head.cuts.copy_(torch.from_numpy(cuts))
+    return [head.to(task.bags.device) for head in heads]
+
+
+def _fit_regressions(
+    task: BagTask, components: Tensor, roots: Floats, penalty: float
+) -> tuple[list[PooledOrdinal], Floats]:
+    """Return heads whose score is the mean of the two regressions, in grades, and the held-out slides' scores."""
+    bags, truth = task.bags, task.truth
     folds = [(fold.train_without_checkpoint, fold.held_out) for fold in task.folds]
-    components = _principal_components(bags)
-    roots = torch.stack([root_covariance(tiles @ components) for tiles in _each_bag(bags)]).cpu().flatten(1).numpy()
     heads, ridges, targets = [], [], []
     for train, _ in folds:
-        ridges.append(MixedRidge([task.rows[slide] for slide in train]))
+        ridges.append(MixedRidge([task.rows[slide] for slide in train], penalty))
         targets.append((truth[train] - truth[train].mean()) / (truth[train].std() or 1))
-        heads.append(PooledOrdinal(bags.width, grade_count))
+        heads.append(PooledOrdinal(bags.width, len(task.costs)))
         heads[-1].components.copy_(components)
         _fit_moments(heads[-1], ridges[-1], bags.means[train], roots[train], targets[-1])
 
@@ -80,18 +97,13 @@ def fit_pooled(task: BagTask) -> list[PooledOrdinal]:
 
     scores = []
     for head, means, (train, held_out) in zip(heads, attended, folds, strict=True):
-        own = bags.means @ head.mean_weight.numpy() + means @ head.tile_weight.numpy()
-        own += roots @ head.covariance_weight.flatten().numpy() + head.covariance_bias.numpy()
-        # The mean of the two regressions, in units of grades.
-        head.bias.fill_(-float(own[train].mean()))
-        _rescale(head, float(truth[train].std()) / 2, float(truth[train].mean()))
-        scores.append((own[held_out] - own[train].mean()) * truth[train].std() / 2 + truth[train].mean())
-    held_out = np.concatenate([held_out for _, held_out in folds])
-    slope, cuts = fit_proportional_odds(np.concatenate(scores), truth[held_out], grade_count)
-    for head in heads:
-        _rescale(head, slope, 0)
-        head.cuts.copy_(torch.from_numpy(cuts))
-    return [head.to(bags.device) for head in heads]
+        total = bags.means @ head.mean_weight.numpy() + means @ head.tile_weight.numpy()
+        total += roots @ head.covariance_weight.flatten().numpy() + head.covariance_bias.numpy()
+        factor = float(truth[train].std()) / 2
+        offset = float(truth[train].mean() - factor * total[train].mean())
+        _rescale(head, factor, offset)
+        scores.append(factor * total[held_out] + offset)
+    return heads, np.concatenate(scores)
 
 
 def fit_proportional_odds(scores: Floats, truth: Indices, grade_count: int) -> tuple[float, Floats]:
