@@ -46,6 +46,7 @@ class GraderNotes(BaseModel):
     statement: str
     measurement_note: str
     warnings: tuple[str, ...]  # they name no slide, since the page is about one patient
+    icc: bool = False  # whether it saw the slides through their ICC profiles, as the viewer then does
 
 
 class RunRecord(BaseModel):

@@ -25,7 +25,7 @@ class MovedError(SlideError):
 
 class OpenSlideCache:
     def __init__(self, study: ReviewStudy, icc: bool = False, readers: Readers | None = None) -> None:
-        self._icc = icc
+        self._icc = icc or any(notes.icc for notes in study.run.graders.values())
         self._study, self._moves = study, study.db.moves()
         self._readers = readers or Readers(feeding_gpu=False)
         if readers is None:

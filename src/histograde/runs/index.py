@@ -86,6 +86,7 @@ class RunIndex(BaseModel):
                 description=settings.description,
                 statement=settings.thresholds.statement,
                 measurement_note=settings.measurement_note,
+                icc=bool(settings.icc),
                 warnings=tuple(self.cautions.get(name, ())),
             )
             for name, settings in self.graders.items()

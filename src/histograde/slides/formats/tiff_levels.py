@@ -81,7 +81,10 @@ def _sample_reader(series: Series, file: SharedFile) -> tuple[tuple[int, int], i
                 else:
                     buffer = bytearray(3 * width * height)  # so that a damaged header cannot ask for gigabytes
                     planes.append(simplejpeg.decode_jpeg(whole_jpeg(data, tables, is_ycbcr), buffer=buffer))
-        return planes[0] if len(planes) == 1 else np.concatenate(planes, axis=2)
+        samples = planes[0] if len(planes) == 1 else np.concatenate(planes, axis=2)
+        if samples.shape[2:] != (len(pages) * page.samplesperpixel,):
+            raise ValueError("The tile's own header disagrees with the TIFF's tags.")
+        return samples
 
     return (width, height), count, read
 

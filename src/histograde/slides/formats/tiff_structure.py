@@ -28,7 +28,7 @@ _FORMATS = {
 }
 _SIZE_TAGS = {256, 257, 277, 322, 323, 32997, 32998}  # of the image, a pixel and a tile: one integer each
 _INTEGER_TAGS = _SIZE_TAGS | {258, 273, 278, 279, 324, 325, 330}  # with the bit depth and the places of the data
-_SUB_IMAGES_TAG, _LAST_STANDARD_TAG = 330, 532
+_SUB_IMAGES_TAG, _JPEG_TABLES_TAG, _LAST_STANDARD_TAG = 330, 347, 532
 _MAX_TILE_PIXELS = 8192**2
 _MAX_TAGS = 4096
 
@@ -90,6 +90,8 @@ def _check_directories(file: BinaryIO) -> None:
             code, kind, count, _ = struct.unpack(layout.tagformat1 + layout.tagformat2[1:], read(entry, layout.tagsize))
             item, place = layout.byteorder + tifffile.TIFF.DATA_FORMATS.get(kind, "1s"), entry + 4 + layout.offsetsize
             if (code in _INTEGER_TAGS and item[1:] not in ("1H", "1I", "1Q")) or (code in _SIZE_TAGS and count != 1):
+                raise SlideError(DAMAGED)
+            if code == _JPEG_TABLES_TAG and item[1:] != "1B":
                 raise SlideError(DAMAGED)
             if (length := count * struct.calcsize(item)) > layout.offsetsize:
                 place = link_at(place)
