@@ -8,9 +8,12 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
+from reviewing.runs import AppClient
 
 import histograde
 from histograde.execution.errors import HistogradeError
+from histograde.reviewing.cases import case_statuses
+from histograde.reviewing.study import ReviewStudy
 
 CLASSES = ["MSS", "POLE", "MSI"]
 QUICK = {"folds": 3, "epochs": 2}
@@ -30,7 +33,10 @@ def cohort(tmp_path_factory):
 
 
 def words_of(*folders):
-    pages = " ".join((folder / "report.html").read_text() for folder in folders)
+    return visible(" ".join(page.read_text() for folder in folders for page in folder.rglob("*.html")))
+
+
+def visible(pages):
     return re.sub(r"<style.*?</style>|<script.*?</script>|<[^>]*>", " ", pages, flags=re.DOTALL).lower()
 
 
@@ -63,6 +69,35 @@ def test_the_order_of_the_classes_changes_nothing_and_nothing_speaks_of_cancer(c
     assert (pair["kappa"]["value"], pair["kappa_quadratic"]) == (pytest.approx(metrics["kappa"]["value"]), None)
     assert_no_order(words_of(*(tmp_path / name for name in ("a", "run-a", "e", "r"))))
     assert_no_order(" ".join(caplog.messages).replace(str(tmp_path), "").lower())
+
+
+def test_a_tile_classifier_grades_by_the_commonest_class_and_review_has_no_worst_slide(painted, tmp_path):
+    labels = pd.read_csv(painted.labels).rename(columns={"gleason_score": "grade"})
+    labels = labels[labels.grade.isin(["3+3", "4+4"])].replace({"grade": {"3+3": "zeta", "4+4": "alpha"}})
+    options = painted.options | {"scale": None, "grades": "zeta,alpha", "unordered": True, "method": "weak"}
+    histograde.train(painted.slides, labels, out=tmp_path / "grader", **options)
+    table = labels.assign(patient_id="one", split="train")
+    rows = histograde.grade(tmp_path / "grader", painted.slides, table=table, out=tmp_path / "run").rows
+    assert {row["slide_id"]: row["grade"] for row in rows} == dict(zip(labels.slide_id, labels.grade, strict=True))
+    assert_no_order(words_of(tmp_path))
+    with ReviewStudy(tmp_path / "run") as study:
+        lead = AppClient(study, "Lee", "coordinator")
+        for number in list(study.slides)[1:]:
+            lead.post(f"/slides/{number}", choice="0:")
+        (case,) = case_statuses(study, ["one"])
+        assert (case.read, case.grade) == (len(rows) - 1, "alpha")
+        pages = [lead.get(path) for path in ("/", f"/slides/{number}", "/cases", f"/cases/{number}", "/agreement")]
+        assert [page.status_code for page in pages] == [200] * 5
+        assert_no_order(visible(" ".join(page.text for page in pages)))
+
+
+def test_validate_gives_plain_kappa_and_no_questions(cohort, tmp_path, caplog):
+    caplog.set_level(logging.INFO, "histograde")
+    options = {"method": "linear", "folds": 2, "inner_folds": 3, "draws": 200}
+    result = histograde.validate(*cohort, grades=CLASSES, unordered=True, out=tmp_path, **options)
+    assert (result.metrics["kappa"]["value"] > 0.6, result.metrics["kappa_quadratic"]) == (True, None)
+    assert all(row["grade_set"].startswith(row["grade"]) for row in result.rows)
+    assert_no_order(words_of(tmp_path) + " ".join(caplog.messages).lower())
 
 
 def test_compare_ranks_by_plain_kappa_and_skips_what_needs_an_order(cohort, tmp_path):

@@ -43,7 +43,7 @@ class MatchedSlides:
         tables = [row.cells for row in self.labels], [self.source.table.rows[index].cells for index in self.rows]
         for rows in tables:
             if name := next((name for name in rows[0] if header_key(name) == header_key(column)), None):
-                levels = np.array([row[name] or "(empty)" for row in rows])
+                levels = np.array([row.get(name) or "(empty)" for row in rows])
                 if (count := len(set(levels))) > MOST_LEVELS:
                     raise HistogradeError(
                         f"Column '{name}' has {count:,} different values. Give --by one with at most {MOST_LEVELS}."
@@ -55,7 +55,11 @@ class MatchedSlides:
     def follow_up(self, event: str | None, time: str | None) -> dict[str, FollowUp] | None:
         """Read each patient's follow-up from two columns of the labels, or else of the predictions."""
         rows = [
-            replace(label, patient_id=str(patient), cells={**self.source.table.rows[row].cells, **label.cells})
+            replace(
+                label,
+                patient_id=str(patient),
+                cells=dict([*self.source.table.rows[row].cells.items(), *label.cells.items()]),
+            )
             for label, row, patient in zip(self.labels, self.rows, self.predictions.patients, strict=True)
         ]
         return read_follow_up(rows, event, time)

@@ -120,7 +120,8 @@ def _thresholds(validation: Validation) -> str:
 
 
 def _statistics(findings: Findings) -> str:
-    outcome = " Outcomes were compared by the concordance index and Kaplan-Meier curves." if findings.survival else ""
+    measures = "the concordance index and Kaplan-Meier curves" if findings.summary.ordered else "Kaplan-Meier curves"
+    outcome = f" Outcomes were compared by {measures}." if findings.survival else ""
     return (
         "The held-out predictions were pooled, and measured by Cohen's kappa, accuracy and the AUC, with 95% intervals "
         f"from {findings.summary.draws:,} bootstrap draws of patients.{outcome}"

@@ -46,6 +46,7 @@ def create_app(study: ReviewStudy, cache: OpenSlideCache, public_url: str | None
     colours = ("#{:02x}{:02x}{:02x}".format(*colour) for colour in grade_colours(len(study.scale.grades)))
     app.jinja_env.globals |= {
         "colours": dict(zip(study.scale.grades, colours, strict=True)),
+        "ordered": study.scale.ordered,
         "cannot_grade": CANNOT_GRADE,
         "max_note": MAX_NOTE,
         "review_progress": review_progress,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from statistics import multimode
 from typing import Literal
 
 from histograde.execution.digests import digest
@@ -112,6 +113,8 @@ def take_back_sign_out(study: ReviewStudy, case: CaseStatus, by: Person) -> None
 def _slide(study: ReviewStudy, number: int, status: SlideStatus) -> SlideInCase:
     if status.deciding:
         return SlideInCase(number, status.grade, status.gleason_score, is_read=True, is_pending=False)
+    if status.state == "disputed" and study.scale.unordered:
+        return SlideInCase(number, None, None, is_read=False, is_pending=True)
     if status.state == "disputed":
         # Until it is settled, the case must not look milder than it may turn out.
         worst = max((each.grade for each in status.opinions if each.grade), key=study.scale.grades.index)
@@ -130,6 +133,12 @@ def _case(study: ReviewStudy, patient: str, slides: list[SlideInCase], sign_out:
 
     called = [grade for slide in slides if (grade := study.slides[slide.number].grade)]
     model_grade = row["grade"] if row.get("grade") in grades else max(called, key=grades.index, default=None)
+    if study.scale.unordered and any(slide.is_read for slide in slides):
+        # There is no worst slide. Where two classes are equally common, the case has neither.
+        commonest = multimode(slide.grade for slide in slides if slide.grade)
+        return CaseStatus(
+            patient, slides, commonest[0] if len(commonest) == 1 else None, None, None, model_grade, sign_out
+        )
     # A grader that learned from whole patients grades a case's slides together, and names no worst slide.
     is_pooled = row.get("worst_slide") == "" and study.scale.ordered
     if is_pooled and not any(slide.is_read or slide.grade != study.slides[slide.number].grade for slide in slides):

@@ -83,11 +83,11 @@ def _needs_consensus(status: SlideStatus) -> bool:
 
 def _disagreements() -> list[int]:
     """Return the disputed and settled slides, the widest disagreement first. Settling a slide does not move it."""
-    statuses, grades = services().study.statuses(), services().study.scale.grades
+    statuses, scale = services().study.statuses(), services().study.scale
 
     def width(number: int) -> int:
-        ranks = [grades.index(reading.grade) for reading in statuses[number].opinions if reading.grade]
-        return max(ranks, default=0) - min(ranks, default=0)
+        ranks = [scale.grades.index(reading.grade) for reading in statuses[number].opinions if reading.grade]
+        return max(ranks, default=0) - min(ranks, default=0) if scale.ordered else len(set(ranks))
 
     numbers = [number for number, status in statuses.items() if status.state in ("disputed", "settled")]
     return sorted(numbers, key=lambda number: (-width(number), number))

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from histograde.cohort.cells import clean_cell
 from histograde.cohort.predictions import read_predictions
 from histograde.cohort.raters import MISSING
 from histograde.cohort.table import Column, header_key, read_number, read_table
@@ -44,9 +45,11 @@ def read_run_slides(folder: Path, run: RunRecord) -> list[RunSlide]:
     problems = Problems()
     read = read_predictions(folder / GRADES_FILE, run.scale, problems, predicted="grade")
     keys, slides = [header_key(name) for name in read.table.header], []
+    # A cell loses the spaces and line breaks at its ends, which a file's name may have.
+    run_ids = {clean_cell(each): each for each in run.slides} | {each: each for each in run.slides}
     for index, (row, slide_id) in enumerate(zip(read.table.rows, read.slide_ids, strict=True)):
         # Reading a table strips an extension, which an id such as that of a.svs.tiff still ends with.
-        slide_id = written if (written := read.table.cell(row, "slide")) in run.slides else slide_id
+        slide_id = run_ids.get(read.table.cell(row, "slide"), slide_id)
         if not slide_id:  # reported already
             continue
         if slide_id not in run.slides:
