@@ -97,3 +97,16 @@ def test_a_scale_with_an_order_is_not_made_unordered(tmp_path):
     for scale in ("gleason", tmp_path / "s.toml"):
         with pytest.raises(HistogradeError, match="nordered"):
             load_scale(scale, unordered=True)
+
+
+def test_a_scale_has_a_question_for_each_cut_unless_it_names_its_own(tmp_path):
+    assert load_scale("gleason").cuts == {"cancer": 1, "significant": 2, "high_risk": 4}
+    assert load_scale("dysplasia").cuts == {"dysplasia": 1, "high_grade": 2, "cancer": 3}
+    assert load_scale(None, "benign,GG1,GG2+").questions == {"GG1_or_worse": "GG1", "GG2_or_worse": "GG2+"}
+    assert list(load_scale(None, "0,1+,1++").questions) == ["grade_2_or_worse", "grade_3_or_worse"]
+    assert load_scale(None, "MSS,MSI", unordered=True).questions == {}
+    (path := tmp_path / "own.toml").write_text('extends = "gleason"\n[questions]\nunfavourable = "GG3"\ncancer = "GG1"')
+    assert list(load_scale(path).cuts.items()) == [("cancer", 1), ("unfavourable", 3)]
+    path.write_text('extends = "gleason"\n[questions]\nanything = "benign"')
+    with pytest.raises(HistogradeError, match="lowest grade of yes"):
+        load_scale(path)
