@@ -42,9 +42,7 @@ def test_both_limits_hold_with_one_class_at_a_twentieth(prevalence, certify, pat
     population = slides(rng, 100_000, prevalence)
     for _ in range(STUDIES):
         decisions, truth = slides(rng, patients, prevalence)
-        rates.append(
-            errors(fit_questions(decisions, truth, names, SCALE, Goals(certify=certify), ASSURANCE), *population)
-        )
+        rates.append(errors(fit_questions(decisions, truth, names, SCALE, Goals(certify=certify)), *population))
     exceeded, means = (np.array(rates)[:, :2] > (0.05, 0.1)).mean(axis=0), np.mean(rates, axis=0)
     print(
         f"\nprevalence {prevalence}, certify {certify}: means {means.round(3)}, limits exceeded in {exceeded.round(3)}"
@@ -56,7 +54,7 @@ def test_both_limits_hold_with_one_class_at_a_twentieth(prevalence, certify, pat
 
 def test_too_few_patients_certify_no_such_answer_and_the_note_says_how_many():
     decisions, truth = slides(np.random.default_rng(0), 200, 0.05)
-    own = fit_questions(decisions, truth, list(map(str, range(200))), SCALE, Goals(certify=True), ASSURANCE)["severe"]
+    own = fit_questions(decisions, truth, list(map(str, range(200))), SCALE, Goals(certify=True))["severe"]
     assert own.no_up_to is None and own.yes_from is not None
     assert "takes 45 such patients" in own.note
 
@@ -64,7 +62,7 @@ def test_too_few_patients_certify_no_such_answer_and_the_note_says_how_many():
 def test_a_question_with_no_slide_on_one_side_is_always_unsure_and_says_why():
     truth = np.arange(100) % 5 + 1
     decisions = decide(softmax(4 * np.eye(6)[truth], axis=1))
-    thresholds = fit_questions(decisions, truth, list(map(str, range(100))), GLEASON, Goals(), ASSURANCE)
+    thresholds = fit_questions(decisions, truth, list(map(str, range(100))), GLEASON, Goals())
     answers = Policy(questions=thresholds).answer(decisions, GLEASON.cuts)
     assert (answers[:, 0] == UNSURE).all()
     assert "none of the patients" in thresholds["cancer"].note and "milder than GG1" in thresholds["cancer"].note
@@ -98,7 +96,7 @@ def test_thresholds_set_on_single_folds_err_on_the_safe_side_for_their_ensemble(
         out_of_fold = np.stack([model.predict_proba(features) for model in models])[fold_of, np.arange(count)]
         scores = Scores(out_of_fold, np.zeros(count), np.ones(count), np.zeros(count, bool))
         policy = estimate_policy(scores, truth, names, 0, Goals())
-        questions = fit_questions(policy.judge(scores, 0), truth, names, SCALE, Goals(), ASSURANCE)
+        questions = fit_questions(policy.judge(scores, 0), truth, names, SCALE, Goals())
         singles = [model.predict_proba(new) for model in models]
         both = []
         for decisions in (decide(each, policy) for each in (*singles, np.mean(singles, axis=0))):

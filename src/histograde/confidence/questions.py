@@ -12,15 +12,16 @@ from histograde.evaluation.metrics import Integers
 from histograde.scales.scale import Scale
 
 MIN_PATIENTS_A_SIDE = 3
-# The chance that a limit holds for new patients, were they like the held-out ones. A new hospital's are less so.
-ASSURANCE, ASSURANCE_ACROSS_HOSPITALS = 0.7, 0.8
+# The chance that an estimated limit holds for new patients, were they like the held-out ones. The ensemble is better
+# than the single folds that set it, which leaves a further margin.
+ASSURANCE = 0.6
 
 
 def fit_questions(
-    decisions: SlideDecisions, truth: Integers, patients: Sequence[str], scale: Scale, goals: Goals, assurance: float
+    decisions: SlideDecisions, truth: Integers, patients: Sequence[str], scale: Scale, goals: Goals
 ) -> dict[str, AnswerThresholds]:
     """Return each question's thresholds. To be certified, the slides must be unused so far, and one to a patient."""
-    assurance = 1 - DELTA if goals.certify else assurance
+    assurance = 1 - DELTA if goals.certify else ASSURANCE
     return {name: _fit(decisions, truth, patients, scale, cut, goals, assurance) for name, cut in scale.cuts.items()}
 
 
@@ -48,11 +49,11 @@ def _fit(
         -chances, ~is_yes, decisions.eligible & reaches, patients, limits[1], assurance
     )
     flags = "--max-missed" if is_cancer else "--max-false-no", "--max-false-yes"
-    parts = zip(("no", "yes"), sides, counts, limits, flags, (no_shown, yes_shown), strict=True)
+    parts = zip(("no", "yes"), sides, counts, limits, flags, (no_shown, yes_shown), [goals.certify] * 2, strict=True)
     return AnswerThresholds(
         no_up_to=min(no, 1.0) if no_shown or not goals.certify else None,
         yes_from=max(-yes, 0.0) if yes_shown or not goals.certify else None,
-        note=" ".join(_promise(*part, goals.certify) for part in parts),
+        note=" ".join(_promise(*part) for part in parts),
     )
 
 

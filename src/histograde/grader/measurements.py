@@ -105,7 +105,7 @@ def measure(tiles: ClassifiedTiles, scale: Scale, grade: int, gleason_score: str
     cores, tissue, side_mm = tiles.cores(scale), tiles.tissue, tiles.side_mm
     groups = [core.tiles for core in cores] or [np.arange(len(tissue))]
     assigned = assign_tiles(tiles.probabilities, tissue, groups, scale, grade, gleason_score)
-    is_tumour = assigned[:, first_tumour_class(scale) :].any(axis=1)
+    is_tumour = assigned[:, first_tumour_class(scale) :].sum(axis=1) > 0
 
     def measured(own: Integers) -> Measurements:
         shares = measure_areas(tissue[own] @ assigned[own], scale)

@@ -41,7 +41,7 @@ def assign_tiles(
     is_tumour = likeliest > 0
     if not is_tumour.any():
         is_tumour[probabilities[:, 0].argmin()] = True
-    share = np.ones(len(likeliest))
+    share: Floats = np.ones(len(likeliest))
     if lower != higher:
         # A third pattern counts as the nearer of the two.
         middle = (lower + higher) // 2 + 1

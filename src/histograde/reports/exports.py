@@ -44,7 +44,7 @@ NO_EXPORTS = Exports()
 
 def estimate_cells(**estimates: Estimate | None) -> dict[str, float | None]:
     """Return the cells `<name>`, `<name>_low` and `<name>_high` of each estimate."""
-    cells = {}
+    cells: dict[str, float | None] = {}
     for name, estimate in estimates.items():
         values = (estimate.value, estimate.low, estimate.high) if estimate else (None, None, None)
         cells |= dict(zip((name, f"{name}_low", f"{name}_high"), values, strict=True))

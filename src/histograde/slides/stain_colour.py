@@ -17,7 +17,8 @@ _FLOOR = 1e-3
 
 def optical_density(pixels: Pixels) -> NDArray[np.float32]:
     """Return the mean red, green and blue optical density of a tile's tissue, or NaN if it has next to none."""
-    sample = _DENSITIES[cv2.resize(pixels, (_SAMPLE_PX, _SAMPLE_PX), interpolation=cv2.INTER_NEAREST).reshape(-1, 3)]
+    small = np.asarray(cv2.resize(pixels, (_SAMPLE_PX, _SAMPLE_PX), interpolation=cv2.INTER_NEAREST), np.uint8)
+    sample = _DENSITIES[small.reshape(-1, 3)]
     tissue = sample[sample.max(axis=1) > _LEAST_DENSITY]
     return tissue.mean(axis=0) if len(tissue) >= _LEAST_PIXELS else np.full(3, np.nan, np.float32)
 

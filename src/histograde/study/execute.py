@@ -35,7 +35,7 @@ def run_study(
     if any(run.method.startswith(OWN_PREFIX) for run in due):
         log.info("Your own head's code is in this process alone, so the runs take turns here.")
         workers, cluster = 1, None
-    ended, estimate = set(), replace(estimate, runs={run: estimate.runs[run] for run in due})
+    ended, estimate = set[Run](), replace(estimate, runs={run: estimate.runs[run] for run in due})
 
     def status() -> str:
         spent = timedelta(seconds=round(time.monotonic() - began))

@@ -27,8 +27,8 @@ def adapt_grader(grader: Grader, examples: Sequence[Example], seed: int) -> tupl
     fold_of = patient_folds(patients, truth.tolist(), _FOLDS, seed)
     held_out, scores = [], []
     for fold in range(_FOLDS):
-        own = adapted(grader, [examples[index] for index in np.flatnonzero(fold_of != fold)])
-        for index in np.flatnonzero(fold_of == fold):
+        own = adapted(grader, [examples[index] for index in np.flatnonzero(fold_of != fold).tolist()])
+        for index in np.flatnonzero(fold_of == fold).tolist():
             held_out.append(examples[index])
             scores.append(own.scores(examples[index].bag()))
     return adapted(grader, examples), ScoredExamples(held_out, Scores.joined(scores))
@@ -68,7 +68,7 @@ def adapted(grader: Grader, examples: Sequence[Example]) -> Grader:
     truth = np.array([each.grade for each in examples])
     known = np.flatnonzero(np.array(settings.slides_by_grade)[truth])
     if settings.grade_means and len(known) > 1:
-        means = torch.from_numpy(np.stack([examples[index].features().mean(axis=0) for index in known]))
+        means = torch.from_numpy(np.stack([examples[index].features().mean(axis=0) for index in known.tolist()]))
         residuals = ensemble.standardiser(means) - ensemble.grade_means[truth[known]]
         ensemble.standardiser.mean += torch.from_numpy(feature_shift(residuals.numpy())) * ensemble.standardiser.spread
     shifted = replace(grader, ensemble=ensemble, settings=settings.model_copy(update={"offsets": ()}))

@@ -14,7 +14,7 @@ from histograde.confidence.domain import Domain, SlideOrigin
 from histograde.confidence.drift import drifted_slides, fit_drift_limit
 from histograde.confidence.goals import Goals
 from histograde.confidence.policy import Scores
-from histograde.confidence.questions import ASSURANCE, ASSURANCE_ACROSS_HOSPITALS, fit_questions
+from histograde.confidence.questions import fit_questions
 from histograde.confidence.thresholds import estimate_policy
 from histograde.evaluation.summary import Predictions, Summary, summarise
 from histograde.execution.progress import log
@@ -124,11 +124,11 @@ def with_thresholds(
     judged = seen
     if goals.certify:
         picked = np.arange(0) if aside is None else one_slide_each(aside.patients, seed)
-        judged = ScoredExamples([(aside or seen).examples[index] for index in picked], (aside or seen).scores[picked])
+        source = aside or seen
+        judged = ScoredExamples([source.examples[index] for index in picked.tolist()], source.scores[picked])
         policy = certify_policy(policy, (seen.scores, seen.truth), (judged.scores, judged.truth), cancer_index, goals)
-    assurance = ASSURANCE_ACROSS_HOSPITALS if is_across else ASSURANCE
     decisions = policy.judge(judged.scores, cancer_index)
-    questions = fit_questions(decisions, judged.truth, judged.patients, scale, goals, assurance)
+    questions = fit_questions(decisions, judged.truth, judged.patients, scale, goals)
     policy = policy.model_copy(
         update={"questions": questions, "drift_limit": fit_drift_limit(seen.scores.novelty, groups)}
     )
