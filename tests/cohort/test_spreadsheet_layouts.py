@@ -62,6 +62,13 @@ def grades(path, **names):
         ("slide,Grade,Secondary\na,3,4\nb,2,4\nc,benign,\nd,4,4", None),
         ("slide,Grade,age,other\na,3,60,4\nb,4,61,3", None),
         ("slide,Grade,Secondary,Gleason\na,3,4,7\nb,4,4,8", None),
+        ("slide,Grade,Secondary,isup\na,3,4,\nb,4,3,", None),
+        ("slide,Grade,Secondary,isup\na,3,4,NA\nb,4,4,4", None),
+        ("slide,Grade,Secondary,Gleason\na,3,4,\nb,4,4,4+4", None),
+        ("slide,Grade,Secondary\na,3,+4\nb,4,+3", None),
+        ("slide,Grade,Secondary\na,3,4 (10%)\nb,4,3 (20%)", None),
+        ("slide,Grade,Secondary\na,3,4\nb,4,none\nc,3,none", None),
+        ("slide,Grade,Secondary\na,3,4\nb,3+3,\nc,4+4,", None),
         ("slide,primary,label\na,3,4\nb,4,3", None),
         ("slide,diagnosis,2nd\na,3.0,GP4\nb,5.0,GP3", None),
         ("slide,Grade,\na,3,4\nb,4,3", None),
@@ -75,6 +82,14 @@ def test_a_column_of_patterns_is_never_taken_for_grade_groups(table, tmp_path, t
     read_cohort(tmp_path, table(text, merges), GLEASON, problems, columns=ColumnNames(), mpp=None, folders="auto")
     with pytest.raises(HistogradeError, match="may be the primary and the secondary Gleason pattern"):
         problems.refuse_if_any()
+
+
+@pytest.mark.parametrize(
+    ("header", "pair"), [("Primary,Grade", "Primary,Grade"), ("Minor,Grade", "Grade,Minor"), ("a,Grade", "a,Grade")]
+)
+def test_that_question_offers_the_primary_pattern_first(table, header, pair):
+    with pytest.raises(HistogradeError, match=f'give --label "{pair}"'):
+        labels(table(f"slide,{header}\ns,3,4\nt,4,3"))
 
 
 def test_either_answer_to_that_question_is_taken(table):
@@ -92,6 +107,8 @@ def test_either_answer_to_that_question_is_taken(table):
         "slide,grade,patient\na,3,4\nb,4,3",
         "slide,grade,primary,secondary\na,3,4,3\nb,4,4,4",
         "slide,grade,cores\na,3,4\nb,4,3\nc,1,3",
+        "slide,grade,cores,isup\na,3,4,3\nb,4,3,4\nc,benign,3,",
+        "slide,Secondary Gleason grade,Primary Gleason grade\na,3,4\nb,4,4",
     ],
 )
 def test_grade_groups_that_leave_no_doubt_are_read(table, text):

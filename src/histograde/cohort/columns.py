@@ -31,7 +31,10 @@ GLEASON_SCORE = Column("Gleason score", ("gleason_score", "gleason", "gleason_su
 
 
 def _pattern(rank: str) -> Column:
-    forms = ("gleason_{}", "{}_gleason", "{}_pattern", "gleason_pattern_{}", "gleason_{}_pattern", "{}_gleason_pattern")
+    forms = (
+        *("gleason_{}", "{}_gleason", "{}_pattern", "gleason_pattern_{}", "gleason_{}_pattern", "{}_gleason_pattern"),
+        *("{}_grade", "{}_gleason_grade", "gleason_{}_grade"),
+    )
     return Column(f"{rank} pattern", (*(form.format(rank) for form in forms), rank), "--label")
 
 

@@ -50,7 +50,7 @@ class GradeReader:
         if not self._sources:
             raise table.missing(usual.named(usual.GRADE, label))
         if scale.scoring == "gleason" and all(len(source) == 1 for source in self._sources):
-            check_not_patterns(table, scale, [name for (name,) in self._sources], label is not None and not guessed)
+            check_not_patterns(table, [name for (name,) in self._sources], label is not None and not guessed)
         self._known: dict[tuple[tuple[str, ...], ...], ParsedGrade | None] = {}
         self._column_names = {source: self._effective_name(table, source) for source in self._sources}
 
