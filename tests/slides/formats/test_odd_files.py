@@ -90,7 +90,7 @@ def test_unconverted_ycbcr_is_refused_in_any_format(tmp_path):
         assert "mixes up RGB and YCbCr" in refusal(path)
 
 
-@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+@pytest.mark.parametrize("bits", [8, 10, 12, 13, 14, 15, 16])
 def test_fewer_bits_than_the_sixteen_that_hold_them(tmp_path, bits):
     wide = np.round(PIXELS * ((2**bits - 1) / 255)).astype(np.uint16)
     (tmp_path / "a.png").write_bytes(imagecodecs.png_encode(wide))
@@ -233,6 +233,11 @@ def test_a_pyramid_cut_between_its_levels_is_refused(tmp_path):
     path.write_bytes(path.read_bytes()[:end])
     assert "cut short" in refusal(path)
     assert reader_revision(path)
+
+
+def test_a_tiff_whose_tags_were_never_written_is_refused(tmp_path):
+    (path := tmp_path / "a.svs").write_bytes(b"II*\0\x08" + bytes(5000))
+    assert "damaged or cut short" in refusal(path)
 
 
 def test_a_jpeg_whose_end_was_never_written_is_refused(tmp_path):

@@ -11,7 +11,6 @@ from histograde.slides.base import Pixels, on_white
 
 Samples = NDArray[np.unsignedinteger]  # (height, width, channels)
 
-_CAMERA_BITS = (8, 10, 12, 14, 16)
 _FULL_SCALE = 2**16 - 1
 
 
@@ -37,8 +36,8 @@ def significant_bits(pieces: Sequence[Samples], stated: int = 0) -> int:
     """
     values = np.concatenate([piece[::2, ::2, :3].max(axis=2).ravel() for piece in pieces])
     values = values[(values > 0) & (values < _FULL_SCALE)]  # the rest is padding
-    needed = int(np.quantile(values, 0.999)).bit_length() if len(values) else 16
-    return stated if max(needed, 8) <= stated < 16 else next(bits for bits in _CAMERA_BITS if bits >= needed)
+    needed = max(int(np.quantile(values, 0.999)).bit_length(), 8) if len(values) else 16
+    return stated if needed <= stated < 16 else needed
 
 
 def is_alpha_unset(pieces: Sequence[Samples]) -> bool:

@@ -82,7 +82,8 @@ def _check_directories(file: BinaryIO) -> None:
             continue
         chain_of[start] = chain
         (tag_count,) = struct.unpack(layout.tagnoformat, read(start, layout.tagnosize))
-        if tag_count > _MAX_TAGS:
+        # A download that stopped in a file of its final size leaves zeros in place of the first image's tags.
+        if tag_count > _MAX_TAGS or (not tag_count and len(chain_of) == 2):
             raise SlideError(DAMAGED)
         entries = [start + layout.tagnosize + number * layout.tagsize for number in range(tag_count + 1)]
         waiting.append((link_at(entries.pop()), chain))
