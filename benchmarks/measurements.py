@@ -1,6 +1,6 @@
 """Check the measurements of cancer that a grader learns from slide labels alone.
 
-measurements.py cohort COHORT --out DIR   a cohort of make_cohorts.py: the test patients, against tumour_percent
+measurements.py cohort GRADER COHORT      a cohort of make_cohorts.py: the test patients, against tumour_percent
 measurements.py mask GRADER SLIDE MASK    a Radboud biopsy of PANDA, against its mask
 measurements.py sicap FOLDER              SICAPv2's patches.csv and wsi_labels.csv, against the patch labels
 """
@@ -27,16 +27,14 @@ PATTERN_4 = {"benign": (0, 0), "GG1": (0, 0), "GG2": (1, 49), "GG3": (51, 99)}
 UNLABELLED, SICAP_TILE_PX, FOLDS = 4, 1024, 5
 
 
-def cohort(folder: Path, out: Path) -> None:
-    labels = pd.read_csv(folder / "labels.csv")
-    trained = histograde.train(folder / "slides", labels, scale="gleason", out=out / "grader")
-    test = labels[labels.split == "test"]
-    graded = histograde.grade(trained.grader, folder / "slides", table=test, out=out / "grades")
-    rows = pd.DataFrame(graded.rows).merge(test[["slide_id", "tumour_percent"]])
+def cohort(grader: Path, folder: Path) -> None:
+    test = pd.read_csv(folder / "labels.csv").query("split == 'test'")
+    rows = histograde.load(grader).grade_many(folder / "slides", table=test).merge(test[["slide_id", "tumour_percent"]])
     measured, true = 100 * rows.tumour_share, rows.tumour_percent
     low, high = np.array([PATTERN_4.get(grade, (0, 100)) for grade in rows.grade]).T
     agrees = rows.percent_pattern_4.fillna(0).between(low, high)
     agrees &= (rows.tumour_length_mm > 0) == (rows.grade != "benign")
+    agrees &= measured.notna() | (rows.decision == "review")
     print(f"{len(rows)} slides, {measured.isna().sum()} with no figure, {(~agrees).sum()} at odds with their grade")
     print(f"Correlation {measured.corr(true):.2f}; with those counted as 0, {measured.fillna(0).corr(true):.2f}")
     print(f"Mean error on measured cancers {(measured - true)[true > 0].abs().mean():.1f} points")
@@ -88,11 +86,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("check", choices=["cohort", "mask", "sicap"])
     parser.add_argument("paths", nargs="+", type=Path)
-    parser.add_argument("--out", type=Path, default=Path("measurements"))
     parser.add_argument("--score", default="4+3", help="the biopsy's true Gleason score")
     arguments = parser.parse_args()
     if arguments.check == "cohort":
-        cohort(*arguments.paths, arguments.out)
+        cohort(*arguments.paths)
     elif arguments.check == "mask":
         mask(*arguments.paths, arguments.score)
     else:

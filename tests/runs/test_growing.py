@@ -134,6 +134,12 @@ def test_a_run_with_no_index_can_be_added_to(lab, tmp_path, graded_ids):
     assert [(case["patient_id"], case["slides"], case["grade"]) for case in result.cases] == [("007", 3, "purple")]
 
 
+def test_a_run_without_patients_that_lost_its_index_can_be_added_to(lab, tmp_path):
+    lab.grade(features(lab, 0), tmp_path)
+    (tmp_path / "index.json").unlink()
+    assert by_id(lab.grade(features(lab, 1), tmp_path, add=True).rows).keys() == {"000", "001"}
+
+
 def test_a_reviewed_run_that_cannot_be_read_is_set_aside_whole(lab, tmp_path):
     lab.grade(features(lab, 0, 1), tmp_path)
     review(tmp_path, {"000": "purple"})

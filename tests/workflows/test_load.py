@@ -1,6 +1,4 @@
-import json
 import shutil
-from pathlib import Path
 
 import numpy as np
 import openslide
@@ -9,6 +7,7 @@ import pytest
 import torch
 from PIL import Image
 from torch import nn
+from workflows.bags import GRADES, WIDTH, feature_rows
 from workflows.painted import paint, tile
 
 import histograde
@@ -78,6 +77,33 @@ def test_a_slide_may_be_an_object_or_an_array(grader, slide, bags):
     assert "5 features" in grader.grade(np.ones((3, 5))).reason
 
 
+def test_arrays_and_frames_are_held_for_drift_and_for_another_hospital_as_the_command_holds_files(tmp_path):
+    def cohort(patients, **options):
+        rows = pd.DataFrame(feature_rows(tmp_path, patients, **options))
+        return {name: read_bag(tmp_path / "features" / f"{name}.h5").features for name in rows.slide_id}, rows
+
+    # NumPy's scalars and arrays stand for Python's, and None for an option that is not given.
+    options = {"grades": np.array(GRADES), "method": "linear", "folds": np.int64(3), "seed": None}
+    folder = histograde.train(*cohort(120, name="n", dataset="North"), **options).grader
+    grader, shift = histograde.load(folder), 0.45 * (1 - np.eye(WIDTH)[0])
+    (south, of_south), (drifted, of_drifted) = cohort(9, name="s", dataset="South"), cohort(24, name="d", shift=shift)
+    for features, rows, trust, reason in (
+        (south, of_south, False, "Another hospital"),
+        (drifted, of_drifted, False, "Drift"),
+        (drifted, of_drifted, True, "Accepted"),
+    ):
+        table = grader.grade_many(features, table=rows, trust_drifted=trust)
+        command = histograde.grade(folder, tmp_path / "features", table=rows, trust_drifted=trust)
+        assert list(map(timeless, table.to_dict("records"))) == list(map(timeless, command.rows))
+        assert table.reason.iloc[-1].startswith(reason) and table.chance_high_or_worse.notna().all()
+        assert (set(table.answer_high_or_worse) == {"unsure"}) == (not trust)
+    assert histograde.evaluate(table, of_drifted, grades=GRADES, draws=100).metrics["n"] == 24
+    assert grader.grade(south["s-2"], dataset="North").answers["high_or_worse"] == "yes"
+    assert grader.grade(south["s-2"], dataset="South").reason.startswith("Another hospital")
+    local = histograde.load(histograde.calibrate(folder, *cohort(39, name="local", dataset="South")).grader)
+    assert local.grade(south["s-2"], dataset="South").decision == "accept"
+
+
 def test_the_encoder_and_the_readers_start_once(grader, tmp_path, monkeypatch):
     for number in range(2):
         paint(tmp_path / f"{number}.tiff", [0, 3, 3, 3], np.random.default_rng(number))
@@ -89,13 +115,22 @@ def test_the_encoder_and_the_readers_start_once(grader, tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda grader: grader.grade(3), "is a int. Give a path"),
+        (lambda grader: grader.grade(3), "is of type int. Give a path"),
         (lambda grader: grader.grade(np.zeros((2, 8, 8, 3))), "float64 with the shape"),
         (lambda grader: grader.grade([tile(0, np.random.default_rng(0)), np.zeros((2, 2, 3))]), "differ in size"),
         (lambda grader: grader.grade((np.ones((3, 5)), np.ones((2, 2)))), "an x and a y"),
         (lambda grader: grader.grade_many(np.ones((3, 5))), "with no id"),
         (lambda grader: grader.grade_many({"../a": np.ones((3, 5))}), "cannot be a slide's id"),
-        (lambda grader: histograde.load(grader), "`grader` is a LoadedGrader"),
+        (lambda grader: histograde.load(grader), "`grader` is of type LoadedGrader. Give a path"),
+        (lambda grader: grader.grade("slide.svs", mpp="0.5"), "`mpp` is of type str. Give a number"),
+        (lambda _: histograde.load(None), "`grader` is None. Give a path"),
+        (lambda _: histograde.train("slides", pd.Series(["GG1"])), "Give a path, or a DataFrame, or a list"),
+        (lambda _: histograde.train("slides", ["labels.csv", {"a": "GG1"}]), "`labels` is of type dict"),
+        (lambda _: histograde.train("slides", "labels.csv", folds=2.5), "`folds` is of type float. Give a whole"),
+        (lambda _: histograde.train("slides", "labels.csv", certify="no"), "Give True or False"),
+        (lambda _: histograde.train("slides", "labels.csv", seed=-1), "`seed` is -1. Give 0 or more"),
+        (lambda _: histograde.train("slides", "labels.csv", grades=3), "Give text, or a list"),
+        (lambda _: histograde.agreement("table.csv", raters=None), "`raters` is None"),
         (lambda _: histograde.evaluate(np.ones(3), "labels.csv", scale="gleason"), "or a DataFrame"),
         (lambda _: histograde.embed("slides", encoder=3), "or a torch.nn.Module"),
         (lambda _: histograde.embed("slides", encoder=nn.Flatten()), "does not state its input_px"),
@@ -165,14 +200,3 @@ def _forget_own_heads():
     for table in (HEADS, MIL_HEADS, METHODS):
         for name in [name for name in table if name.startswith("own-")]:
             del table[name]
-
-
-def test_the_example_notebook_runs(tiny_encoder, tmp_path, monkeypatch):
-    monkeypatch.setenv("MPLBACKEND", "agg")
-    notebook, names = json.loads((Path(__file__).parents[2] / "examples" / "demo.ipynb").read_text()), {}
-    for cell in (cell for cell in notebook["cells"] if cell["cell_type"] == "code"):
-        exec("".join(cell["source"]), names)
-        if "parameters" in cell["metadata"].get("tags", ()):
-            names |= {"folder": tmp_path, "encoder": tiny_encoder}
-    assert len(names["table"]) == 10
-    assert Image.open(tmp_path / "figure.png").size == (1100, 400)

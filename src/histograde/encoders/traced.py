@@ -16,7 +16,7 @@ from histograde.encoders.openvino_runtime import ConversionError, convert_networ
 from histograde.encoders.spec import CONFIG_FILE, RECIPE_FILE, Recipe
 from histograde.execution.cache import cache_entry, is_cached
 from histograde.execution.digests import digest
-from histograde.execution.errors import HistogradeError
+from histograde.execution.errors import HistogradeError, kind_of
 from histograde.execution.files import cache_folder
 
 
@@ -47,9 +47,7 @@ def as_encoder(
         std: What each is then divided by.
     """
     if not isinstance(module, nn.Module):
-        raise HistogradeError(
-            f"The encoder is a {type(module).__name__}. Give its name, its folder, or a torch.nn.Module."
-        )
+        raise HistogradeError(f"The encoder is {kind_of(module)}. Give its name, its folder, or a torch.nn.Module.")
     recipe, name = _recipe(module, {"input_px": input_px, "mean": mean, "std": std}), type(module).__name__
     network = _ModuleNetwork(copy.deepcopy(module).cpu().float(), recipe).eval().requires_grad_(False)
     probe = torch.arange(3 * recipe.input_px**2).remainder(251).byte().view(1, recipe.input_px, recipe.input_px, 3)

@@ -53,3 +53,8 @@ class Problems:
             raise HistogradeError(lines[0])
         if total:
             raise HistogradeError(f"{total:,} problems with the input:" + "".join(f"\n  - {line}" for line in lines))
+
+
+def kind_of(value: object) -> str:
+    """Name the type of a value that is refused."""
+    return "None" if value is None else f"of type {type(value).__name__}"

@@ -6,6 +6,7 @@ from dataclasses import dataclass, fields
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar, get_args, get_type_hints
 
+from histograde.execution.errors import HistogradeError
 from histograde.options.arguments import IN_CACHE, converted_argument, new_result_folder
 
 Parameters = ParamSpec("Parameters")
@@ -31,6 +32,14 @@ class Help:
     # As "module:function", so that it is imported only when needed: it turns a Python object into text or paths.
     from_object: str | None = None
 
+    def in_range(self, name: str, value: Any) -> Any:
+        """Return `value`, or refuse it as the command line would if it is under `minimum` or over `maximum`."""
+        if self.minimum is not None and value < self.minimum:
+            raise HistogradeError(f"`{name}` is {value}. Give {self.minimum} or more.")
+        if self.maximum is not None and value > self.maximum:
+            raise HistogradeError(f"`{name}` is {value}. Give {self.maximum} or less.")
+        return value
+
 
 def declared_options(options: Any) -> list[tuple[inspect.Parameter, Help]]:
     """Return each option of a dataclass as a parameter with its help, the positional ones first."""
@@ -49,14 +58,17 @@ def public(
         @wraps(function)
         def call(*arguments: Parameters.args, **keywords: Parameters.kwargs) -> Result:
             given = inspect.signature(options).bind(*arguments, **keywords)
-            for name, value in given.arguments.items():
-                given.arguments[name] = converted_argument(name, value, hints[name], helps[name].from_object)
-            if any(each.default == IN_CACHE for each, _ in declared) and given.arguments.get("out") is None:
-                given.arguments["out"] = new_result_folder(function.__name__)
-            return function(options(*given.args, **given.kwargs))
+            values = {}
+            for parameter, about in declared:
+                name = parameter.name
+                # None stands for an option that is not given.
+                if (value := given.arguments.get(name)) is not None or parameter.default is parameter.empty:
+                    values[name] = about.in_range(name, converted_argument(name, value, hints[name], about.from_object))
+            if "out" not in values and any(each.default == IN_CACHE for each, _ in declared):
+                values["out"] = new_result_folder(function.__name__)
+            return function(options(**values))
 
         declared, hints = declared_options(options), get_type_hints(options, localns={"Scale": Scale})
-        helps = {parameter.name: about for parameter, about in declared}
         result = function.__annotations__["return"]
         parameters = [parameter.replace(annotation=hints[parameter.name]) for parameter, _ in declared]
         call.__signature__ = inspect.Signature(parameters, return_annotation=result)  # type: ignore[attr-defined]

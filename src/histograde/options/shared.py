@@ -38,6 +38,9 @@ Cluster = Annotated[
 SlideColumn = Annotated[str | None, Help("The column of slide ids.", COHORT)]
 PatientColumn = Annotated[str | None, Help("The column of patient ids.", COHORT)]
 SplitColumn = Annotated[str | None, Help("The column of train, val, test.", COHORT)]
+TileScale = Annotated[
+    "PathLike | Scale | None", Help("Take this scale's tile size; 224 um with neither it nor --tile-um.", TILING)
+]
 
 
 @dataclass(frozen=True, kw_only=True)

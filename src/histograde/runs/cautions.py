@@ -62,4 +62,4 @@ def recent_slides(index: RunIndex, grader_id: str, graded: Collection[str]) -> l
 
 
 def _drift_facts(slide: IndexedSlide) -> tuple[float, str, str | None]:
-    return slide.row["novelty"], slide.row["patient_id"] or slide.row["slide_id"], slide.dataset
+    return slide.row["novelty"], slide.row.get("patient_id") or slide.row["slide_id"], slide.dataset

@@ -13,7 +13,7 @@ from PIL import Image
 
 from histograde.execution.cache import cache_entry, cache_file, is_cached
 from histograde.execution.digests import digest
-from histograde.execution.errors import HistogradeError
+from histograde.execution.errors import HistogradeError, kind_of
 from histograde.execution.files import cache_folder
 from histograde.slides.base import on_white
 from histograde.slides.names import file_stem, slide_id_of
@@ -33,8 +33,8 @@ def slide_paths(slides: Any) -> list[Path]:
     for slide in listed:
         if not isinstance(slide, str | os.PathLike | OpenSlide):
             raise HistogradeError(
-                f"A slide was given as a {type(slide).__name__}, with no id. Give paths, or a mapping from each "
-                "slide's id to its array of features or tiles."
+                f"A slide is {kind_of(slide)}, with no id. Give paths, or a mapping from each slide's id to its "
+                "array of features or tiles."
             )
     return [slide_path(slide, None) for slide in listed]
 
@@ -49,17 +49,17 @@ def slide_path(slide: Any, slide_id: str | None) -> Path:
                 f"The id of {slide} is its name, not '{slide_id}'. For another id, give a table with a path column."
             )
         return Path(slide)
-    name = slide_id_of(slide_id or "slide")
+    name = slide_id_of("slide" if slide_id is None else slide_id)
     if not name.strip() or file_stem(name) != name:
         raise HistogradeError(f"'{name}' cannot be a slide's id. Give one with no slash, and no dot at its start.")
     coords = None
-    if isinstance(slide, tuple) and len(slide) == 2 and np.ndim(slide[0]) == 2:
+    if isinstance(slide, tuple) and len(slide) == 2 and _array(slide[0]).ndim == 2:
         slide, coords = slide[0], _array(slide[1])
     array = _array(slide)
     is_rgb = array.dtype == np.uint8 and array.ndim in (3, 4) and array.shape[-1] == 3
     is_features = array.ndim == 2 and array.dtype.kind == "f"
     if not (is_rgb or is_features) or not array.size:
-        found = f"an array of {array.dtype} with the shape {array.shape}" if array.ndim else f"a {type(slide).__name__}"
+        found = f"an array of {array.dtype} with the shape {array.shape}" if array.ndim else kind_of(slide)
         raise HistogradeError(f"The slide '{name}' is {found}. Give {_TAKEN}.")
     if coords is not None and (coords.shape != (len(array), 2) or coords.dtype.kind not in "iuf"):
         raise HistogradeError(f"The coordinates of '{name}' are not an x and a y for each of its {len(array):,} tiles.")

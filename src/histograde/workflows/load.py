@@ -16,6 +16,7 @@ from histograde.execution.errors import HistogradeError, Problems
 from histograde.execution.progress import log
 from histograde.features.configure import embedder_for
 from histograde.features.embedder import Embedded, Embedder, Failed
+from histograde.features.matching_folder import with_matching_features
 from histograde.features.readers import Readers
 from histograde.grader.ensemble import Evidence
 from histograde.grader.grader import Grader
@@ -44,7 +45,9 @@ class LoadedGrader:
     def grades(self) -> tuple[str, ...]:
         return self._grader.settings.scale.grades
 
-    def grade(self, slide: Any, *, mpp: float | None = None, slide_id: str | None = None) -> SlideResult:
+    def grade(
+        self, slide: Any, *, mpp: float | None = None, slide_id: str | None = None, dataset: str | None = None
+    ) -> SlideResult:
         """Grade one slide. If it cannot be read, the result has no grade, and its `reason` says why.
 
         Args:
@@ -52,12 +55,14 @@ class LoadedGrader:
                 (tiles, width) array, alone or as a tuple with their (tiles, 2) level-0 coordinates.
             mpp: Micrometres per pixel, in place of what the file says. A picture needs it, and so do lengths in mm.
             slide_id: The id of a slide that is given as an array.
+            dataset: The hospital that made it. If the grader's thresholds do not cover that one, it goes to review.
         """
-        path, folders = slide_path(slide, slide_id), "auto" if isinstance(slide, str | os.PathLike) else "tiles"
-        inputs, settings = _found(GradeManyOptions([path], mpp=mpp, folders=folders)), self._grader.settings
+        path = slide_path(slide, None if slide_id is None else str(slide_id))
+        folders = "auto" if isinstance(slide, str | os.PathLike) else "tiles"
+        inputs, settings = self._found(_checked_options([path], mpp=mpp, folders=folders)), self._grader.settings
         if len(inputs.sources) != 1:
             raise HistogradeError(f"{path} holds {len(inputs.sources):,} slides. Give one, or call grade_many.")
-        ((outcome, entry, evidence),) = self._graded(inputs)
+        ((outcome, entry, evidence),) = self._graded(inputs, None if dataset is None else str(dataset))
         cells = entry.row(settings.scale)
         row = {column: cells.get(column) for column in slide_columns(settings, with_patients=False)}
         if isinstance(outcome, Failed) or entry.call is None or evidence is None:
@@ -74,7 +79,7 @@ class LoadedGrader:
                 `histograde.grade` takes them.
         """
         given, settings = _checked_options(slides, **options), self._grader.settings
-        inputs = _found(given)
+        inputs = self._found(given)
         entries = [entry for _, entry, _ in self._graded(inputs)]
         if not given.trust_drifted:
             entries = hold_drifted(entries, settings.thresholds)
@@ -84,7 +89,18 @@ class LoadedGrader:
         columns = slide_columns(settings, with_patients=any(entry.patient_id for entry in entries))
         return pd.DataFrame([entry.row(settings.scale) for entry in entries], columns=columns)
 
-    def _graded(self, inputs: Inputs) -> Iterator[tuple[Embedded | Failed, Entry, Evidence | None]]:
+    def _found(self, options: GradeManyOptions) -> Inputs:
+        columns, problems = ColumnNames(slide=options.slide_column, patient=options.patient_column), Problems()
+        inputs = gather_slides(
+            with_matching_features(options.slides, self._grader.setup.settings), options.table, problems,
+            mpp=options.mpp, folders=options.folders, columns=columns, masks=options.masks,
+        )  # fmt: skip
+        problems.refuse_if_any()
+        return inputs
+
+    def _graded(
+        self, inputs: Inputs, dataset: str | None = None
+    ) -> Iterator[tuple[Embedded | Failed, Entry, Evidence | None]]:
         try:
             with closing(self._embedder.embed(inputs.sources, self._readers)) as outcomes:
                 for outcome in outcomes:
@@ -92,7 +108,9 @@ class LoadedGrader:
                     if isinstance(outcome, Failed):
                         entry, evidence = failed_entry(self._grader, slide_id, outcome.reason), None
                     else:
-                        entry, evidence = grade_bag(self._grader, slide_id, outcome.bag, row.dataset if row else None)
+                        entry, evidence = grade_bag(
+                            self._grader, slide_id, outcome.bag, row.dataset if row else dataset
+                        )
                     yield outcome, replace(entry, patient_id=row.patient_id if row else None), evidence
         except BaseException:  # an interrupted run closes its readers for good
             self._readers.close()
@@ -109,16 +127,6 @@ def load(options: LoadOptions) -> LoadedGrader:
     for warning in grader_cautions(grader):
         log.warning("%s", warning)
     return LoadedGrader(grader, embedder)
-
-
-def _found(options: GradeManyOptions) -> Inputs:
-    columns, problems = ColumnNames(slide=options.slide_column, patient=options.patient_column), Problems()
-    inputs = gather_slides(
-        options.slides, options.table, problems,
-        mpp=options.mpp, folders=options.folders, columns=columns, masks=options.masks,
-    )  # fmt: skip
-    problems.refuse_if_any()
-    return inputs
 
 
 @public(GradeManyOptions)

@@ -15,9 +15,6 @@ _OWN = "histograde.training.methods.own"
 
 TrustDrifted = Annotated[bool, Help("Accept sure slides even from a batch that has drifted.", THRESHOLDS)]
 Draws = Annotated[int, Help("Bootstrap draws of patients, for the 95% intervals.")]
-TileScale = Annotated[
-    PathLike | None, Help("Take this scale's tile size; 224 um with neither it nor --tile-um.", TILING)
-]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,7 +122,7 @@ class EmbedOptions(shared.EmbeddingOptions, shared.SlideOptions):
     slides: shared.SlidesArgument
     _: KW_ONLY
     out: shared.Out = IN_CACHE
-    scale: TileScale = None
+    scale: shared.TileScale = None
     like: Annotated[
         PathLike | None, Help("A grader or feature folder whose settings, filter and int8 calibration to take.")
     ] = None
@@ -188,7 +185,7 @@ class PretrainOptions(shared.GridOptions, _NetworkOptions):
         PathLike | None, Help("The network to train: a preset, a hub id or a folder; resnet18 unless given.")
     ] = None
     init: Annotated[str, Help("Start from its pretrained weights, or from random ones.")] = "pretrained"
-    scale: TileScale = None
+    scale: shared.TileScale = None
     epochs: Annotated[int, Help("Passes over the tiles.", TRAINING)] = 10
     batch_size: Annotated[int, Help("Tiles in a step, in all processes together.", TRAINING)] = 32
     tiles_per_slide: Annotated[int, Help("The most tiles to draw from one slide.", TRAINING)] = 64
