@@ -13,6 +13,7 @@ from workflows.painted import paint, read_rows
 import histograde
 from histograde.cli.main import app
 from histograde.execution.files import cache_folder
+from histograde.options.arguments import IN_CACHE
 
 COMMANDS = {command.callback.__name__: command.callback for command in app.registered_commands}
 
@@ -40,10 +41,12 @@ def test_help_lists_every_command_and_imports_nothing_heavy():
 
 @pytest.mark.parametrize("name", sorted(COMMANDS.keys() - {"review"}))
 def test_a_command_takes_what_its_function_takes(name):
-    own, public = (inspect.signature(each).parameters for each in (COMMANDS[name], getattr(histograde, name)))
-    assert name in histograde.__all__
-    assert {key: str(each.default) for key, each in own.items()} == {
-        key: str(each.default) for key, each in public.items()
+    function = "list_encoders" if name == "encoders" else name
+    own, public = (inspect.signature(each).parameters for each in (COMMANDS[name], getattr(histograde, function)))
+    assert function in histograde.__all__
+    on_command_line = {IN_CACHE: inspect.Parameter.empty, (): None}
+    assert {key: each.default for key, each in own.items()} == {
+        key: on_command_line.get(each.default, each.default) for key, each in public.items()
     }
 
 
