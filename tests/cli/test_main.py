@@ -30,6 +30,13 @@ def flags(painted):
     return [part for name, value in painted.options.items() for part in (f"--{name.replace('_', '-')}", value)]
 
 
+def test_grade_starts_without_the_libraries_that_are_slow_to_import():
+    """Torch comes later, while the encoder runs."""
+    program = "import sys, histograde.cli.main, histograde.workflows.grade; print(*sys.modules)"
+    imported = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert not {"torch", "scipy", "sklearn", "pandas", "matplotlib"}.intersection(imported)
+
+
 def test_help_lists_every_command_and_imports_nothing_heavy():
     result = subprocess.run(
         [sys.executable, "-X", "importtime", *command("--help")[1:]], capture_output=True, text=True

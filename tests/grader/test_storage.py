@@ -47,3 +47,14 @@ def test_a_damaged_or_newer_grader_is_refused(grader, file, content, message):
     (grader / file).write_bytes(content)
     with pytest.raises(HistogradeError, match=message):
         storage.load_grader(grader)
+
+
+def test_settings_that_do_not_describe_the_weights_are_refused_and_nothing_is_graded(grader, tmp_path):
+    settings = json.loads((grader / "grader.json").read_text())
+    settings["members"][0]["folds"] += 1
+    (grader / "grader.json").write_text(json.dumps(settings))
+    with pytest.raises(HistogradeError, match="does not describe its weights"):
+        storage.load_grader(grader)
+    with pytest.raises(HistogradeError, match="does not describe its weights"):
+        histograde.grade(grader, FIXTURES / "synthetic.h5", out=tmp_path / "run")
+    assert not (tmp_path / "run" / "grades.csv").exists()

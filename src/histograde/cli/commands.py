@@ -65,6 +65,7 @@ def grade(**options: Any) -> None:
     """Grade slides, and say which a pathologist should review."""
     if options["watch"]:  # a service manager stops it as Ctrl-C does
         signal.signal(signal.SIGTERM, signal.default_int_handler)
+    start_spare(ONE_THREAD, "histograde.features.reading")
     result = histograde.grade(**options)
     accepted = sum(row["decision"] == "accept" for row in result.rows)
     failed = sum(row["status"] == "failed" for row in result.rows)

@@ -12,6 +12,7 @@ from histograde.cli import commands  # noqa: F401 (importing them registers them
 from histograde.cli.flags import app
 from histograde.execution.errors import HistogradeError
 from histograde.execution.parallel import usable_cores
+from histograde.execution.processes import collect_garbage_rarely
 from histograde.execution.progress import log
 
 REFUSED = 2
@@ -45,6 +46,8 @@ class _Lines(logging.Handler):
 def main(arguments: list[str] | None = None) -> None:
     log.handlers, log.propagate = [_Lines()], False
     log.setLevel(logging.INFO)
+    if arguments is None:  # the process is this command's own
+        collect_garbage_rarely()
     try:
         app(arguments, prog_name="histograde")
     except HistogradeError as error:

@@ -1,6 +1,7 @@
 """Test whether a batch of slides, as a whole, is more novel than those that a grader's thresholds were set on."""
 
 from collections.abc import Sequence
+from statistics import NormalDist
 
 import numpy as np
 
@@ -20,8 +21,6 @@ def has_drifted(novelty: Floats, patients: Sequence[str], reference: Sequence[fl
 
     Patients are counted, not slides, and the shift must be large as well as beyond chance.
     """
-    from scipy.stats import norm
-
     _, patient_of = np.unique(np.asarray(patients), return_inverse=True)
     count, known = len(np.unique(patient_of)), reference_patients
     if count < MIN_DRIFT_PATIENTS or not len(reference):
@@ -29,7 +28,7 @@ def has_drifted(novelty: Floats, patients: Sequence[str], reference: Sequence[fl
     ranks = np.searchsorted(reference, novelty) / len(reference)
     effect = np.mean(np.bincount(patient_of, ranks) / np.bincount(patient_of))
     spread = np.sqrt((count + known + 1) / (12 * count * known))
-    return bool(effect >= _EFFECT and norm.sf((effect - 0.5) / spread) <= _P_VALUE)
+    return bool(effect >= _EFFECT and NormalDist().cdf((0.5 - effect) / spread) <= _P_VALUE)
 
 
 def fit_drift_limit(novelty: Floats, groups: Sequence[str]) -> float | None:

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import softmax
 
 from histograde.confidence.temperature import log_loss
 from histograde.evaluation.metrics import Floats, Integers
@@ -14,11 +12,15 @@ _FLOOR = 1e-6  # so that no one model can rule a grade out
 
 def stack(probabilities: Floats, weights: Sequence[float] | Floats) -> Floats:
     """Return (..., grades) probabilities from (models, ..., grades) ones."""
-    return softmax(np.tensordot(weights, np.log(probabilities + _FLOOR), axes=1), axis=-1)
+    logits = np.tensordot(weights, np.log(probabilities + _FLOOR), axes=1)
+    odds = np.exp(logits - logits.max(axis=-1, keepdims=True))
+    return odds / odds.sum(axis=-1, keepdims=True)
 
 
 def fit_stacking_weights(probabilities: Floats, truth: Integers) -> tuple[float, ...]:
     """Return the weights, none negative, with the least log loss. With few slides they stay near an even blend."""
+    from scipy.optimize import minimize
+
     even = np.full(len(probabilities), 1 / len(probabilities))
 
     def loss(weights: Floats) -> float:

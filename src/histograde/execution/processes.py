@@ -4,6 +4,8 @@ loky starts the processes, the same way on every platform and without running th
 is not used: that waits for ever on a worker which dies while it sends a result, and its workers outlive their parent.
 """
 
+import atexit
+import gc
 import multiprocessing
 import os
 import pickle
@@ -26,6 +28,7 @@ Environment = Mapping[str, str]
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"), "1")
 
 _KILL = getattr(signal, "SIGKILL", signal.SIGTERM)  # on Windows, SIGTERM cannot be caught either
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _spares: list["Worker"] = []
 
 
@@ -95,6 +98,12 @@ class Worker:
         return ours
 
 
+def collect_garbage_rarely() -> None:
+    """Spare a process the searches for cycles among the objects that its imports make, as they come and at its exit."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
+
+
 def _kill(process: Any, connection: socket.socket) -> None:
     if process.is_alive():
         with suppress(OSError):
@@ -107,6 +116,7 @@ def _serve(connection: socket.socket, modules: Sequence[str]) -> None:
     """Answer calls in the worker process until its parent has gone."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent
     os.dup2(2, 1)  # what a library prints is a message, not the command's output
+    collect_garbage_rarely()
     connection.settimeout(None)
     requests: SimpleQueue[bytes] = SimpleQueue()
 

@@ -1,6 +1,6 @@
 """Get the bag of each slide: from a feature file, from the cache, or by embedding it here or on workers."""
 
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -83,11 +83,12 @@ class Embedder:
         return self._pipeline.runtime.encode(tiles)
 
     def embed(
-        self, sources: Sequence[SlideSource], kept: Readers | None = None
+        self, sources: Sequence[SlideSource], kept: Readers | None = None, on_start: Callable[[], object] = lambda: None
     ) -> Generator[Embedded | Failed, None, None]:
         """Yield an outcome for every source, as each is ready. One slide's failure does not stop the rest.
 
-        Readers that are given as `kept` stay open for the next call, unless this one is interrupted.
+        Readers that are given as `kept` stay open for the next call, unless this one is interrupted. `on_start` is
+        called if this process has to run the encoder, once that is loaded: from then on, this imports no library.
         """
         missing, ready = [], 0
         with closing(Readers(feeding_gpu=False)) as readers:  # they start only if they are needed
@@ -109,7 +110,7 @@ class Embedder:
                 yield from self._embed_on_workers(missing, self.workers, timing, advance)
             else:
                 place = self.hardware.device
-                yield from self._embed_here(missing, kept, timing, advance)
+                yield from self._embed_here(missing, kept, timing, advance, on_start)
         self.timing.add(timing)
         if timing.tiles:
             log.info(
@@ -166,11 +167,16 @@ class Embedder:
         return self._cache / key[:2] / f"{key[2:40]}.h5"
 
     def _embed_here(
-        self, tasks: Sequence[EmbedTask], kept: Readers | None, timing: Timing, advance: Advance
+        self,
+        tasks: Sequence[EmbedTask],
+        kept: Readers | None,
+        timing: Timing,
+        advance: Advance,
+        on_start: Callable[[], object],
     ) -> Iterator[Embedded | Failed]:
         with (
             nullcontext(kept) if kept else closing(Readers(feeding_gpu=self.hardware.device != "cpu")) as readers,
-            closing(self._pipeline.run([task.source for task in tasks], readers, timing, advance)) as made,
+            closing(self._pipeline.run([task.source for task in tasks], readers, timing, advance, on_start)) as made,
         ):
             for task, bag in zip(tasks, made, strict=True):
                 if isinstance(bag, str):

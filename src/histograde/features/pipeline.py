@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
@@ -85,7 +85,12 @@ class Pipeline:
         return self._setup.start_runtime(self._hardware)
 
     def run(
-        self, sources: Sequence[SlideSource], readers: Readers, timing: Timing, advance: Advance
+        self,
+        sources: Sequence[SlideSource],
+        readers: Readers,
+        timing: Timing,
+        advance: Advance,
+        on_start: Callable[[], object] = lambda: None,
     ) -> Generator[Bag | str, None, None]:
         """Yield each source's bag, or the reason that it has none, in order. Stopping early closes `readers`."""
         jobs: deque[_SlideJob] = deque()
@@ -94,6 +99,7 @@ class Pipeline:
             reads = stack.enter_context(prefetched(self._reads(sources, readers, self._filter), 1))
             stack.push(lambda kind, *_: readers.close() if kind else None)
             vectors = self.runtime.encode(self._tiles(reads, jobs, timing, advance))
+            on_start()
             began = time.perf_counter() - timing.seconds
             while True:
                 started, reading_before = time.perf_counter(), timing.reading_seconds

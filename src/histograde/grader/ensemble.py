@@ -1,6 +1,5 @@
 """Run a grader's networks on one bag, and average their outputs."""
 
-from dataclasses import dataclass
 from typing import cast
 
 import numpy as np
@@ -10,6 +9,8 @@ from torch import Tensor, nn
 from histograde.confidence.novelty import Familiar
 from histograde.confidence.stacking import stack
 from histograde.evaluation.metrics import Floats, Integers
+from histograde.features.bag import Bag
+from histograde.grader.evidence import EnsembleOutput, Evidence
 from histograde.grader.measurements import ClassifiedTiles
 from histograde.grader.settings import GraderSettings
 from histograde.grader.tile_patterns import TilePatternModel
@@ -17,27 +18,6 @@ from histograde.models.catalogue import HEADS
 from histograde.models.head import Bags, Head
 from histograde.models.standardise import Standardiser
 from histograde.models.topk import TopK
-
-
-@dataclass(frozen=True)
-class Evidence:
-    """Evidence holds the ensemble's scores for each tile of one bag."""
-
-    probabilities: Floats  # (tiles, the grader's `map_classes`): what each tile would be called on its own
-    cancer: Floats | None  # each tile's logit from the check for a small focus of cancer
-    attention: Floats | None
-    lesion: Floats | None = None  # each tile's logit from the check for a small lesion of any grade
-    classified: ClassifiedTiles | None = None  # what the measurements are made from
-
-
-@dataclass(frozen=True)
-class EnsembleOutput:
-    probabilities: Floats
-    pattern_pairs: Floats | None  # (primary, secondary), where the heads predict Gleason patterns
-    cancer: float  # the bag's logit from the check for a small focus of cancer, or NaN without one
-    lesion: float
-    novelty: float
-    evidence: Evidence
 
 
 class Ensemble(nn.Module):
@@ -100,6 +80,12 @@ class Ensemble(nn.Module):
         tiles = self.standardiser(torch.from_numpy(features))
         logits = [each for head in self._heads() if (each := head.tile_class_logits(tiles)) is not None]
         return _mean([each.softmax(dim=1) for each in logits]) if logits else None
+
+    def classified_tiles(self, bag: Bag) -> ClassifiedTiles | None:
+        """Return the tiles as the classifier for measurements sees them, if there is one and they have places."""
+        if self.tile_patterns is None or not bag.on_slide:
+            return None
+        return self.tile_patterns.classify(self.standardiser(torch.from_numpy(bag.features)), bag)
 
     def _joined(self, probabilities: list[Tensor]) -> Floats:
         """Join the probabilities of `_heads`: stack the members within each fold, if they are stacked, then average."""

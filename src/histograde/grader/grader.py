@@ -1,10 +1,9 @@
 """Turn a bag into a grade and a decision. Every table, picture and report uses this one path."""
 
 from dataclasses import dataclass, field, replace
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
-import torch
 from pydantic import PlainSerializer, PlainValidator
 
 from histograde.confidence.answers import ANSWER_NAMES, Answer, chances_of
@@ -15,15 +14,18 @@ from histograde.evaluation.metrics import Floats, Integers
 from histograde.execution.errors import SlideError
 from histograde.features.bag import Bag
 from histograde.features.setup import EmbeddingSetup
-from histograde.grader.ensemble import Ensemble, EnsembleOutput, Evidence
+from histograde.grader.evidence import EnsembleOutput, Evidence, classified_tiles
 from histograde.grader.flaws import flaws_of
 from histograde.grader.measurements import ClassifiedTiles, Measurements, measure
 from histograde.grader.settings import GraderSettings
 from histograde.grader.small_foci import EVEN_ODDS, focus_scores
+from histograde.grader.stored_ensemble import StoredEnsemble
 from histograde.grader.tile_assignment import best_fitting_score
-from histograde.grader.tile_patterns import classified_tiles
 from histograde.scales.gleason import PATTERNS, scores_in_group
 from histograde.slides.blue_ratio import bluest
+
+if TYPE_CHECKING:
+    from histograde.grader.ensemble import Ensemble
 
 
 @dataclass(frozen=True)
@@ -62,9 +64,13 @@ class Call:
 @dataclass(frozen=True)
 class Grader:
     settings: GraderSettings
-    ensemble: Ensemble
+    networks: "Ensemble | StoredEnsemble"
     setup: EmbeddingSetup
     digest: str = ""  # of its grader.json, which names its weights' digest; empty until it is saved and loaded
+
+    @property
+    def ensemble(self) -> "Ensemble":
+        return self.networks.load() if isinstance(self.networks, StoredEnsemble) else self.networks
 
     def with_policy(self, policy: Policy) -> "Grader":
         return replace(self, settings=self.settings.model_copy(update={"thresholds": policy}))
@@ -130,9 +136,7 @@ class Grader:
     def _classified(self, bag: Bag, evidence: Evidence) -> ClassifiedTiles | None:
         if self.settings.votes and self.settings.measures:
             return classified_tiles(bag, evidence.probabilities)
-        if (model := self.ensemble.tile_patterns) is None or not bag.on_slide:
-            return None
-        return model.classify(self.ensemble.standardiser(torch.from_numpy(bag.features)), bag)
+        return self.ensemble.classified_tiles(bag)
 
     def _predict(self, bag: Bag) -> EnsembleOutput:
         if bag.features.shape[1] != self.settings.width:

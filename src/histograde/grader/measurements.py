@@ -3,15 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from histograde.evaluation.metrics import Floats, Integers
-from histograde.grader.cores import Core, find_cores, stride
 from histograde.grader.tile_assignment import assign_tiles, contradiction, first_tumour_class
 from histograde.scales.gleason import PATTERNS, grade_group
 from histograde.scales.scale import Scale
 from histograde.slides.base import Corners
+
+if TYPE_CHECKING:  # it imports SciPy, which a grader that measures nothing can do without
+    from histograde.grader.cores import Core
 
 _DIGITS = {
     "tissue_mm2": 3,
@@ -41,6 +44,8 @@ class ClassifiedTiles:
     @cached_property
     def tissue(self) -> Floats:
         """Return each tile's area of tissue, in tiles, less any overlap. It is never 0, so that every tile counts."""
+        from histograde.grader.cores import stride
+
         fractions = np.ones(len(self.corners)) if self.tissue_fractions is None else self.tissue_fractions
         return fractions.astype(np.float64).clip(min=0.01) * (stride(self.places) ** 2 if self.on_slide else 1)
 
@@ -48,7 +53,9 @@ class ClassifiedTiles:
     def side_mm(self) -> float | None:
         return self.side_level0 * self.mpp / 1000 if self.on_slide and self.mpp else None
 
-    def cores(self, scale: Scale) -> list[Core]:
+    def cores(self, scale: Scale) -> list["Core"]:
+        from histograde.grader.cores import find_cores
+
         return find_cores(self.places, self.side_mm or scale.tile_um / 1000) if self.on_slide else []
 
 
@@ -114,7 +121,7 @@ def measure(tiles: ClassifiedTiles, scale: Scale, grade: int, gleason_score: str
         area = float(tissue[own].sum()) * side_mm**2
         return replace(shares, tissue_mm2=area, tumour_mm2=area * shares.tumour_share)
 
-    def measured_core(core: Core) -> Measurements:
+    def measured_core(core: "Core") -> Measurements:
         own = core.tiles
         result = replace(measured(own), tiles=tuple(own.tolist()), tumour_tiles=tuple(own[is_tumour[own]].tolist()))
         if side_mm is None:

@@ -1,21 +1,24 @@
 """Save and load a grader as a folder of JSON and safetensors files, with no pickle."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pydantic import ValidationError
-from safetensors.torch import load, save
 
 from histograde.execution.digests import digest
 from histograde.execution.errors import HistogradeError
 from histograde.execution.files import atomic_file, write_text
 from histograde.execution.output import finish_replacement
 from histograde.features.setup import EmbeddingSetup
-from histograde.grader.ensemble import Ensemble
 from histograde.grader.grader import Grader
 from histograde.grader.settings import FORMAT_VERSION, GraderSettings
+from histograde.grader.stored_ensemble import StoredEnsemble
 from histograde.models.catalogue import HEADS, OWN_PREFIX
-from histograde.models.own_head import HeadClass, register_head
+
+if TYPE_CHECKING:
+    from histograde.models.own_head import HeadClass
 
 SETTINGS_FILE = "grader.json"
 WEIGHTS_FILE = "weights.safetensors"
@@ -23,6 +26,8 @@ WEIGHTS_FILE = "weights.safetensors"
 
 def save_grader(grader: Grader, folder: Path) -> None:
     """Write the grader to an empty folder. Its settings name the weights' digest, which `load_grader` checks."""
+    from safetensors.torch import save
+
     weights = save({name: tensor.contiguous() for name, tensor in grader.ensemble.state_dict().items()})
     with atomic_file(folder / WEIGHTS_FILE) as temporary:
         temporary.write_bytes(weights)
@@ -31,8 +36,14 @@ def save_grader(grader: Grader, folder: Path) -> None:
     write_text(folder / SETTINGS_FILE, settings.model_dump_json(indent=2) + "\n")
 
 
-def load_grader(folder: Path, head: HeadClass | None = None) -> Grader:
+def load_grader(folder: Path, head: "HeadClass | None" = None) -> Grader:
     """Read a grader. `head` is the class of the user's own head, if it was trained with one."""
+    grader = open_grader(folder, head)
+    return replace(grader, networks=grader.ensemble)
+
+
+def open_grader(folder: Path, head: "HeadClass | None" = None) -> Grader:
+    """Read a grader and check its files, but leave building its networks until they are used."""
     cure = "Copy the whole folder again, or train again."
     finish_replacement(folder)
     if not (folder / SETTINGS_FILE).is_file():
@@ -53,19 +64,17 @@ def load_grader(folder: Path, head: HeadClass | None = None) -> Grader:
         raise HistogradeError(f"The grader {folder} is damaged or incomplete. {cure}") from error
     if digest(weights) != settings.weights_sha256:
         raise HistogradeError(f"The weights in {folder} are not those that its {SETTINGS_FILE} names. {cure}")
-    ensemble = Ensemble(settings)
-    try:
-        ensemble.load_state_dict(load(weights))
-    except RuntimeError as error:
-        cure = "Give the class of head that it was trained with." if head else cure
-        raise HistogradeError(f"{folder / SETTINGS_FILE} does not describe its weights. {cure}") from error
+    cure = "Give the class of head that it was trained with." if head else cure
+    ensemble = StoredEnsemble(settings, weights, f"{folder / SETTINGS_FILE} does not describe its weights. {cure}")
     setup = EmbeddingSetup.load(settings.features, folder)
     return Grader(settings, ensemble, setup, digest(content)[:16])
 
 
-def _register_own_head(heads: list[str], given: HeadClass | None, folder: Path) -> None:
+def _register_own_head(heads: list[str], given: "HeadClass | None", folder: Path) -> None:
     own = next((name for name in heads if str(name).startswith(OWN_PREFIX)), None)
     if own and given:
+        from histograde.models.own_head import register_head
+
         register_head(given, own)
     elif given:
         raise HistogradeError(f"The grader {folder} has no head of your own. Leave `head` out.")

@@ -3,9 +3,8 @@
 import torch
 from torch import Tensor, nn
 
-from histograde.evaluation.metrics import Floats
 from histograde.features.bag import Bag
-from histograde.grader.cores import neighbour_means
+from histograde.grader.evidence import classified_tiles
 from histograde.grader.measurements import ClassifiedTiles
 
 
@@ -22,9 +21,7 @@ class TilePatternModel(nn.Module):
 
     def classify(self, features: Tensor, bag: Bag) -> ClassifiedTiles:
         """Classify a bag that has coordinates. Half of each tile's probabilities come from its neighbourhood."""
+        from histograde.grader.cores import neighbour_means
+
         own = nn.functional.linear(features, self.weight, self.bias).double().softmax(dim=1).numpy()
         return classified_tiles(bag, (own + neighbour_means(bag.corners / bag.side_level0, own)) / 2)
-
-
-def classified_tiles(bag: Bag, probabilities: Floats) -> ClassifiedTiles:
-    return ClassifiedTiles(bag.corners, bag.side_level0, bag.mpp, bag.on_slide, probabilities, bag.tissue_fractions)

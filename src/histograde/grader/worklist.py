@@ -14,7 +14,7 @@ from histograde.execution.errors import SlideError
 from histograde.features.bag import Bag
 from histograde.grader.answers import QuestionCells, question_cells, question_columns
 from histograde.grader.case_figures import GLEASON_FIGURES, CaseFigures, case_figures
-from histograde.grader.ensemble import Evidence
+from histograde.grader.evidence import Evidence
 from histograde.grader.grader import Call, Grader
 from histograde.grader.measurements import core_row, measurement_columns
 from histograde.grader.settings import GraderSettings

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import cv2
 import numpy as np
-from matplotlib import colormaps
 
 from histograde.evaluation.metrics import Floats
 from histograde.reports.record import TileRecord
@@ -18,8 +17,18 @@ _OUTLINE = (20, 24, 32)
 
 def grade_colours(count: int) -> Pixels:
     """Return each grade's RGB colour: blue for the mildest, then yellow to dark, so that the order shows in grey."""
-    ramp = colormaps["inferno"](np.linspace(0.94, 0.22, count - 1) if count > 2 else [0.6], bytes=True)
-    return np.vstack([_MILDEST, ramp[:, :3]]).astype(np.uint8)
+    ramp = _colours_at(np.linspace(0.94, 0.22, count - 1) if count > 2 else np.array([0.6]), cv2.COLORMAP_INFERNO)
+    return np.vstack([_MILDEST, ramp]).astype(np.uint8)
+
+
+def attention_colours(shares: Floats) -> Pixels:
+    """Return the RGB colour of each attention weight, given as a share of the largest."""
+    return _colours_at(shares, cv2.COLORMAP_VIRIDIS)
+
+
+def _colours_at(positions: Floats, colour_map: int) -> Pixels:
+    levels = (256 * positions).clip(0, 255).astype(np.uint8)
+    return np.asarray(cv2.applyColorMap(levels[None], colour_map)[0, :, ::-1], np.uint8)
 
 
 def tile_opacities(tiles: TileRecord) -> Floats:
@@ -38,7 +47,7 @@ def grade_map(overview: Overview, tiles: TileRecord) -> Pixels:
 
 def attention_map(overview: Overview, corners: Corners, side_level0: int, attention: Floats) -> Pixels:
     """Paint each tile's attention relative to the slide's largest, since the weights shrink as the bag grows."""
-    colours = colormaps["viridis"](attention / attention.max(), bytes=True)[:, :3]
+    colours = attention_colours(attention / attention.max())
     return _painted(overview, corners, side_level0, colours, np.full(len(corners), 0.6))
 
 

@@ -4,12 +4,15 @@ import base64
 import io
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
-from matplotlib.figure import Figure
 
 from histograde.execution.files import write_text
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 DOTS_PER_INCH = 160
 
@@ -51,12 +54,12 @@ def data_uri(content: bytes, media_type: str) -> str:
     return f"data:{media_type};base64,{base64.b64encode(content).decode('ascii')}"
 
 
-def figure_uri(figure: Figure) -> str:
+def figure_uri(figure: "Figure") -> str:
     """Return the figure as an SVG data URI, which stays sharp in print and shows at the figure's own size."""
     return data_uri(figure_svg(figure), "image/svg+xml")
 
 
-def figure_svg(figure: Figure) -> bytes:
+def figure_svg(figure: "Figure") -> bytes:
     content = io.BytesIO()
     figure.savefig(content, format="svg", dpi=DOTS_PER_INCH, metadata={"Date": None, "Creator": None})
     return content.getvalue()

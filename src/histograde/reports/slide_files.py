@@ -5,7 +5,7 @@ from pathlib import Path
 
 from histograde.evaluation.metrics import Integers
 from histograde.features.bag import Bag
-from histograde.grader.ensemble import Evidence
+from histograde.grader.evidence import Evidence
 from histograde.grader.grader import Call, top_tiles
 from histograde.grader.settings import GraderSettings
 from histograde.reports.geojson import GEOJSON_FOLDER, geojson_path, write_geojson

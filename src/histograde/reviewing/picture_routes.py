@@ -5,13 +5,12 @@ from typing import Any
 import cv2
 import numpy as np
 from flask import Blueprint, Response, abort, send_from_directory
-from matplotlib import colormaps
 from PIL import Image
 from xstatic.pkg import leaflet
 
 from histograde.cohort.datasets.diagset import PatchStacks
 from histograde.execution.errors import SlideError
-from histograde.reports.heatmap import grade_colours, tile_opacities
+from histograde.reports.heatmap import attention_colours, grade_colours, tile_opacities
 from histograde.reports.pictures import picture_path
 from histograde.reports.record import TileRecord
 from histograde.reviewing.access import ALL_ROLES, UNBLINDED, allow_roles, services
@@ -99,7 +98,7 @@ def evidence(number: int) -> dict[str, Any]:
         "side": tiles.side_level0,
         "classes": tiles.classes,
         "colours": grade_colours(len(tiles.classes)).tolist(),
-        "ramp": colormaps["viridis"](np.linspace(0, 1, _RAMP_STEPS + 1), bytes=True)[:, :3].tolist(),
+        "ramp": attention_colours(np.linspace(0, 1, _RAMP_STEPS + 1)).tolist(),
         "calls": tiles.calls.tolist(),
         "strengths": _rounded(tile_opacities(tiles)),
         "probabilities": _rounded(tiles.probabilities),

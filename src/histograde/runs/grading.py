@@ -1,8 +1,8 @@
 """Turn each slide's bag into its entry and its files, here or on a cluster."""
 
-from collections.abc import Generator, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from collections.abc import Generator, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from histograde.execution.errors import HistogradeError, SlideError
 from histograde.execution.executor import run_all
 from histograde.execution.parallel import ordered_map
 from histograde.execution.progress import progress
-from histograde.features.embedder import Embedded, Failed
+from histograde.features.embedder import Embedded, Embedder, Failed
 from histograde.features.readers import Readers
 from histograde.features.store import read_bag
 from histograde.features.workers import KILLED_WORKERS, EmbedTask, with_absolute_paths
@@ -19,6 +19,7 @@ from histograde.grader.grader import Grader
 from histograde.grader.storage import load_grader
 from histograde.grader.worklist import Entry, failed_entry, grade_bag
 from histograde.reports.slide_files import write_slide_files
+from histograde.slides.sources import SlideSource
 
 EntryAndScanner = tuple[Entry, str | None]
 
@@ -26,10 +27,17 @@ EntryAndScanner = tuple[Entry, str | None]
 class SlideGrader:
     """A SlideGrader grades bags and writes each slide's files. A worker's copy loads the grader from its folder."""
 
-    def __init__(self, grader: Grader, grader_folder: Path, out: Path, datasets: Mapping[str, str | None]) -> None:
+    def __init__(
+        self,
+        grader: Grader,
+        grader_folder: Path,
+        out: Path,
+        datasets: Mapping[str, str | None],
+        feeding_gpu: bool = False,
+    ) -> None:
         self._datasets = datasets
         self._grader, self._grader_folder, self._out = grader, grader_folder, out
-        self._readers = Readers(feeding_gpu=False)
+        self._readers = Readers(feeding_gpu)  # of the tiles as well as the pictures
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _load_on_worker, (self._grader_folder, self._grader.digest, self._out, self._datasets)
@@ -37,21 +45,44 @@ class SlideGrader:
     def __call__(self, task: EmbedTask) -> EntryAndScanner:
         return self._entry(Embedded(task.source, task.path, read_bag(task.path, task.source.mpp)))
 
-    def entries(
-        self, outcomes: Iterable[Embedded | Failed], cluster: str | None
+    def entries(self, embedder: Embedder, sources: Sequence[SlideSource]) -> Generator[EntryAndScanner, None, None]:
+        """Yield an entry for every slide, in any order, with the scanner that its file names."""
+        if embedder.workers and embedder.workers.cluster:
+            return self._entries_on_cluster(embedder.embed(sources), embedder.workers.cluster)
+        return self._entries_here(embedder, sources)
+
+    def _entries_here(
+        self, embedder: Embedder, sources: Sequence[SlideSource]
     ) -> Generator[EntryAndScanner, None, None]:
-        """Yield an entry for every outcome, in any order, with the scanner that the slide's file names."""
-        if cluster is None:
-            # The encoder goes on with the next slide while this one's pictures are drawn.
-            with ThreadPoolExecutor(1, thread_name_prefix="histograde-grade") as thread:
-                yield from ordered_map(thread, self._entry, outcomes, ahead=2)
-            return
+        """While the encoder runs, a thread first loads the grader's networks, and then draws each finished slide."""
+        loading: list[Future[object]] = []
+
+        def load_meanwhile() -> None:
+            loading.append(thread.submit(lambda: self._grader.ensemble))
+
+        def once_loaded(outcome: Embedded | Failed) -> Embedded | Failed:
+            # Until the encoder runs, this thread may import torch too, which is not safe in two threads at once.
+            if not loading and isinstance(outcome, Embedded):
+                _ = self._grader.ensemble
+            return outcome
+
+        with (
+            ThreadPoolExecutor(1, thread_name_prefix="histograde-grade") as thread,
+            closing(embedder.embed(sources, self._readers, load_meanwhile)) as outcomes,
+        ):
+            yield from ordered_map(thread, self._entry, map(once_loaded, outcomes), ahead=2)
+
+    def _entries_on_cluster(
+        self, outcomes: Generator[Embedded | Failed, None, None], cluster: str
+    ) -> Generator[EntryAndScanner, None, None]:
+        _ = self._grader.ensemble  # so that a fault in it shows before the long work
         tasks = []
-        for outcome in outcomes:
-            if isinstance(outcome, Failed):
-                yield self._entry(outcome)
-            else:
-                tasks.append(EmbedTask(with_absolute_paths(outcome.source), outcome.path.absolute()))
+        with closing(outcomes):
+            for outcome in outcomes:
+                if isinstance(outcome, Failed):
+                    yield self._entry(outcome)
+                else:
+                    tasks.append(EmbedTask(with_absolute_paths(outcome.source), outcome.path.absolute()))
         with progress("Grading", len(tasks)) as advance:
             for _, entry in run_all(self, tasks, cluster=cluster, if_lost=self._lost):
                 advance(1)

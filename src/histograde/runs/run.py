@@ -143,13 +143,15 @@ class RunWriter:
         before = {source.slide_id: (source, place_of(source), stamp_of(source)) for source in sources}
         known = {slide_id: self._patient_and_dataset(inputs, slide_id) for slide_id in before}
         datasets = {slide_id: dataset for slide_id, (_, dataset) in known.items()}
-        slide_grader = SlideGrader(self._grader, self._grader_folder.absolute(), update.staged.absolute(), datasets)
-        workers, graded, scanners = self._embedder.workers, [], {}
-        with (
-            closing(self._embedder.embed(sources)) as outcomes,
-            closing(slide_grader),
-            closing(slide_grader.entries(outcomes, workers.cluster if workers else None)) as entries,
-        ):
+        slide_grader = SlideGrader(
+            self._grader,
+            self._grader_folder.absolute(),
+            update.staged.absolute(),
+            datasets,
+            self._embedder.hardware.device != "cpu",
+        )
+        graded, scanners = [], {}
+        with closing(slide_grader), closing(slide_grader.entries(self._embedder, sources)) as entries:
             for entry, scanner in entries:
                 source, _, stamp = before[entry.slide_id]
                 if skip_changing and stamp != stamp_of(source):

@@ -71,7 +71,7 @@ def adapted(grader: Grader, examples: Sequence[Example]) -> Grader:
         means = torch.from_numpy(np.stack([examples[index].features().mean(axis=0) for index in known.tolist()]))
         residuals = ensemble.standardiser(means) - ensemble.grade_means[truth[known]]
         ensemble.standardiser.mean += torch.from_numpy(feature_shift(residuals.numpy())) * ensemble.standardiser.spread
-    shifted = replace(grader, ensemble=ensemble, settings=settings.model_copy(update={"offsets": ()}))
+    shifted = replace(grader, networks=ensemble, settings=settings.model_copy(update={"offsets": ()}))
     if settings.votes:  # its grade must follow from its tiles
         return shifted
     probabilities = np.stack([shifted.probabilities(each.bag()) for each in examples])

@@ -11,10 +11,11 @@ from torch import nn
 from histograde.execution.progress import progress
 from histograde.features.bag import Bag
 from histograde.features.store import read_bag
+from histograde.grader.evidence import classified_tiles
 from histograde.grader.grader import Grader
 from histograde.grader.measurements import ClassifiedTiles, measure
 from histograde.grader.tile_assignment import best_fitting_score, first_tumour_class
-from histograde.grader.tile_patterns import TilePatternModel, classified_tiles
+from histograde.grader.tile_patterns import TilePatternModel
 from histograde.models.head import Head
 from histograde.training.dataset import ScoredExamples, TileGroup
 from histograde.training.fit import Fit

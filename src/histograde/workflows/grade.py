@@ -14,7 +14,7 @@ from histograde.execution.output import check_output, locked_output
 from histograde.execution.progress import log
 from histograde.features.configure import embedder_for
 from histograde.features.matching_folder import with_matching_features
-from histograde.grader.storage import load_grader
+from histograde.grader.storage import open_grader
 from histograde.options.declare import public
 from histograde.runs.run import GradeResult, RunWriter
 from histograde.runs.watch import watch
@@ -31,7 +31,7 @@ def grade(options: GradeOptions) -> GradeResult:
     if not isinstance(options.slides, str | os.PathLike):
         options = replace(options, slides=list(options.slides))  # a watcher goes through them many times
     with problems.collecting():
-        grader = load_grader(Path(options.grader))
+        grader = open_grader(Path(options.grader))
         options = replace(options, slides=with_matching_features(options.slides, grader.setup.settings))
     inputs = _find_slides(options, problems)
     if not 0 <= options.audit <= 1:
@@ -55,6 +55,7 @@ def grade(options: GradeOptions) -> GradeResult:
         )
         if options.watch:
             embedder.load_encoder()
+            _ = grader.ensemble  # so that a fault in it shows before any slide comes
             log.info("Watching. A slide is graded once it has not changed for %g s. Ctrl-C stops.", options.settle)
             watch(writer, partial(_find_slides_or_refuse, options), options.settle)
             return GradeResult.of(folder, writer.index, ())

@@ -18,7 +18,7 @@ from histograde.features.configure import embedder_for
 from histograde.features.embedder import Embedded, Embedder, Failed
 from histograde.features.matching_folder import with_matching_features
 from histograde.features.readers import Readers
-from histograde.grader.ensemble import Evidence
+from histograde.grader.evidence import Evidence
 from histograde.grader.grader import Grader
 from histograde.grader.storage import load_grader
 from histograde.grader.worklist import Entry, failed_entry, grade_bag, hold_drifted, need_of, slide_columns
