@@ -31,7 +31,7 @@ def flags(painted):
 
 
 def test_grade_starts_without_the_libraries_that_are_slow_to_import():
-    """Torch comes later, while the encoder runs."""
+    """Those that a grader needs come later, while the encoder runs."""
     program = "import sys, histograde.cli.main, histograde.workflows.grade; print(*sys.modules)"
     imported = subprocess.check_output([sys.executable, "-c", program], text=True).split()
     assert not {"torch", "scipy", "sklearn", "pandas", "matplotlib"}.intersection(imported)

@@ -49,3 +49,13 @@ def refuse(item):
 def surroundings(item):
     print("a library's chatter")
     return os.environ.get("COLOUR"), usable_cores()
+
+
+def once_a_worker_has_joined(marker: Path, parent: int, on_worker, item):
+    """The parent waits until a worker has taken an item, which then meets the fate `on_worker`."""
+    if os.getpid() != parent:
+        marker.touch()
+        on_worker(item)
+    while not marker.exists():
+        time.sleep(0.02)
+    return item, os.getpid() == parent

@@ -10,7 +10,7 @@ import pytest
 from execution import errands
 
 from histograde.execution.errors import HistogradeError
-from histograde.execution.executor import run_all
+from histograde.execution.executor import run_all, run_shared
 from histograde.execution.parallel import prefetched, usable_cores
 from histograde.execution.processes import Worker, WorkerLost
 
@@ -27,6 +27,16 @@ def test_each_process_is_sent_the_function_once():
     calls = {pid: max(c for p, c, _ in results.values() if p == pid) for pid, _, _ in results.values()}
     assert len(calls) == 2 and sum(calls.values()) == 8
     assert not any(map(psutil.pid_exists, calls))
+
+
+@pytest.mark.parametrize(
+    ("on_worker", "is_redone"), [(str, False), (errands.refuse, True), (errands.die_on_three, True)]
+)
+def test_a_worker_joins_from_the_end_and_what_it_fails_is_done_here(tmp_path, on_worker, is_redone):
+    function = partial(errands.once_a_worker_has_joined, tmp_path / "joined", os.getpid(), on_worker)
+    results = list(run_shared(function, range(4), workers=1))
+    assert [item for item, _ in results] == [0, 1, 2, 3]
+    assert (results[0][1], results[3][1]) == (True, is_redone)
 
 
 def test_workers_divide_the_cores_and_get_their_own_variables():

@@ -2,6 +2,8 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -49,9 +51,21 @@ def test_a_damaged_or_newer_grader_is_refused(grader, file, content, message):
         storage.load_grader(grader)
 
 
-def test_settings_that_do_not_describe_the_weights_are_refused_and_nothing_is_graded(grader, tmp_path):
+def test_a_grader_of_linear_heads_grades_with_no_torch(tmp_path):
+    program = (
+        "import sys, histograde; histograde.grade(*sys.argv[1:3], out=sys.argv[3], device='cpu'); print(*sys.modules)"
+    )
+    command = [sys.executable, "-c", program, FIXTURES / "topk", FIXTURES / "synthetic.h5", tmp_path]
+    assert not {"torch", "matplotlib", "pandas"}.intersection(subprocess.check_output(command, text=True).split())
+
+
+@pytest.mark.parametrize("name", ["vote", "topk"])
+@pytest.mark.parametrize("change", ["more folds", "fewer folds", "no focus check", "width"])
+def test_settings_that_do_not_describe_the_weights_are_refused_and_nothing_is_graded(name, change, tmp_path):
+    grader = shutil.copytree(FIXTURES / name, tmp_path / "grader")
     settings = json.loads((grader / "grader.json").read_text())
-    settings["members"][0]["folds"] += 1
+    settings["members"][0]["folds"] += {"more folds": 1, "fewer folds": -1}.get(change, 0)
+    settings |= {"no focus check": {"focus_folds": 0}, "width": {"width": 31}}.get(change, {})
     (grader / "grader.json").write_text(json.dumps(settings))
     with pytest.raises(HistogradeError, match="does not describe its weights"):
         storage.load_grader(grader)

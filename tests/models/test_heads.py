@@ -5,6 +5,8 @@ import torch
 
 from histograde.models.catalogue import HEADS, MIL_HEADS
 from histograde.models.head import Bags
+from histograde.models.pooled import cumulative_logits
+from histograde.models.scorers import NEVER
 
 WIDTH = 6
 POOLING = [name for name in HEADS if name != "vote"]
@@ -93,6 +95,21 @@ def test_only_heads_with_patterns_give_scores(name, options):
         close(scores[:, 1, 2], head(bags).softmax(dim=1)[:, 2])
     else:
         assert scores is None
+
+
+@every()
+@pytest.mark.parametrize("size", [1, 2, 40])
+def test_a_grader_runs_a_head_as_training_did(name, options, size):
+    head, tiles = build(name, options), torch.randn(size, WIDTH)
+    scorer = head.as_scorer()
+    close(torch.from_numpy(scorer.bag_logits(tiles.numpy())).float(), head(Bags.of([tiles]))[0])
+    close(torch.from_numpy(scorer.tile_logits(tiles.numpy())).float(), head.tile_logits(tiles))
+
+
+def test_pooled_scores_by_the_odds_that_it_is_fitted_with():
+    head, tiles = build("pooled", {}), 50 * torch.randn(40, WIDTH)
+    scores = tiles @ (head.mean_weight + head.tile_weight) + head.bias
+    close(head.tile_logits(tiles), cumulative_logits(scores, head.cuts).clamp(min=NEVER))
 
 
 def test_additive_contributions_sum_to_the_logits():

@@ -1,3 +1,4 @@
+import pickle
 from functools import partial
 
 import numpy as np
@@ -8,8 +9,13 @@ from training.planted import FOLD, three_grades
 
 from histograde.models.catalogue import HEADS
 from histograde.models.losses import one_sided_regression
+from histograde.optimisation.adam import PlainAdam
 from histograde.optimisation.state import LossCurve
+from histograde.scales.scale import Scale
+from histograde.training.bags import cross_validation
+from histograde.training.bags.cross_validation import BagTask
 from histograde.training.bags.loop import Schedule, logits_of, train_head, upsampled
+from histograde.training.settings import TrainingSettings
 
 
 @pytest.mark.parametrize(
@@ -36,6 +42,47 @@ def test_early_stopping_restores_the_best_epoch():
     assert 0 < curve.best_epoch == len(curve.validation) - 5
     restored = cross_entropy(logits_of(head, bags, FOLD.validation), torch.from_numpy(truth[FOLD.validation]))
     assert float(restored) == pytest.approx(min(curve.validation))
+
+
+@pytest.mark.parametrize(
+    ("losses", "has_risen"),
+    [
+        ([2.0, 1.9, 1.8, 1.7, 1.8, 2.0, 2.1, 2.2], True),
+        ([2.0, 1.9, 1.8, 1.7, 1.8, 2.0, 1.8, 2.2], False),  # it came back
+        ([2.0, 1.0, 2.0, 0.9, 2.1, 1.5, 2.4, 1.6], False),  # by no more than it always jumps
+        ([1.0, 1.1, 1.4, 1.5, 1.6], False),  # too soon to tell
+    ],
+)
+def test_only_a_clear_and_lasting_rise_counts(losses, has_risen):
+    assert LossCurve(validation=losses).has_risen(3) is has_risen
+
+
+def test_plain_adam_takes_the_steps_of_torchs_own():
+    ours, theirs = (torch.nn.Parameter(torch.arange(4.0)) for _ in range(2))
+    unused, settings = torch.nn.Parameter(torch.ones(1)), {"lr": 0.1, "weight_decay": 0.5}
+    optimisers = PlainAdam({"params": [ours, unused], **settings}), torch.optim.Adam([theirs], **settings)
+    for weights, optimiser in [*zip((ours, theirs), optimisers, strict=True)] * 5:
+        optimiser.zero_grad()
+        weights.sin().sum().backward()
+        optimiser.step()
+    torch.testing.assert_close(ours, theirs)
+    assert unused == 1
+
+
+def test_a_fold_gets_the_same_head_from_a_copy_of_the_task(monkeypatch):
+    """A worker has such a copy, and takes the folds in another order."""
+    (bags, truth), scale = three_grades(), Scale(name="three", grades=("none", "mild", "severe"))
+    task = BagTask(bags, truth, scale.cost_matrix, [FOLD] * 2, scale, [None] * len(truth), TrainingSettings(epochs=2))
+    here = cross_validation.cross_validate("abmil", task, lambda _: None)
+
+    def from_copies(function, items, workers):
+        copy = pickle.loads(pickle.dumps(function))
+        yield from reversed([pickle.loads(pickle.dumps(copy(item))) for item in reversed(items)])
+
+    monkeypatch.setattr(cross_validation, "run_shared", from_copies)
+    there = cross_validation.cross_validate("abmil", task, lambda _: None)
+    assert here.curves == there.curves and here.curves[0] != here.curves[1]
+    np.testing.assert_array_equal(here.logits, there.logits)
 
 
 def test_an_epoch_that_diverged_is_not_the_best():

@@ -1,20 +1,24 @@
 """Run a function on many items: in this process, in local processes, or on a Dask cluster."""
 
 import pickle
+import threading
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import closing, suppress
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, closing, suppress
 from itertools import islice
 from typing import Any, TypeVar
 
 from histograde.execution.errors import HistogradeError
 from histograde.execution.parallel import CORES_VARIABLE, usable_cores
 from histograde.execution.processes import Environment, WorkerLost, WorkerPool
+from histograde.execution.progress import log
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _TRIES = 3
+_SECONDS_BEFORE_WORKERS = 0.5  # work that ends sooner starts no process
 _installed: dict[str, Any] = {}  # in a worker process, the function that it was sent
 
 
@@ -54,6 +58,52 @@ def run_all(
                     "One task killed each worker that tried it, as happens when memory runs out. Give the workers "
                     "more, and run the same command again: finished work is kept."
                 )
+
+
+def run_shared(
+    function: Callable[[Item], Result], items: Sequence[Item], workers: int
+) -> Generator[Result, None, None]:
+    """Yield each item's result, in order. This process starts on them at once, and `workers` others join from the end.
+
+    So no item waits for a process to start. An item that fails on a worker, for any reason, is run again here.
+    """
+    if not workers:
+        yield from map(function, items)
+        return
+    waiting, finished = deque(range(len(items))), threading.Event()
+    results: list[Future[Result]] = [Future() for _ in items]
+    pool = WorkerPool([{}] * workers)
+
+    def work() -> None:
+        if finished.wait(_SECONDS_BEFORE_WORKERS) or not waiting:
+            return
+        number = None
+        try:
+            with pool.lend() as worker:
+                worker.call(_install, pickle.dumps(function))
+                while waiting:
+                    number = waiting.pop()
+                    results[number].set_result(worker.call(_apply, items[number]))
+        except Exception:
+            log.debug("A worker stopped.", exc_info=True)
+        finally:
+            if number is not None:
+                results[number].cancel()  # which leaves a finished one as it is
+
+    with (
+        ThreadPoolExecutor(workers, thread_name_prefix="histograde-worker") as threads,
+        closing(pool),
+        ExitStack() as stack,
+    ):
+        stack.callback(finished.set)
+        for _ in range(workers):
+            threads.submit(work)
+        for item, result in zip(items, results, strict=True):
+            with suppress(IndexError):  # the workers have taken all the rest
+                results[waiting.popleft()].cancel()
+            with suppress(CancelledError):
+                result.exception()  # which waits for its worker
+            yield function(item) if result.cancelled() else result.result()
 
 
 def _run_on_processes(

@@ -17,6 +17,7 @@ from histograde.features.setup import EmbeddingSetup
 from histograde.grader.evidence import EnsembleOutput, Evidence, classified_tiles
 from histograde.grader.flaws import flaws_of
 from histograde.grader.measurements import ClassifiedTiles, Measurements, measure
+from histograde.grader.predictor import Predictor
 from histograde.grader.settings import GraderSettings
 from histograde.grader.small_foci import EVEN_ODDS, focus_scores
 from histograde.grader.stored_ensemble import StoredEnsemble
@@ -71,6 +72,10 @@ class Grader:
     @property
     def ensemble(self) -> "Ensemble":
         return self.networks.load() if isinstance(self.networks, StoredEnsemble) else self.networks
+
+    @property
+    def predictor(self) -> Predictor:
+        return self.networks.predictor()
 
     def with_policy(self, policy: Policy) -> "Grader":
         return replace(self, settings=self.settings.model_copy(update={"thresholds": policy}))
@@ -136,7 +141,7 @@ class Grader:
     def _classified(self, bag: Bag, evidence: Evidence) -> ClassifiedTiles | None:
         if self.settings.votes and self.settings.measures:
             return classified_tiles(bag, evidence.probabilities)
-        return self.ensemble.classified_tiles(bag)
+        return self.predictor.classified_tiles(bag)
 
     def _predict(self, bag: Bag) -> EnsembleOutput:
         if bag.features.shape[1] != self.settings.width:
@@ -144,7 +149,7 @@ class Grader:
         if self.settings.bluest and bag.blue_ratios is None:
             raise SlideError("This grader picks tiles by Blue Ratio, which the feature file lacks. Give the slide.")
         seen = bluest(bag.blue_ratios) if self.settings.bluest and bag.blue_ratios is not None else None
-        output = self.ensemble.predict(bag.features, seen)
+        output = self.predictor.predict(bag.features, seen)
         if not np.isfinite(output.probabilities).all():
             raise SlideError("Its features are too large to be a slide's. Embed it again.")
         if self.settings.offsets:

@@ -1,7 +1,6 @@
 """Save and load a grader as a folder of JSON and safetensors files, with no pickle."""
 
 import json
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -39,7 +38,8 @@ def save_grader(grader: Grader, folder: Path) -> None:
 def load_grader(folder: Path, head: "HeadClass | None" = None) -> Grader:
     """Read a grader. `head` is the class of the user's own head, if it was trained with one."""
     grader = open_grader(folder, head)
-    return replace(grader, networks=grader.ensemble)
+    _ = grader.predictor  # so that a fault in it shows now
+    return grader
 
 
 def open_grader(folder: Path, head: "HeadClass | None" = None) -> Grader:

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from histograde.features.bag import Bag
-from histograde.grader.evidence import classified_tiles
 from histograde.grader.measurements import ClassifiedTiles
+from histograde.grader.predictor import classify_patterns
 
 
 class TilePatternModel(nn.Module):
@@ -20,8 +20,4 @@ class TilePatternModel(nn.Module):
         self.register_buffer("bias", torch.zeros(class_count))
 
     def classify(self, features: Tensor, bag: Bag) -> ClassifiedTiles:
-        """Classify a bag that has coordinates. Half of each tile's probabilities come from its neighbourhood."""
-        from histograde.grader.cores import neighbour_means
-
-        own = nn.functional.linear(features, self.weight, self.bias).double().softmax(dim=1).numpy()
-        return classified_tiles(bag, (own + neighbour_means(bag.corners / bag.side_level0, own)) / 2)
+        return classify_patterns(self.weight.numpy(), self.bias.numpy(), features.numpy(), bag)

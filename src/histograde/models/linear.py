@@ -3,10 +3,13 @@
 from torch import Tensor, nn
 
 from histograde.models.head import Bags, Head
+from histograde.models.scorers import LinearScorer
 
 
 class MeanLinear(Head):
     """Mean pooling is strong where a lesion fills the slide, and misses a small lesion, which the mean dilutes."""
+
+    array_scorer = LinearScorer
 
     def __init__(self, width: int, grade_count: int) -> None:
         super().__init__()

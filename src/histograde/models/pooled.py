@@ -3,16 +3,10 @@
 import torch
 from torch import Tensor, nn
 
-from histograde.models.head import NEVER, Bags, Head
+from histograde.models.head import Bags, Head
+from histograde.models.scorers import PooledScorer
 
 COMPONENTS = 48
-
-
-def root_covariance(tiles: Tensor) -> Tensor:
-    """Return the matrix square root of the tiles' covariance, which generalises their standard deviations."""
-    centred = (tiles - tiles.mean(dim=0)).cpu().double()
-    values, vectors = torch.linalg.eigh((centred.T @ centred / len(tiles)).nan_to_num(0, 0, 0))
-    return ((vectors * values.clamp(min=0).sqrt()) @ vectors.T).to(tiles)
 
 
 def cumulative_logits(scores: Tensor, cuts: Tensor) -> Tensor:
@@ -29,7 +23,10 @@ class PooledOrdinal(Head):
 
     score = u' mean(x) + <W, sqrt(cov(P' x))> + sum of softmax(a' x) v' x.  The first two terms describe all the tissue
     and how it varies. In the third, `a` is a multiple of `v`, so the tiles that look worst count most.
+    It is fitted with no gradients, so its scorer is its only implementation.
     """
+
+    array_scorer = PooledScorer
 
     def __init__(self, width: int, grade_count: int) -> None:
         super().__init__()
@@ -44,20 +41,11 @@ class PooledOrdinal(Head):
         self.cuts = nn.Parameter(torch.arange(grade_count - 1.0))
 
     def forward(self, bags: Bags) -> Tensor:
-        return self._logits(torch.stack([self.score(tiles) for tiles in bags.tiles.split(bags.sizes.tolist())]))
-
-    def score(self, tiles: Tensor) -> Tensor:
-        """Return the score of one bag."""
-        variation = (root_covariance(tiles @ self.components) * self.covariance_weight).sum() + self.covariance_bias
-        worst = self.attention(tiles) @ (tiles @ self.tile_weight)
-        return tiles.mean(dim=0) @ self.mean_weight + variation + worst + self.bias
+        scorer, each_bag = self.as_scorer(), bags.tiles.cpu().split(bags.sizes.tolist())
+        return torch.stack([torch.from_numpy(scorer.bag_logits(tiles.numpy())) for tiles in each_bag]).to(bags.tiles)
 
     def tile_logits(self, tiles: Tensor) -> Tensor:
-        """Return each tile's logits without the covariance term, since one tile has no covariance."""
-        return self._logits(tiles @ (self.mean_weight + self.tile_weight) + self.bias)
+        return torch.from_numpy(self.as_scorer().tile_logits(tiles.numpy(force=True))).to(tiles)
 
     def attention(self, tiles: Tensor) -> Tensor:
-        return (tiles @ self.attention_weight).softmax(dim=0)
-
-    def _logits(self, scores: Tensor) -> Tensor:
-        return cumulative_logits(scores, self.cuts).clamp(min=NEVER)
+        return torch.as_tensor(self.as_scorer().attention(tiles.numpy(force=True))).to(tiles)

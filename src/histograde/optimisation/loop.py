@@ -26,13 +26,15 @@ def train_epochs(
     scheduler: LRScheduler | None = None,
     validation_loss: Callable[[], float] | None = None,
     patience: int | None = None,
+    rising_patience: int | None = None,
     checkpoint: Checkpoint | None = None,
     advance: Advance = lambda steps: None,
 ) -> LossCurve:
     """Take an optimiser step, and a scheduler step, for each loss that `batch_losses(epoch, first_batch)` yields.
 
     `first_batch` is 0 unless `checkpoint` was saved within that epoch. With `validation_loss`, `model` is left at its
-    best epoch, and training stops once `patience` epochs have not improved on that. `advance` counts the steps.
+    best epoch, and training stops once `patience` epochs have not improved on that, or `rising_patience` in a row have
+    been clearly worse. `advance` counts the steps.
     """
     state = TrainingState(model, optimiser)
     if checkpoint:
@@ -45,6 +47,8 @@ def train_epochs(
     curve = state.curve
     for epoch in range(len(curve.train), epochs):
         if patience and curve.validation and epoch - 1 - curve.best_epoch >= patience:
+            break
+        if rising_patience and curve.has_risen(rising_patience):
             break
         model.train()
         for loss in batch_losses(epoch, len(state.epoch_losses)):

@@ -19,6 +19,13 @@ class LossCurve:
         # To argmin, the NaN of an epoch that diverged would be the least loss of all.
         return int(np.argmin(np.nan_to_num(self.validation, nan=np.inf)))
 
+    def has_risen(self, epochs: int) -> bool:
+        """Say whether each of the last `epochs` validation losses exceeds the least by twice its usual change."""
+        if len(self.validation) <= 2 * epochs:
+            return False
+        usual_change = np.median(np.abs(np.diff(self.validation)))
+        return bool(min(self.validation[-epochs:]) > self.validation[self.best_epoch] + 2 * usual_change)
+
 
 @dataclass
 class TrainingState:

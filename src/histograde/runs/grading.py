@@ -58,12 +58,12 @@ class SlideGrader:
         loading: list[Future[object]] = []
 
         def load_meanwhile() -> None:
-            loading.append(thread.submit(lambda: self._grader.ensemble))
+            loading.append(thread.submit(lambda: self._grader.predictor))
 
         def once_loaded(outcome: Embedded | Failed) -> Embedded | Failed:
             # Until the encoder runs, this thread may import torch too, which is not safe in two threads at once.
             if not loading and isinstance(outcome, Embedded):
-                _ = self._grader.ensemble
+                _ = self._grader.predictor
             return outcome
 
         with (
@@ -75,7 +75,7 @@ class SlideGrader:
     def _entries_on_cluster(
         self, outcomes: Generator[Embedded | Failed, None, None], cluster: str
     ) -> Generator[EntryAndScanner, None, None]:
-        _ = self._grader.ensemble  # so that a fault in it shows before the long work
+        _ = self._grader.predictor  # so that a fault in it shows before the long work
         tasks = []
         with closing(outcomes):
             for outcome in outcomes:

@@ -117,14 +117,14 @@ class Study:
             if isinstance(error.__cause__, OSError):
                 raise
             return str(error)
-        testing, ensemble = fit.with_own_features(split.test), fit.grader.ensemble
+        testing, predictor = fit.with_own_features(split.test), fit.grader.predictor
         slides = np.stack([fit.grader.probabilities(example.bag()) for example in testing.examples])
         parts = [np.zeros((0, len(self.scale.tile_classes)))]
         if settings.spec.scores_tiles and not split.embedder.settings.context_um:
             bags = {slide.row.slide_id: slide.path for slide in testing.slides}
             vectors = tile_vectors(testing.labelled_tiles, fit.embedder, bags)
             for start in range(0, len(vectors), _TILES_AT_ONCE):
-                parts.append(np.asarray(ensemble.tile_classes(vectors[start : start + _TILES_AT_ONCE])))
+                parts.append(np.asarray(predictor.tile_classes(vectors[start : start + _TILES_AT_ONCE])))
         if settings.fine_tunes:
             fit.embedder.forget([slide.source for slide in (*split.train.slides, *split.test.slides)])
             fit.discard_tuned()

@@ -55,7 +55,7 @@ def grade(options: GradeOptions) -> GradeResult:
         )
         if options.watch:
             embedder.load_encoder()
-            _ = grader.ensemble  # so that a fault in it shows before any slide comes
+            _ = grader.predictor  # so that a fault in it shows before any slide comes
             log.info("Watching. A slide is graded once it has not changed for %g s. Ctrl-C stops.", options.settle)
             watch(writer, partial(_find_slides_or_refuse, options), options.settle)
             return GradeResult.of(folder, writer.index, ())

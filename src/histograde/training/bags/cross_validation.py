@@ -1,8 +1,9 @@
 """Fit one method's head to every fold, and collect the out-of-fold logits."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -10,7 +11,9 @@ import torch
 from histograde.cohort.labels import SlideRow
 from histograde.evaluation.metrics import Floats
 from histograde.execution.errors import HistogradeError
+from histograde.execution.executor import run_shared
 from histograde.execution.progress import Advance
+from histograde.models.catalogue import OWN_PREFIX
 from histograde.models.head import Head
 from histograde.optimisation.loop import seeded
 from histograde.optimisation.state import LossCurve
@@ -57,26 +60,40 @@ class FittedHeads:
 
 def cross_validate(method: str, task: BagTask, advance: Advance) -> FittedHeads:
     """Fit `method` to each fold, and score the slides that the fold holds out."""
+    spec, numbers = METHODS[method], range(len(task.folds))
     heads, curves, logits = [], [], np.full((len(task.truth), len(task.costs)), np.nan)
-    fit = METHODS[method].fit_function()
-    together = fit(task) if METHODS[method].fits_all_folds else None
-    for number, fold in enumerate(task.folds):
-        with seeded(task.bags.device, task.settings.seed, number) as seed, _threads_for(task.bags):
-            head, curve = (together[number], None) if together else fit(method, task, fold, seed)
-            logits[fold.held_out] = logits_of(head, task.bags, fold.held_out).cpu().numpy()
-        if not np.isfinite(logits[fold.held_out]).all():
-            raise HistogradeError(f"Training {method} diverged. Give a lower --learning-rate.")
-        heads.append(head.cpu())
-        curves += [curve] if curve else []
-        advance(1)
+    together = spec.fit_function()(task) if spec.fits_all_folds else None
+    # A head of the user's own is known to this process alone.
+    is_shared = spec.has_epochs and task.bags.is_easily_copied and not method.startswith(OWN_PREFIX)
+    processes = min(torch.get_num_threads(), len(numbers)) if is_shared else 1
+    # On small bags, more threads spend longer waiting for one another than they save.
+    threads = 1 if task.bags.sizes.mean() < _TILES_WORTH_THREADS else torch.get_num_threads() // processes
+    with closing(run_shared(partial(_fit_fold, method, task, together, threads), numbers, processes - 1)) as fitted:
+        for fold, (head, curve, held_out_logits) in zip(task.folds, fitted, strict=True):
+            if not np.isfinite(held_out_logits).all():
+                raise HistogradeError(f"Training {method} diverged. Give a lower --learning-rate.")
+            logits[fold.held_out] = held_out_logits
+            heads.append(head)
+            curves += [curve] if curve else []
+            advance(1)
     return FittedHeads(method, head_options(method, task.scale), heads, curves, logits)
 
 
+def _fit_fold(
+    method: str, task: BagTask, together: Sequence[Head] | None, threads: int, number: int
+) -> tuple[Head, LossCurve | None, Floats]:
+    """Return a fold's head, its losses and its held-out logits, which are the same in whichever process this runs."""
+    fold, fit = task.folds[number], METHODS[method].fit_function()
+    with seeded(task.bags.device, task.settings.seed, number) as seed, _torch_threads(threads):
+        head, curve = (together[number], None) if together else fit(method, task, fold, seed)
+        logits = logits_of(head, task.bags, fold.held_out).cpu().numpy()
+    return head.cpu(), curve, logits
+
+
 @contextmanager
-def _threads_for(bags: BagSet) -> Iterator[None]:
-    """Use one thread on small bags, where more spend longer waiting for one another than they save."""
+def _torch_threads(count: int) -> Iterator[None]:
     usual = torch.get_num_threads()
-    torch.set_num_threads(1 if bags.sizes.mean() < _TILES_WORTH_THREADS else usual)
+    torch.set_num_threads(count)
     try:
         yield
     finally:

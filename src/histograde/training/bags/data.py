@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from histograde.models.head import Bags
 from histograde.models.standardise import Standardiser
 
 MEMORY_BYTES = 2 << 30
+_COPIED_BYTES = 512 << 20
 
 
 class BagSet:
@@ -52,6 +54,16 @@ class BagSet:
 
     def __len__(self) -> int:
         return len(self.sizes)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy in another process has the bags that are in memory, and cannot read others."""
+        return {name: value for name, value in vars(self).items() if name != "_read"}
+
+    @property
+    def is_easily_copied(self) -> bool:
+        """Say whether all the bags are in the host's memory, and small enough for each worker to have a copy."""
+        is_small = 4 * self.width * self.sizes.sum() <= _COPIED_BYTES
+        return self.device.type == "cpu" and len(self._held) == len(self) and bool(is_small)
 
     def narrowed(self, positions: Sequence[NDArray[np.intp]]) -> "BagSet":
         """Return a BagSet of only these tiles of each bag, standardised as the whole bags are."""

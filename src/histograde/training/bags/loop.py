@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from histograde.models.head import Bags, Head
+from histograde.optimisation.adam import PlainAdam
 from histograde.optimisation.loop import train_epochs
 from histograde.optimisation.state import LossCurve
 from histograde.training.bags.data import BagSet
@@ -34,6 +35,7 @@ class Schedule:
     max_epochs: int
     patience: int
     upsample: bool = False  # show rare grades more often, which only Lubrano et al. do
+    rising_patience: int | None = None  # a shorter patience, for a validation loss that has clearly risen
 
     def under(self, settings: TrainingSettings, slides: int) -> "Schedule":
         """Apply `settings`. Where they give no value, a large cohort takes larger batches and fewer epochs."""
@@ -45,6 +47,7 @@ class Schedule:
             max_epochs=settings.epochs or max(round(self.max_epochs * shorter), 10),
             patience=settings.patience or max(round(self.patience * shorter), 3),
             upsample=self.upsample,
+            rising_patience=None if settings.patience else self.rising_patience,
         )
 
 
@@ -72,8 +75,8 @@ def train_on_bags(
 ) -> LossCurve:
     """Train `head`, and leave it at the epoch with the least loss on the fold's validation slides."""
     rng = np.random.default_rng(seed)
-    optimiser = torch.optim.Adam(
-        head.parameters(), lr=schedule.learning_rate, weight_decay=schedule.weight_decay, fused=True
+    optimiser = PlainAdam(
+        {"params": [*head.parameters()], "lr": schedule.learning_rate, "weight_decay": schedule.weight_decay}
     )
 
     def batch_losses(epoch: int, first_batch: int) -> Iterator[Tensor]:
@@ -83,7 +86,13 @@ def train_on_bags(
 
     validate = partial(_mean_loss, head, validation_loss, bags, fold.validation)
     return train_epochs(
-        head, optimiser, batch_losses, schedule.max_epochs, validation_loss=validate, patience=schedule.patience
+        head,
+        optimiser,
+        batch_losses,
+        schedule.max_epochs,
+        validation_loss=validate,
+        patience=schedule.patience,
+        rising_patience=schedule.rising_patience,
     )
 
 

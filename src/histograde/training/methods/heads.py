@@ -4,12 +4,12 @@ from functools import partial
 
 import numpy as np
 import torch
-from sklearn.linear_model import LogisticRegression
 
-from histograde.models.head import NEVER, Head
+from histograde.models.head import Head
 from histograde.models.linear import MeanLinear
 from histograde.models.losses import one_sided_regression
 from histograde.models.ordinal import OrdinalAttention
+from histograde.models.scorers import NEVER
 from histograde.optimisation.state import LossCurve
 from histograde.training.bags.cross_validation import BagTask
 from histograde.training.bags.loop import Schedule, train_head
@@ -25,6 +25,8 @@ _ORDINAL = Schedule(learning_rate=2e-4, weight_decay=5e-4, batch_bags=16, max_ep
 
 def fit_linear(name: str, task: BagTask, fold: Fold, seed: int) -> tuple[Head, LossCurve | None]:
     """Fit a logistic regression to the bags' means."""
+    from sklearn.linear_model import LogisticRegression  # here, so that a worker that fits other heads starts sooner
+
     slides = fold.train_without_checkpoint
     grades, width = np.unique(task.truth[slides]), task.bags.width
     weight, bias = np.zeros((len(task.costs), width)), np.full(len(task.costs), NEVER)

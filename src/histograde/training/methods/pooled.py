@@ -10,7 +10,8 @@ from torch import Tensor
 
 from histograde.cohort.labels import SlideRow
 from histograde.evaluation.metrics import Floats
-from histograde.models.pooled import COMPONENTS, PooledOrdinal, cumulative_logits, root_covariance
+from histograde.models.pooled import COMPONENTS, PooledOrdinal, cumulative_logits
+from histograde.models.scorers import root_covariance
 from histograde.training.bags.cross_validation import BagTask
 from histograde.training.bags.data import BagSet
 from histograde.training.folds import Indices
@@ -59,11 +60,11 @@ def fit_pooled(task: BagTask) -> list[PooledOrdinal]:
     The heads share a slope and cut points, fitted on held-out scores, since a model overrates its training slides.
     """
     components = _principal_components(task.bags)
-    roots = torch.stack([root_covariance(tiles @ components) for tiles in _each_bag(task.bags)]).cpu().flatten(1)
+    roots = np.stack([root_covariance((tiles @ components).cpu().numpy()).ravel() for tiles in _each_bag(task.bags)])
     truth = task.truth[np.concatenate([fold.held_out for fold in task.folds])]
-    heads, scores = _fit_regressions(task, components, roots.numpy(), _PENALTY)
+    heads, scores = _fit_regressions(task, components, roots, _PENALTY)
     if np.cov(scores, truth, ddof=0)[0, 1] > _STRONG_CORRELATION * scores.std() * truth.std():
-        heads, scores = _fit_regressions(task, components, roots.numpy(), _LIGHT_PENALTY)
+        heads, scores = _fit_regressions(task, components, roots, _LIGHT_PENALTY)
     slope, cuts = fit_proportional_odds(scores, truth, len(task.costs))
     for head in heads:
         _rescale(head, slope, 0)
