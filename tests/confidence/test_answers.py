@@ -1,5 +1,7 @@
 """Simulations of the limits on a question's two errors. Run with -s to see the rates."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.special import expit, softmax
@@ -67,6 +69,15 @@ def test_a_question_with_no_slide_on_one_side_is_always_unsure_and_says_why():
     assert (answers[:, 0] == UNSURE).all()
     assert "none of the patients" in thresholds["cancer"].note and "milder than GG1" in thresholds["cancer"].note
     assert (answers[:, 2] == (truth >= 4)).all()
+
+
+def test_no_answer_goes_against_its_own_chance_even_where_the_grade_does():
+    decisions, truth = slides(np.random.default_rng(0), 2000, 0.95)
+    chances = decisions.probabilities[:, 1]
+    stretched = replace(decisions, grades=(chances > 0.9).astype(int))
+    thresholds = fit_questions(stretched, truth, list(map(str, range(2000))), SCALE, Goals())
+    answers = Policy(questions=thresholds).answer(stretched, SCALE.cuts)[:, 0]
+    assert (answers == NO).any() and chances[answers == NO].max() <= 0.5
 
 
 def test_answers_never_contradict_the_grade_or_one_another_whatever_the_thresholds():

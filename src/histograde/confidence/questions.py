@@ -15,6 +15,8 @@ MIN_PATIENTS_A_SIDE = 3
 # The chance that an estimated limit holds for new patients, were they like the held-out ones. The ensemble is better
 # than the single folds that set it, which leaves a further margin.
 ASSURANCE = 0.6
+# No answer goes against its own chance. The limits alone allow that for a rare side, where it is mostly wrong.
+_EVEN = 0.5
 
 
 def fit_questions(
@@ -51,8 +53,8 @@ def _fit(
     flags = "--max-missed" if is_cancer else "--max-false-no", "--max-false-yes"
     parts = zip(("no", "yes"), sides, counts, limits, flags, (no_shown, yes_shown), [goals.certify] * 2, strict=True)
     return AnswerThresholds(
-        no_up_to=min(no, 1.0) if no_shown or not goals.certify else None,
-        yes_from=max(-yes, 0.0) if yes_shown or not goals.certify else None,
+        no_up_to=min(no, _EVEN) if no_shown or not goals.certify else None,
+        yes_from=max(-yes, _EVEN) if yes_shown or not goals.certify else None,
         note=" ".join(_promise(*part) for part in parts),
     )
 
