@@ -33,6 +33,23 @@ def test_fast_features_match_openslide_and_fp32_torch(name, shared_data, tmp_pat
     assert torch.cosine_similarity(torch.from_numpy(fast), exact).mean() >= 0.995
 
 
+def test_a_compiled_graph_is_loaded_again_unless_it_is_damaged(tiny_encoder, tmp_path, monkeypatch, caplog):
+    monkeypatch.setenv("HISTOGRADE_CACHE", str(tmp_path))
+    encoder, tiles = resolve_encoder(tiny_encoder), np.random.default_rng(0).integers(256, size=(3, 32, 32, 3))
+
+    def vectors():
+        return np.stack(list(start_runtime(encoder, Hardware("cpu", "fp32")).encode(tiles)))
+
+    first = vectors()
+    with monkeypatch.context() as patch:
+        patch.setattr(openvino_runtime.ov.Core, "compile_model", None)
+        assert np.array_equal(vectors(), first)
+    (compiled,) = tmp_path.glob("graphs/*/compiled.blob")
+    compiled.write_bytes(compiled.read_bytes()[:-8] + bytes(8))
+    assert np.array_equal(vectors(), first)
+    assert "damaged in the cache" in caplog.text
+
+
 def test_local_weights_work_as_a_folder_or_a_file(tiny_encoder, tmp_path):
     weights = load_file(tiny_encoder / "model.safetensors")
     torch.save({"state_dict": {f"module.{name}": tensor for name, tensor in weights.items()}}, tmp_path / "last.ckpt")

@@ -10,6 +10,7 @@ import numpy as np
 import openvino as ov
 from numpy.typing import NDArray
 
+from histograde.encoders.compiled import compile_graph
 from histograde.encoders.graphs import GRAPH_FILE, graph_folder
 from histograde.encoders.spec import Encoder
 from histograde.execution.cache import cache_entry, is_cached
@@ -59,7 +60,7 @@ class OpenVinoRuntime:
             "ENABLE_CPU_PINNING": False,  # the readers share these cores, and so may another run
         }
         try:
-            self._model = ov.Core().compile_model(folder / GRAPH_FILE, "CPU", settings)
+            self._model = compile_graph(folder / GRAPH_FILE, settings)
         except RuntimeError as error:
             raise HistogradeError(f"OpenVINO cannot load {folder}. Delete that folder, and run again.") from error
 
