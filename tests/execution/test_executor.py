@@ -9,10 +9,11 @@ import psutil
 import pytest
 from execution import errands
 
+from histograde.execution import processes
 from histograde.execution.errors import HistogradeError
 from histograde.execution.executor import run_all, run_shared
 from histograde.execution.parallel import prefetched, usable_cores
-from histograde.execution.processes import Worker, WorkerLost
+from histograde.execution.processes import Worker, WorkerLost, WorkerPool
 
 
 def test_one_worker_is_this_process_and_draws_items_as_needed():
@@ -37,6 +38,14 @@ def test_a_worker_joins_from_the_end_and_what_it_fails_is_done_here(tmp_path, on
     results = list(run_shared(function, range(4), workers=1))
     assert [item for item, _ in results] == [0, 1, 2, 3]
     assert (results[0][1], results[3][1]) == (True, is_redone)
+
+
+@pytest.mark.usefixtures("own_readers")
+def test_a_spare_goes_to_the_first_pool_that_has_work():
+    processes.start_spare({}, "colorsys")
+    WorkerPool([{}]).close()
+    with closing(WorkerPool([{}])) as pool, pool.lend() as worker:
+        assert worker.call(eval, "'colorsys' in __import__('sys').modules")
 
 
 def test_workers_divide_the_cores_and_get_their_own_variables():

@@ -50,6 +50,10 @@ class Worker:
         self._kill: Callable[[], object] = lambda: None
         self._closed = False
 
+    @property
+    def is_unstarted(self) -> bool:
+        return self._connection is None and not self._closed
+
     def call(self, function: Callable[..., Result], *arguments: Any, timeout: float | None = None) -> Result:
         """Return or raise what `function` does in the process, which is killed after `timeout` seconds."""
         request = pickle.dumps((Path.cwd(), function, arguments))
@@ -151,7 +155,7 @@ def _answer(request: bytes) -> tuple[bool, object]:
 
 
 def start_spare(environment: Environment, module: str) -> None:
-    """Start a worker for the next pool of this environment, so that it imports `module` while the caller loads."""
+    """Start a worker for the next pool that needs one like it. It imports `module` while the caller loads."""
     if not _spares:
         _spares.append(worker := Worker(environment))
         worker.start(module)
@@ -162,8 +166,6 @@ class WorkerPool:
 
     def __init__(self, environments: Sequence[Environment]) -> None:
         self._all = [Worker(environment) for environment in environments]
-        if _spares and _spares[0].environment == environments[0]:
-            self._all[0] = _spares.pop()
         self._idle: LifoQueue[Worker] = LifoQueue()
         for worker in reversed(self._all):
             self._idle.put(worker)
@@ -171,6 +173,9 @@ class WorkerPool:
     @contextmanager
     def lend(self) -> Iterator[Worker]:
         worker = self._idle.get()
+        with suppress(IndexError):  # there is no spare
+            if worker.is_unstarted and _spares[-1].environment == worker.environment:
+                self._all.append(worker := _spares.pop())
         try:
             yield worker
         finally:
