@@ -1,16 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
+QUICK := tests/scales tests/confidence tests/evaluation
 
-.PHONY: demo test
+.PHONY: demo lint pytest test test-quick
 
 demo: .venv/.installed
 	$(BIN)/histograde demo
 
-test: .venv/.installed-extras
+test: lint pytest
+
+lint: .venv/.installed-extras
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
+
+pytest: .venv/.installed-extras
+	$(PYTEST)
+
+test-quick: .venv/.installed-extras
+	$(BIN)/ruff check .
+	$(PYTEST) $(QUICK)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -3,6 +3,9 @@ from pathlib import Path
 
 import pytest
 
+from histograde.execution import processes
+from histograde.features import readers
+
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 
@@ -10,6 +13,34 @@ SHARED = Path(__file__).resolve().parents[2] / "shared"
 def _own_cache(tmp_path_factory):
     """No test reads or fills the user's cache. Downloaded models stay in the hub client's own."""
     os.environ["HISTOGRADE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+class _RecyclingPool(processes.WorkerPool):
+    """On closing, this leaves a sound, idle worker as a spare for the next pool."""
+
+    def close(self):
+        with self._idle.mutex:
+            for place, worker in enumerate(self._idle.queue):
+                if worker.has_answered and len(processes._spares) < 2:
+                    self._idle.queue[place] = self._all[self._all.index(worker)] = processes.Worker(worker.environment)
+                    processes._spares.append(worker)
+        super().close()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _quick_starts():
+    """Tests share their reader processes, since starting one takes longer than most tests do."""
+    processes.collect_garbage_rarely()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(readers, "WorkerPool", _RecyclingPool)
+        yield
+
+
+@pytest.fixture
+def own_readers(monkeypatch):
+    """Readers start and end as they do for a user."""
+    monkeypatch.setattr(readers, "WorkerPool", processes.WorkerPool)
+    monkeypatch.setattr(processes, "_spares", [])
 
 
 @pytest.fixture(scope="session")

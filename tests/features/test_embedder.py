@@ -95,6 +95,7 @@ def workers_alive():
     return {child for child in psutil.Process().children() if "resource_tracker" not in " ".join(child.cmdline())}
 
 
+@pytest.mark.usefixtures("own_readers")
 def test_a_slide_that_crashes_or_hangs_its_reader_fails_alone(embedder_of, sources, tmp_path, monkeypatch):
     monkeypatch.setenv("HISTOGRADE_READ_TIMEOUT", "1")
     faults = ("crash", "hang", "crash once")
@@ -108,6 +109,7 @@ def test_a_slide_that_crashes_or_hangs_its_reader_fails_alone(embedder_of, sourc
     assert workers_alive() <= others
 
 
+@pytest.mark.usefixtures("own_readers")
 def test_a_run_that_is_dropped_leaves_no_reader_behind(embedder_of, sources):
     others, embedder = workers_alive(), embedder_of()
     outcomes = embedder.embed(sources)
