@@ -108,5 +108,5 @@ def _notes_on_questions(validation: Validation) -> list[str]:
     for name in validation.scale.cuts:
         own = [settings.thresholds.questions[name] for settings in validation.graders.values()]
         if all(each.no_up_to is None and each.yes_from is None for each in own):
-            notes.append(f"{name}: {own[0].note}")
+            notes.append(f"Question {name}. {own[0].note}")
     return notes
