@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from histograde.execution import processes
+from histograde.execution.progress import log
 from histograde.features import readers
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
@@ -13,6 +14,14 @@ SHARED = Path(__file__).resolve().parents[2] / "shared"
 def _own_cache(tmp_path_factory):
     """No test reads or fills the user's cache. Downloaded models stay in the hub client's own."""
     os.environ["HISTOGRADE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True)
+def _own_log():
+    """The command line takes the log over, which would hide it from a later test's `caplog`."""
+    yield
+    log.handlers, log.propagate = [], True
+    log.setLevel("NOTSET")
 
 
 class _RecyclingPool(processes.WorkerPool):
