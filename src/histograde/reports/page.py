@@ -29,7 +29,13 @@ def _environment() -> Environment:
     environment.filters["thousands"] = "{:,}".format
     environment.filters["counted"] = lambda count, noun: f"{count:,} {noun}{'' if count == 1 else 's'}"
     environment.filters["measured"] = format_measurement
+    environment.filters["percent"] = format_chance
     return environment
+
+
+def format_chance(share: float) -> str:
+    """Format a probability so that it never rounds to a certainty."""
+    return "<1%" if share < 0.005 else ">99%" if share >= 0.995 else f"{share:.0%}"
 
 
 def format_measurement(value: float | None, form: str) -> str:

@@ -80,6 +80,7 @@ def write_training_page(path: Path, settings: GraderSettings, record: TrainingRe
         policy=settings.thresholds,
         record=record,
         sections=sections,
+        absent=[name for name, count in zip(settings.scale.grades, settings.slides_by_grade, strict=True) if not count],
         questions=questions_section(first.predictions, first.summary, settings.scale, notes),
         curves=figure_uri(_curves_plot(record.curves)) if record.curves else None,
         reliability=_reliability_uri(first.predictions, settings.seed),
