@@ -7,11 +7,10 @@ import re
 import shutil
 
 import pytest
+from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
 expect.set_options(timeout=20_000)
-
-in_both_browsers = pytest.mark.parametrize("engine", ["chromium", "firefox"])
 
 
 def program(*names):
@@ -52,6 +51,12 @@ def follow(page, name, role="link"):
 def at(link, path):
     """A person's link, to another page than their first."""
     return link.replace("/?", f"{path}?")
+
+
+def serious_faults(page):
+    """What the automated accessibility check finds serious or critical."""
+    serious = [each for each in Axe().run(page).response["violations"] if each["impact"] in ("serious", "critical")]
+    return [(each["id"], node["html"]) for each in serious for node in each["nodes"]]
 
 
 def exported(page, name="reviewed.csv", key="slide_id"):

@@ -1,5 +1,4 @@
 import shutil
-from functools import cache
 from urllib.parse import urljoin
 
 import pytest
@@ -57,27 +56,19 @@ def server(study, run):
 
 
 @pytest.fixture(scope="module")
-def launch():
-    """Gives a browser by its name, and starts each one once."""
+def playwright():
+    """For one module only, since it keeps an event loop running that other tests could not share."""
+    with sync_playwright() as started:
+        yield started
 
-    @cache
-    def launched(name):
-        if name == "firefox":
-            return playwright.firefox.launch(channel="moz-firefox", executable_path=program("firefox-esr", "firefox"))
-        return playwright.chromium.launch(executable_path=program("chromium", "chromium-browser"))
 
-    with sync_playwright() as playwright:
-        yield launched
+@pytest.fixture(scope="module")
+def browser(playwright):
+    return playwright.chromium.launch(executable_path=program("chromium", "chromium-browser"))
 
 
 @pytest.fixture
-def engine():
-    """The browser of a test that does not name one."""
-    return "chromium"
-
-
-@pytest.fixture
-def open_page(launch, engine):
+def open_page(browser):
     """Opens an address on a computer of its own, or in a new tab `beside` another page.
 
     A script's error, or a request to another host, fails the test.
@@ -86,7 +77,7 @@ def open_page(launch, engine):
 
     def open_at(address, beside=None, size=(1200, 700), **options):
         if beside is None:
-            contexts.append(launch(engine).new_context(viewport={"width": size[0], "height": size[1]}, **options))
+            contexts.append(browser.new_context(viewport={"width": size[0], "height": size[1]}, **options))
         page, origin = (beside.context if beside else contexts[-1]).new_page(), urljoin(address, "/")
         page.on("pageerror", lambda error: faults.append(error.stack))
         page.on("request", lambda request: request.url.startswith((origin, "data:")) or faults.append(request.url))

@@ -6,14 +6,13 @@ import cv2
 import numpy as np
 import pytest
 from playwright.sync_api import expect
-from reviewing.browsing import answer, exported, follow, in_both_browsers, press
+from reviewing.browsing import answer, exported, follow, press
 from reviewing.runs import CALLS, MARKUP, MPP, SIDE
 
 from histograde.reports.record import read_tiles, write_tiles
 from histograde.workflows.review import review
 
 
-@in_both_browsers
 def test_triage_by_keyboard(run, open_page):
     with review(run, name="Lee", port=0) as server:
         page = open_page(server.url)
@@ -49,7 +48,6 @@ def test_triage_by_keyboard(run, open_page):
     }
 
 
-@in_both_browsers
 def test_two_blind_readers_then_consensus_then_export(run, open_page):
     keys = {
         "Ana": {"corrupt": "x", "core-10": "2", MARKUP: "1", "carcinoma-tiles": "5", "core-9": "0"},

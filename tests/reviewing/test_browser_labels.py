@@ -5,7 +5,7 @@ import re
 import pytest
 from openpyxl import load_workbook
 from playwright.sync_api import expect
-from reviewing.browsing import answer, at, choose, exported, follow, in_both_browsers, press
+from reviewing.browsing import answer, at, choose, exported, follow, press
 from reviewing.runs import MARKUP, AppClient, change_rows
 
 import histograde
@@ -139,14 +139,14 @@ def test_the_export_has_each_readers_score_and_note_and_says_cannot_grade(study,
 def test_a_failed_slide_gives_its_cause_and_cure_and_takes_no_grade(study, server, lead, open_page):
     page = open_page(at(server.url, lead.page("slides", "corrupt")))
     expect(page.locator(".problem")).to_contain_text("Because of None.")
-    expect(page.locator(".command")).to_have_value(re.compile(r"histograde grade .*corrupt\.svs --out .*run --add"))
+    expect(page.locator(".command")).to_have_value(re.compile(r"histograde grade --add .*corrupt\.svs --out .*run$"))
+    assert page.locator(".command").evaluate("field => field.scrollHeight <= field.clientHeight"), "part is hidden"
     page.keyboard.press("3")
     expect(page.locator(".choice")).to_have_text([re.compile("cannot grade")])
     expect(page.locator("#save")).to_be_disabled()
     assert lead.answer("slides", "corrupt", "3+3").status_code == 409
 
 
-@in_both_browsers
 def test_a_slip_is_changed_or_taken_back_and_its_history_stays(study, server, lead, ana, ben, open_page):
     ben.answer("blind", "core-10", "3+3")
     blind = open_page(at(server.links["Ana"], lead.page("blind", "core-10")))

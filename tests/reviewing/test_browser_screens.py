@@ -2,21 +2,23 @@
 
 import re
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from axe_playwright_python.sync_playwright import Axe
 from PIL import Image
 from playwright.sync_api import expect
-from reviewing.browsing import answer, at, exported, follow, in_both_browsers
-from reviewing.runs import CALLS, MARKUP, change_rows, row_of, write_graded
+from reviewing.browsing import answer, at, exported, follow, serious_faults
+from reviewing.runs import CALLS, MARKUP, change_rows, number_of, row_of, write_graded
 from sklearn.metrics import cohen_kappa_score
 from workflows.painted import read_rows
 
 import histograde
 from histograde.execution.spreadsheet import write_csv
-from histograde.reports.record import Place, write_run
+from histograde.reports.record import Place, read_run, read_tiles, write_run, write_tiles
+from histograde.reviewing.cases import case_statuses
 from histograde.scales.builtin import GLEASON
+from histograde.scales.scale import Scale
 
 SIZES = {"laptop": (1280, 600), "tablet": (820, 1180), "tablet on its side": (1024, 768), "phone": (375, 667)}
 
@@ -34,7 +36,6 @@ FAULTS_OF_LAYOUT = """() => {
 }"""
 
 
-@in_both_browsers
 def test_a_case_follows_its_slides_and_is_signed_out(run, open_page):
     patients = {"core-10": "case-1", "core-9": "case-1", MARKUP: "case-10", "carcinoma-tiles": "case-11"}
     change_rows(run, {slide_id: {"patient_id": patient} for slide_id, patient in patients.items()})
@@ -81,6 +82,15 @@ def test_a_case_is_signed_out_only_as_it_was_seen_and_when_nothing_is_left(study
     assert [lead.post(f"{case}/withdraw").status_code for _ in range(2)] == [200, 409]
     ana.answer("blind", "core-9", "4+4")
     assert re.search(r'id="case-grade">.*?GG4.*?to review', lead.get(case).text, re.DOTALL)
+
+
+def test_a_case_takes_the_worst_score_that_a_person_gave(study, lead, ana, ben):
+    """No score is made up for the report where readers agree on the grade group alone."""
+    for reader, score in (ana, "5+4"), (ben, "4+5"):
+        reader.answer("blind", "core-9", score)
+    (case,) = case_statuses(study, [study.patient(number_of(study, "core-9"))])
+    assert (case.grade, case.gleason_score, case.pending) == ("GG5", "5+4", 0)
+    assert "5+4=9" in lead.get(f"{lead.page('cases', 'core-9')}/report").text
 
 
 def test_the_coordinator_sees_agreement_and_the_same_counts_everywhere(server, lead, ana, ben, open_page):
@@ -136,6 +146,36 @@ def test_the_worklist_is_ordered_by_the_chance_of_cancer_and_takes_in_new_and_au
         expect(page.locator("td.name", has_text="core-9")).to_have_count(0)
         follow(page, "new")
         expect(page.locator("#maps")).to_be_visible()
+
+
+@pytest.mark.parametrize("unordered", [False, True])
+def test_a_scale_with_no_cancer_speaks_of_none_and_unordered_classes_have_no_worst(run, open_page, unordered):
+    scale = Scale(name="kinds", grades=("a", "b", "c"), cancer_from=None, unordered=unordered)
+    calls = {"core-9": "c", "core-10": "a", MARKUP: "a"}
+    rows = [{"slide_id": name, "grade": calls[name], "decision": "review", "patient_id": "P"} for name in calls]
+    write_csv(run / "grades.csv", list(rows[0]), rows)
+    write_run(run, scale, "", [], {name: read_run(run).slides[name] for name in calls})
+    tiles = replace(read_tiles(run, "core-9"), classes=scale.grades, probabilities=np.eye(3)[:2], ordered=scale.ordered)
+    write_tiles(run, "core-9", tiles)
+    with histograde.review(run, port=0) as server:
+        page = open_page(server.url)
+        texts = [page.inner_text("body")]
+        follow(page, "core-9")
+        expect(page.locator("#maps")).to_be_visible()
+        assert ("not a" in page.locator("#map-layer option").all_inner_texts()) == scale.ordered
+        texts.append(page.inner_text("body"))
+        follow(page, "patient P")
+        expect(page.locator("#case-grade .grade")).to_have_text("a" if unordered else "c")
+        follow(page, "core-10")
+        answer(page, "x")
+        follow(page, "patient P")
+        expect(page.locator("#case-grade .grade")).to_have_text("a; c" if unordered else "c")
+        expect(page.locator(".heading")).to_contain_text("It leaves out 1 of 3 slides")
+        texts.append(page.inner_text("body"))
+        follow(page, "Printable report")
+        expect(page.locator(".summary td").first).to_have_text("a; c" if unordered else "c")
+        texts.append(page.inner_text("body"))
+    assert not re.findall("cancer|tumour" + "|worst|worse|range" * unordered, " ".join(texts).lower())
 
 
 def test_top_tiles_are_numbered_and_described_and_the_gallery_needs_no_mouse(server, lead, open_page):
@@ -196,7 +236,7 @@ def test_every_screen_fits_every_size_says_who_you_are_and_is_accessible(server,
     lead.answer("consensus", "carcinoma-tiles", "4+4")
     lead.answer("slides", "carcinoma-tiles", "3+4")
     slides = [lead.page("slides", slide_id) for slide_id in ("core-10", "carcinoma-tiles", "corrupt")]
-    cases = [lead.page("cases", slide_id) for slide_id in ("core-10", "core-9")]
+    cases = [lead.page("cases", "core-10"), lead.page("cases", "core-9"), lead.page("cases", "core-9") + "/report"]
     lists = ["/", "/cases", "/consensus", "/agreement", "/people", "/export", "/nothing"]
     screens = [("Lee", at(server.url, path)) for path in (*lists, *slides, *cases, lead.page("consensus", "core-10"))]
     screens += [("Ana", at(server.links["Ana"], path)) for path in ("/blind", lead.page("blind", "core-10"))]
@@ -209,7 +249,5 @@ def test_every_screen_fits_every_size_says_who_you_are_and_is_accessible(server,
             expect(page.get_by_text(name, exact=True).first).to_be_in_viewport()
             faults += [(address, size, fault) for fault in page.evaluate(FAULTS_OF_LAYOUT)]
         page.set_viewport_size({"width": 1440, "height": 900})
-        found = Axe().run(page).response["violations"]
-        serious = [each for each in found if each["impact"] in ("serious", "critical")]
-        faults += [(address, each["id"], node["html"]) for each in serious for node in each["nodes"]]
+        faults += [(address, *fault) for fault in serious_faults(page)]
     assert not faults, "\n".join(map(str, faults))

@@ -9,14 +9,13 @@ from pathlib import Path
 import psutil
 import pytest
 from playwright.sync_api import expect
-from reviewing.browsing import answer, exported, follow, in_both_browsers, press, program
+from reviewing.browsing import answer, exported, follow, press, program
 
 import histograde
 
 MANUAL = Path(__file__).parents[2] / "docs" / "review.md"
 
 
-@in_both_browsers
 def test_the_next_person_at_a_computer_gets_nothing_of_the_last(study, server, ana, open_page):
     page = open_page(server.url)
     follow(page, "core-10")
@@ -36,7 +35,6 @@ def test_the_next_person_at_a_computer_gets_nothing_of_the_last(study, server, a
         assert "core-" not in left_over.content()
 
 
-@in_both_browsers
 def test_signing_out_ends_the_session_in_every_tab_and_in_the_history(server, open_page):
     page = open_page(server.url)
     other_tab = open_page(server.url, beside=page)

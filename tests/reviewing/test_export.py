@@ -45,7 +45,7 @@ def test_the_export_goes_as_it_is_into_train_evaluate_and_agreement(painted, tmp
         lead.answer("consensus", "patient-8-s1", "3+4")
         lead.answer("consensus", "patient-2-s1", None)
         (tmp_path / "reviewed.csv").write_bytes(lead.get("/export/reviewed.csv").data)
-        commands = re.findall(r'class="command" readonly value="(.*?)"', lead.get("/export").text)
+        commands = re.findall(r'class="command" [^>]*>(.*?)</textarea>', lead.get("/export").text)
     train, evaluate, agreement = (shlex.split(html.unescape(command))[1:] for command in commands)
 
     options = ["--encoder", painted.options["encoder"], "--tile-um", 64, "--folds", 3, "--precision", "fp32"]

@@ -1,9 +1,10 @@
 """Make one printable page for each case, from nothing but the files of a grading run."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import multimode
 from typing import Any
 
 from histograde.cohort.table import read_number, read_table
@@ -75,8 +76,8 @@ def case_contents(
     measured = [slide.measurements for slide in slides if slide.measurements]
     is_reviewed, grade = any(slide.status == "reviewed" for slide in slides), case["grade"]
     if is_reviewed:
-        found = [scale.grades[index] for index in sorted({slide.grade for slide in slides if slide.grade is not None})]
-        grade = "; ".join(found[-1:] if scale.ordered else found) or None
+        found = [scale.grades[slide.grade] for slide in slides if slide.grade is not None]
+        grade = max(found, key=scale.grades.index, default=None) if scale.ordered else commonest_class(found)
     used = {slide.cells.get("grader_id") for slide in slides}
     return {
         "scale": scale,
@@ -92,6 +93,11 @@ def case_contents(
             if answer and (question := column.removeprefix("answer_")) != column
         ],
     }
+
+
+def commonest_class(classes: Iterable[str]) -> str | None:
+    """Return a reviewed case's unordered class: that of most of its slides, or all that are equally common."""
+    return "; ".join(sorted(multimode(classes))) or None
 
 
 def stored_measurements(

@@ -10,7 +10,7 @@ from werkzeug.exceptions import HTTPException
 
 from histograde.execution.errors import HistogradeError
 from histograde.reports.heatmap import grade_colours
-from histograde.reports.page import format_measurement
+from histograde.reports.page import format_chance, format_measurement
 from histograde.reviewing import (
     access,
     agreement_page,
@@ -52,7 +52,7 @@ def create_app(study: ReviewStudy, cache: OpenSlideCache, public_url: str | None
         "review_progress": review_progress,
         "script_addresses": _script_addresses,
     }
-    app.jinja_env.filters |= {"thousands": "{:,}".format, "to_the_second": to_the_second, "percent": _percent}
+    app.jinja_env.filters |= {"thousands": "{:,}".format, "to_the_second": to_the_second, "percent": format_chance}
     app.jinja_env.filters["measured"] = format_measurement
     pages = (triage_pages, case_pages, blind_pages, consensus_pages, agreement_page, coordinator_pages)
     for routes in (access, *pages, picture_routes):
@@ -74,11 +74,6 @@ def create_app(study: ReviewStudy, cache: OpenSlideCache, public_url: str | None
     app.register_error_handler(HistogradeError, lambda error: _refusal(str(error), 409))
     app.register_error_handler(StalePageError, _stale_page)
     return app
-
-
-def _percent(share: float) -> str:
-    """Return a probability as text that never rounds to a certainty."""
-    return "<1%" if share < 0.005 else ">99%" if share >= 0.995 else f"{share:.0%}"
 
 
 def _script_addresses() -> dict[str, str]:

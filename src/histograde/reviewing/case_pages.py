@@ -65,7 +65,11 @@ def report(number: int) -> str:
         review |= {"sign_out": sign_out, "note": signed.note}
     elif signed:
         review["sign_out"] = f"Not signed out: it has changed since {signed.name} signed it."
-    return render("case.html", review=review, **_report_contents(shown))
+    contents = _report_contents(shown)
+    if shown.read or shown.state == "signed out":
+        # On paper, the model's answer would stand beside a grade that may contradict it.
+        contents["answers"] = [(*each, None) for each in present_answers(services().study, shown).items()]
+    return render("case.html", review=review, **contents)
 
 
 @blueprint.post("/<int:number>/sign-out")
@@ -102,8 +106,10 @@ def _report_contents(case: CaseStatus) -> dict[str, Any]:
             rank = None if each.grade is None else study.scale.grades.index(each.grade)
             reviewed[slide.slide_id] = rank, each.gleason_score
         elif statuses[each.number].state == "disputed":
-            reason = f"People graded it differently, and it counts as {each.grade} until that is settled."
-            row |= {"grade": each.grade or "", "gleason_score": "", "decision": "review", "reason": reason}
+            counted = f"counts as {each.grade}" if each.grade else "does not count"
+            reason = f"People graded it differently, and it {counted} until that is settled."
+            row |= {"grade": each.grade or "", "gleason_score": each.gleason_score or ""}
+            row |= {"decision": "review", "reason": reason}
         elif slide.accepted and each.is_pending:
             row |= {"decision": "review", "reason": "Sent to review."}
         rows.append((row, study.folder))

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from statistics import multimode
+from functools import partial
 from typing import Literal
 
 from histograde.execution.digests import digest
 from histograde.execution.errors import HistogradeError
-from histograde.reviewing.database import CaseSignOut, Person, now
+from histograde.reports.case_report import commonest_class
+from histograde.reviewing.database import CaseSignOut, Person, SavedReading, now
 from histograde.reviewing.slide_status import SlideStatus
 from histograde.reviewing.study import ReviewStudy, clean_note
 
@@ -111,42 +112,35 @@ def take_back_sign_out(study: ReviewStudy, case: CaseStatus, by: Person) -> None
 
 
 def _slide(study: ReviewStudy, number: int, status: SlideStatus) -> SlideInCase:
-    if status.deciding:
-        return SlideInCase(number, status.grade, status.gleason_score, is_read=True, is_pending=False)
     if status.state == "disputed" and study.scale.unordered:
         return SlideInCase(number, None, None, is_read=False, is_pending=True)
-    if status.state == "disputed":
-        # Until it is settled, the case must not look milder than it may turn out.
-        worst = max((each.grade for each in status.opinions if each.grade), key=study.scale.grades.index)
-        return SlideInCase(number, worst, None, is_read=False, is_pending=True)
+    if status.state != "open":
+        # Where people differ, if only as 4+5 and 5+4, the case must not look milder than it may turn out.
+        worst = max(status.deciding or status.opinions, key=partial(_severity, study))
+        is_read = bool(status.deciding)
+        return SlideInCase(number, worst.grade, worst.gleason_score, is_read, is_pending=not is_read)
     model = study.slides[number]
     return SlideInCase(number, model.grade, model.gleason_score, is_read=False, is_pending=model.needs_review)
+
+
+def _severity(study: ReviewStudy, each: SlideInCase | SavedReading) -> tuple[int, str]:
+    """Return a key for the worst grade. Within a grade group the primary pattern decides, as in a case's figures."""
+    return -1 if each.grade is None else study.scale.grades.index(each.grade), each.gleason_score or ""
 
 
 def _case(study: ReviewStudy, patient: str, slides: list[SlideInCase], sign_out: CaseSignOut | None) -> CaseStatus:
     grades, row = study.scale.grades, study.case_rows.get(patient, {})
 
-    def severity(slide: SlideInCase) -> tuple[int, list[str], str]:
-        # Within a grade group, the worse patterns decide, and then the primary one: 4+5, 5+4, 5+5.
-        score = slide.gleason_score or ""
-        return grades.index(slide.grade or ""), sorted(score, reverse=True), score
-
     called = [grade for slide in slides if (grade := study.slides[slide.number].grade)]
-    model_grade = row["grade"] if row.get("grade") in grades else max(called, key=grades.index, default=None)
-    if study.scale.unordered and any(slide.is_read for slide in slides):
-        # There is no worst slide. Where two classes are equally common, the case has neither.
-        commonest = multimode(slide.grade for slide in slides if slide.grade)
-        return CaseStatus(
-            patient, slides, commonest[0] if len(commonest) == 1 else None, None, None, model_grade, sign_out
-        )
-    # A grader that learned from whole patients grades a case's slides together, and names no worst slide.
-    is_pooled = row.get("worst_slide") == "" and study.scale.ordered
-    if is_pooled and not any(slide.is_read or slide.grade != study.slides[slide.number].grade for slide in slides):
+    of_called = max(called, key=grades.index, default=None) if study.scale.ordered else commonest_class(called)
+    model_grade = row["grade"] if row.get("grade") in grades else of_called
+    # With unordered classes, or a grader that learned from whole patients, the model names no worst slide.
+    is_untouched = not any(slide.is_read or slide.grade != study.slides[slide.number].grade for slide in slides)
+    if is_untouched and row.get("worst_slide") == "":
         return CaseStatus(patient, slides, model_grade, None, None, model_grade, sign_out)
-    # Classes that have no order have no worst, so a case is all of those that its slides show.
     if study.scale.unordered:
-        classes = "; ".join(sorted({slide.grade for slide in slides if slide.grade}))
-        return CaseStatus(patient, slides, classes or None, None, None, model_grade, sign_out)
-    if (worst := max((slide for slide in slides if slide.grade), key=severity, default=None)) is None:
+        grade = commonest_class(slide.grade for slide in slides if slide.grade)
+        return CaseStatus(patient, slides, grade, None, None, model_grade, sign_out)
+    if (worst := max(slides, key=partial(_severity, study))).grade is None:
         return CaseStatus(patient, slides, None, None, None, model_grade, sign_out)
     return CaseStatus(patient, slides, worst.grade, worst.gleason_score, worst.number, model_grade, sign_out)

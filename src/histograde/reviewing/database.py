@@ -113,6 +113,11 @@ class ReviewDatabase:
             shuffled = random.SystemRandom().sample(list(fingerprints.items()), len(fingerprints))
             return {scan[0]: known.get(scan) or self._add("slides", *scan) for scan in shuffled}
 
+    def revision(self) -> tuple[int, int]:
+        """Return a value that changes whenever this connection or any other adds a row."""
+        with self._lock:
+            return self._query("PRAGMA data_version")[0][0], self._connection.total_changes
+
     def slide_ids(self) -> dict[int, str]:
         return dict(self._query("SELECT number, slide_id FROM slides"))
 

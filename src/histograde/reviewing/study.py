@@ -52,6 +52,7 @@ class ReviewStudy(ExitStack):
         self._lock = threading.Lock()
         self._readings: dict[int, list[SavedReading]] = defaultdict(list)
         self._readings_seen, self._blind_readers = 0, dict[str, str]()
+        self._revision: tuple[int, int] | None = None
         self._statuses = dict.fromkeys(self.slides, SlideStatus())
 
     def keep_labels(self, json: str) -> None:
@@ -89,6 +90,8 @@ class ReviewStudy(ExitStack):
     def statuses(self) -> Mapping[int, SlideStatus]:
         """Return each slide's status, up to date with the database, to which another server may have added."""
         with self._lock:
+            if (revision := self.db.revision()) == self._revision:
+                return self._statuses
             readers = self.db.blind_readers()
             fresh = self.db.readings(skip=self._readings_seen)
             self._readings_seen += len(fresh)
@@ -98,6 +101,7 @@ class ReviewStudy(ExitStack):
             self._blind_readers = readers
             for number in changed & self.slides.keys():
                 self._statuses[number] = status_of(self._readings[number], readers)
+            self._revision = revision
             return self._statuses
 
     def register(self, name: str, role: Role) -> Person:

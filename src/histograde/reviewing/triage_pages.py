@@ -115,7 +115,9 @@ def withdraw(number: int) -> dict[str, str]:
 def _grade_again_command(number: int) -> str:
     study = services().study
     slide, folder = study.slides[number], str(study.folder.absolute())
-    return shlex.join(["histograde", "grade", "GRADER", str(slide.place.path), "--out", folder, "--add"])
+    mpp = ["--mpp", str(slide.place.mpp)] if slide.place.mpp else []
+    # Without --add the command would replace the whole run, so that flag stands where it cannot be missed.
+    return shlex.join(["histograde", "grade", "--add", "GRADER", str(slide.place.path), "--out", folder, *mpp])
 
 
 def _is_in_case(number: int) -> bool:

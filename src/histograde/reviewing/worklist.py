@@ -139,6 +139,9 @@ class Worklist:
     def filter(self, query: WorklistQuery) -> Callable[[int], bool]:
         slides, statuses = self._study.slides, self._study.statuses()
         in_view, words = VIEWS.get(query.view, VIEWS["all"])[1], query.search.casefold().split()
+        # Every save and every slide's page goes through the whole run, so the usual lists take a short way.
+        if not query.is_narrowed:
+            return slides.__contains__ if query.view == "all" else lambda n: in_view(slides[n], statuses[n])
 
         def is_listed(number: int) -> bool:
             slide, status = slides[number], statuses[number]

@@ -10,7 +10,7 @@ const css = (colour) => `rgb(${colour})`;
 const percent = (share) => `${Math.round(100 * share)}%`;
 
 /** Each map gives a tile's colour, its strength from 0 to 1, and a few words. */
-function mapsOf(evidence, firstName) {
+function mapsOf(evidence, firstName, isOrdered) {
   const { classes, colours, ramp, calls, strengths, probabilities, attention } = evidence;
   const swatch = (colour) => element("i", { className: "swatch", style: `background: ${css(colour)}` });
   const ofValues = (name, values, low, high) => ({
@@ -37,7 +37,7 @@ function mapsOf(evidence, firstName) {
         text: `${classes[call]} ${percent(probabilities[tile][call])}`,
       })),
     },
-    ...(classes.length > 2 ? [ofProbability(`not ${classes[0]}`, (row) => 1 - row[0])] : []),
+    ...(isOrdered && classes.length > 2 ? [ofProbability(`not ${classes[0]}`, (row) => 1 - row[0])] : []),
     ...classes.map((name, index) => ofProbability(name, (row) => row[index])),
     ...(attention ? [ofValues("attention", attention, "none", "most on this slide")] : []),
   ];
@@ -61,7 +61,7 @@ function linkTopTiles(evidence, viewer, onArrive) {
 export async function showEvidence(viewer) {
   const panel = $("#maps");
   const evidence = await (await fetch(panel.dataset.url)).json();
-  const maps = mapsOf(evidence, panel.dataset.all);
+  const maps = mapsOf(evidence, panel.dataset.all, "ordered" in panel.dataset);
   const [on, layer, opacity] = [$("#map-on"), $("#map-layer"), $("#map-opacity")];
   const kept = { ...DEFAULTS, ...JSON.parse(localStorage.getItem("map")) };
   const startsOff = "off" in panel.dataset;
