@@ -3,6 +3,7 @@
 import warnings
 from collections import deque
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,6 +23,8 @@ from histograde.slides.base import Pixels
 
 if TYPE_CHECKING:
     from histograde.encoders.networks import TileNetwork
+
+_EARLY_BATCH_TILES = 4  # of half the side, which have as many tokens together as one whole tile
 
 
 def cpu_has_bf16() -> bool:
@@ -67,25 +70,26 @@ class OpenVinoRuntime:
     def encode(self, tiles: Iterable[Pixels]) -> Iterator[NDArray[np.float32]]:
         # Twice as many as can run, so that a core that finishes finds its next tile waiting.
         count = 2 * self._model.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")
-        idle, running = [self._model.create_infer_request() for _ in range(count)], deque[ov.InferRequest]()
+        idle, running = [self._model.create_infer_request() for _ in range(count)], deque[tuple[ov.InferRequest, int]]()
+        stream, batch_tiles = iter(tiles), self._model.input().shape[0]
 
         def oldest() -> NDArray[np.float32]:
-            request = running.popleft()
+            request, filled = running.popleft()
             request.wait()
             idle.append(request)
-            return request.get_output_tensor().data[0].copy()
+            return request.get_output_tensor().data[:filled].copy()
 
         try:
-            for tile in tiles:
+            while batch := list(islice(stream, batch_tiles)):
                 if not idle:
-                    yield oldest()
-                running.append(request := idle.pop())
-                request.get_input_tensor().data[0] = tile
+                    yield from oldest()
+                running.append((request := idle.pop(), len(batch)))
+                np.stack(batch, out=request.get_input_tensor().data[: len(batch)])
                 request.start_async()
             while running:
-                yield oldest()
+                yield from oldest()
         finally:
-            for request in running:
+            for request, _ in running:
                 request.wait()
 
 
@@ -93,8 +97,8 @@ def convert_network(network: "TileNetwork", path: Path) -> None:
     """Trace a network to a graph at `path`, and check that the graph gives the same vectors."""
     import torch
 
-    side = network.recipe.input_px
-    example, probe = np.random.default_rng(0).integers(256, size=(2, 1, side, side, 3), dtype=np.uint8)
+    side, batch = network.recipe.input_px, _EARLY_BATCH_TILES if network.recipe.pooling == "early" else 1
+    example, probe = np.random.default_rng(0).integers(256, size=(2, batch, side, side, 3), dtype=np.uint8)
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():  # tracing warns of every fixed shape
             graph = ov.convert_model(network, example_input=torch.from_numpy(example), input=[example.shape])

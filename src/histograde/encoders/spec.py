@@ -11,6 +11,7 @@ from histograde.encoders.graphs import GRAPH_FILE
 Colour = tuple[float, float, float]
 Arguments = dict[str, str | float | int | bool]
 
+MIN_INPUT_PX = 32
 CONFIG_FILE = "config.json"
 RECIPE_FILE = "encoder.json"
 WEIGHTS_FILE = "model.safetensors"
@@ -23,11 +24,12 @@ class Recipe(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    input_px: int = Field(default=224, ge=32, le=1024)
+    input_px: int = Field(default=224, ge=MIN_INPUT_PX, le=1024)
     mean: Colour = (0.485, 0.456, 0.406)
     std: Colour = (0.229, 0.224, 0.225)
     # "own" is the network's usual vector. "class+mean" joins the class token and the mean of the patch tokens.
-    pooling: Literal["own", "class", "class+mean"] = "own"
+    # "early" is the first pass of `--fast`, which stops after the early blocks.
+    pooling: Literal["own", "class", "class+mean", "early"] = "own"
     first_patch_token: int = 1  # register tokens may stand between the class token and the patches
     arguments: Arguments = {}  # for timm.create_model, or in place of values in a transformers configuration
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from histograde.encoders.runtime import Hardware, Vector, choose_hardware
-from histograde.encoders.spec import Encoder
+from histograde.encoders.spec import Encoder, EncoderPin
 from histograde.execution.cache import discard
 from histograde.execution.digests import digest
 from histograde.execution.errors import SlideError
@@ -20,6 +20,7 @@ from histograde.features.readers import Readers
 from histograde.features.reading import reason_for
 from histograde.features.setup import EmbeddingSetup
 from histograde.features.store import cached_bag, read_bag, write_bag
+from histograde.features.two_passes import FastPass, TwoPasses
 from histograde.features.workers import EmbedTask, WorkerOptions, embed_on_workers
 from histograde.slides.base import Pixels
 from histograde.slides.in_memory import is_from_array
@@ -33,7 +34,7 @@ _STAIN_SAMPLE_TILES = 64
 @dataclass(frozen=True)
 class Embedded:
     source: SlideSource
-    path: Path  # the bag's file
+    path: Path  # the bag's file; a partial bag has none, and this is where the whole one would be
     bag: Bag
 
 
@@ -51,9 +52,10 @@ class Embedder:
         self.hardware, self.workers, self.timing = hardware, workers, Timing()
         self._cache = cache_folder("features").absolute()
         self._read_now: set[Path] = set()  # the cached bags that this run has made
+        self._first_passes: dict[str, Pipeline] = {}  # by fingerprint
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_pipeline"}
+        return {name: value for name, value in vars(self).items() if name != "_pipeline"} | {"_first_passes": {}}
 
     @property
     def tiles_embedded(self) -> int:
@@ -67,28 +69,39 @@ class Embedder:
             hardware, workers = choose_hardware("cpu"), workers and replace(workers, precision="fp32")
         return self._like(self.setup.with_encoder(encoder), hardware, workers)
 
+    def for_first_pass(self, pin: EncoderPin) -> "Embedder":
+        """Return an embedder whose bags are those of the first pass of `--fast`."""
+        return self._like(self.setup.for_first_pass(pin), self.hardware, self.workers)
+
     def on_worker(self) -> "Embedder":
         """Return an embedder for use inside an executor's task: it makes the same bags, on that worker's device."""
         if self.workers is None:
             return self
         return self._like(self.setup, choose_hardware(self.workers.device, self.workers.precision), None)
 
-    def load_encoder(self) -> None:
+    def load_encoder(self, fast: FastPass | None = None) -> None:
         """Load the encoder now, if this process is to run it, so that a fault in it shows before any slide comes."""
         if self.workers is None and not self.settings.made_by:
             _ = self._pipeline.runtime
+        if fast:
+            _ = self._two_passes(fast).first.runtime
 
     def encode(self, tiles: Iterable[Pixels]) -> Iterator[Vector]:
         """Yield the vectors of loose tiles of the encoder's input size, computed on this machine."""
         return self._pipeline.runtime.encode(tiles)
 
     def embed(
-        self, sources: Sequence[SlideSource], kept: Readers | None = None, on_start: Callable[[], object] = lambda: None
+        self,
+        sources: Sequence[SlideSource],
+        kept: Readers | None = None,
+        on_start: Callable[[], object] = lambda: None,
+        fast: FastPass | None = None,
     ) -> Generator[Embedded | Failed, None, None]:
         """Yield an outcome for every source, as each is ready. One slide's failure does not stop the rest.
 
         Readers that are given as `kept` stay open for the next call, unless this one is interrupted. `on_start` is
         called if this process has to run the encoder, once that is loaded: from then on, this imports no library.
+        With `fast`, a slide whose whole bag is not to hand may get a partial one, which is made here and not cached.
         """
         missing, ready = [], 0
         with closing(Readers(feeding_gpu=False)) as readers:  # they start only if they are needed
@@ -105,14 +118,19 @@ class Embedder:
         timing = Timing()
         self._read_now.update(task.path for task in missing)
         with progress("Embedding", len(missing)) as advance:
-            if self.workers and (self.workers.cluster or len(missing) > 1):
+            if self.workers and not fast and (self.workers.cluster or len(missing) > 1):
                 place = "workers, their times summed"
                 yield from self._embed_on_workers(missing, self.workers, timing, advance)
             else:
                 place = self.hardware.device
-                yield from self._embed_here(missing, kept, timing, advance, on_start)
+                yield from self._embed_here(missing, kept, timing, advance, on_start, fast)
         self.timing.add(timing)
-        if timing.tiles:
+        if timing.tiles and fast:
+            log.info(
+                "Embedded %s tiles in full, after a first pass over all, on %s (%s) in %.1f s.",
+                *(f"{timing.tiles:,}", place, self._precision, timing.seconds),
+            )
+        elif timing.tiles:
             log.info(
                 "Embedded %s tiles on %s (%s) in %.1f s: %.1f s waiting for the model, %.1f s for reading.",
                 *(f"{timing.tiles:,}", place, self._precision, timing.seconds),
@@ -130,6 +148,10 @@ class Embedder:
     @cached_property
     def _pipeline(self) -> Pipeline:
         return Pipeline(self.setup, self.hardware)
+
+    def _two_passes(self, fast: FastPass) -> TwoPasses:
+        first = Pipeline(self.setup.for_first_pass(fast.encoder), self.hardware)
+        return TwoPasses(self._first_passes.setdefault(fast.encoder.fingerprint, first), self._pipeline, fast)
 
     @property
     def _precision(self) -> str:
@@ -173,16 +195,19 @@ class Embedder:
         timing: Timing,
         advance: Advance,
         on_start: Callable[[], object],
+        fast: FastPass | None,
     ) -> Iterator[Embedded | Failed]:
+        passes = self._two_passes(fast) if fast else self._pipeline
         with (
             nullcontext(kept) if kept else closing(Readers(feeding_gpu=self.hardware.device != "cpu")) as readers,
-            closing(self._pipeline.run([task.source for task in tasks], readers, timing, advance, on_start)) as made,
+            closing(passes.run([task.source for task in tasks], readers, timing, advance, on_start)) as made,
         ):
             for task, bag in zip(tasks, made, strict=True):
                 if isinstance(bag, str):
                     yield Failed(task.source, bag)
                 else:
-                    write_bag(task.path, bag, in_cache=True)
+                    if bag.in_full is None:
+                        write_bag(task.path, bag, in_cache=True)
                     yield Embedded(task.source, task.path, bag)
 
     def _embed_on_workers(

@@ -47,8 +47,8 @@ class Timing:
 
 
 @dataclass
-class _SlideJob:
-    """A _SlideJob tracks one slide through the pipeline. Positions are indices into its layout's corners."""
+class SlideJob:
+    """A SlideJob tracks one slide through the pipeline. Positions are indices into its layout's corners."""
 
     handle: SlideHandle
     layout: TileLayout | None = None
@@ -67,7 +67,7 @@ class _SlideJob:
 
 @dataclass(frozen=True)
 class _Chunk:
-    job: _SlideJob
+    job: SlideJob
     positions: NDArray[np.intp]
     is_last: bool
 
@@ -77,12 +77,13 @@ _Read = tuple[_Chunk, list[TileBlock]]  # a block for each view: the tiles, then
 
 class Pipeline:
     def __init__(self, setup: EmbeddingSetup, hardware: Hardware) -> None:
-        self._setup, self._settings, self._hardware = setup, setup.settings, hardware
+        self._setup, self._settings, self.hardware = setup, setup.settings, hardware
+        self._reads_colours = setup.settings.encoder.recipe.pooling != "early"  # a first pass has no use for them
         self._views = 1 if setup.settings.context_um is None else 2
 
     @cached_property
     def runtime(self) -> Runtime:
-        return self._setup.start_runtime(self._hardware)
+        return self._setup.start_runtime(self.hardware)
 
     def run(
         self,
@@ -93,10 +94,11 @@ class Pipeline:
         on_start: Callable[[], object] = lambda: None,
     ) -> Generator[Bag | str, None, None]:
         """Yield each source's bag, or the reason that it has none, in order. Stopping early closes `readers`."""
-        jobs: deque[_SlideJob] = deque()
+        jobs: deque[SlideJob] = deque()
+        _ = self.filter  # on this thread, since it imports torch
         with ExitStack() as stack:
             # Reading starts now, while the encoder is still loading.
-            reads = stack.enter_context(prefetched(self._reads(sources, readers, self._filter), 1))
+            reads = stack.enter_context(prefetched(self._reads(sources, readers), 1))
             stack.push(lambda kind, *_: readers.close() if kind else None)
             vectors = self.runtime.encode(self._tiles(reads, jobs, timing, advance))
             on_start()
@@ -109,48 +111,57 @@ class Pipeline:
                     self._receive(next(job for job in jobs if self._is_waiting(job)), vector)
                 while jobs and jobs[0].all_sent and not self._is_waiting(jobs[0]):
                     timing.tiles += len(jobs[0].sent)
-                    yield self._finish(jobs.popleft())
+                    yield self.finish(jobs.popleft())
                 if vector is None:
                     timing.seconds = time.perf_counter() - began
                     return
 
+    def embed_tiles(self, readers: Readers, job: SlideJob, positions: NDArray[np.intp]) -> None:
+        """Embed these tiles of one slide, none of which has been sent before. Several threads may each have a slide."""
+        if job.layout is None or not len(positions):
+            return
+        with (
+            ThreadPoolExecutor(count := readers.reading_processes, thread_name_prefix="histograde-read") as pool,
+            closing(ordered_map(pool, partial(self._read, readers), _chunks_of(job, positions), count)) as reads,
+        ):
+            for vector in self.runtime.encode(self._tiles(reads, deque(), Timing(), lambda _: None)):
+                self._receive(job, vector)
+
     @cached_property
-    def _filter(self) -> "TissueFilter | None":
+    def filter(self) -> "TissueFilter | None":
         return self._setup.load_filter()
 
-    def _is_waiting(self, job: _SlideJob) -> bool:
+    def _is_waiting(self, job: SlideJob) -> bool:
         return job.received < self._views * len(job.sent)
 
-    def _receive(self, job: _SlideJob, vector: NDArray[np.float32]) -> None:
+    def _receive(self, job: SlideJob, vector: NDArray[np.float32]) -> None:
         if job.vectors is None:
             job.vectors = np.empty((len(job.wanted), self._views, len(vector)), np.float32)
         tile, view = divmod(job.received, self._views)
         job.vectors[job.sent[tile], view] = vector
         job.received += 1
 
-    def _reads(
-        self, sources: Sequence[SlideSource], readers: Readers, tissue_filter: "TissueFilter | None"
-    ) -> Generator[_Read, None, None]:
-        lay_tiles = partial(self._lay, readers, tissue_filter)
+    def _reads(self, sources: Sequence[SlideSource], readers: Readers) -> Generator[_Read, None, None]:
+        lay_tiles = partial(self.lay, readers)
         with (
             ThreadPoolExecutor(readers.tiling_processes, thread_name_prefix="histograde-lay") as tiling,
             ThreadPoolExecutor(readers.reading_processes, thread_name_prefix="histograde-read") as reading,
             closing(ordered_map(tiling, lay_tiles, sources, readers.tiling_processes)) as jobs,
         ):
-            chunks = (chunk for job in jobs for chunk in _chunks_of(job))
+            chunks = (chunk for job in jobs for chunk in _chunks_of(job, np.flatnonzero(job.wanted)))
             yield from ordered_map(reading, partial(self._read, readers), chunks, 2 * readers.reading_processes - 1)
 
-    def _lay(self, readers: Readers, tissue_filter: "TissueFilter | None", source: SlideSource) -> _SlideJob:
+    def lay(self, readers: Readers, source: SlideSource) -> SlideJob:
         slide = readers.open(source)
-        job = _SlideJob(slide.handle)
+        job = SlideJob(slide.handle)
         try:
             layout, job.tile_names = readers.lay_tiles(job.handle, self._settings.tiling)
             if self._views > 1 and layout.mpp is None:
                 raise SlideError("Ready-cut tiles have no surroundings for --context-um. Give whole slides.")
             job.wanted = np.ones(len(layout.corners), bool)
-            if tissue_filter is not None:
-                job.wanted = tissue_filter.keeps(
-                    slide, layout.corners, layout.side_level0, layout.mpp, self._hardware.device
+            if self.filter is not None:
+                job.wanted = self.filter.keeps(
+                    slide, layout.corners, layout.side_level0, layout.mpp, self.hardware.device
                 )
             if not job.wanted.any():
                 raise SlideError("The filter found none of its tissue of interest.")
@@ -168,19 +179,19 @@ class Pipeline:
             return chunk, []
         corners, side = layout.corners[chunk.positions], layout.side_level0
         try:
-            blocks = [readers.read(job.handle, corners, side, side_px, ratios=True)]
+            blocks = [readers.read(job.handle, corners, side, side_px, ratios=self._reads_colours)]
             if self._settings.context_um is not None:
                 margin = round(side * (self._settings.context_um / self._settings.tiling.tile_um - 1) / 2)
                 blocks.append(readers.read(job.handle, corners - margin, side + 2 * margin, side_px))
             if job.recolour:
                 blocks = [replace(block, tiles=np.stack(list(map(job.recolour, block.tiles)))) for block in blocks]
-        except Exception as error:  # as in `_lay`
+        except Exception as error:  # as in `lay`
             job.error = reason_for(error)
             return chunk, []
         return chunk, blocks
 
     def _tiles(
-        self, reads: Iterator[_Read], jobs: deque[_SlideJob], timing: Timing, advance: Advance
+        self, reads: Iterator[_Read], jobs: deque[SlideJob], timing: Timing, advance: Advance
     ) -> Iterator[Pixels]:
         started = time.perf_counter()
         for chunk, blocks in reads:
@@ -198,7 +209,7 @@ class Pipeline:
             advance(len(chunk.positions) / job.wanted.sum() if job.layout else 1)
             started = time.perf_counter()
 
-    def _finish(self, job: _SlideJob) -> Bag | str:
+    def finish(self, job: SlideJob) -> Bag | str:
         if job.error or job.layout is None or job.vectors is None:
             return job.error or "None of its tiles could be read. Copy or scan it again."
         layout, order = job.layout, np.argsort(job.sent)
@@ -216,7 +227,7 @@ class Pipeline:
             tissue_share=min(float(seen), 1.0),
             damaged_tiles=layout.damaged_tiles + int(job.wanted.sum()) - len(kept),
             settings=self._settings,
-            precision=self._hardware.precision,
+            precision=self.hardware.precision,
             tile_names=tuple(job.tile_names[position] for position in kept) if job.tile_names else (),
             tissue_fractions=layout.tissue_fractions[kept],
             blue_ratios=np.array(job.blue_ratios, np.float32)[order],
@@ -227,9 +238,8 @@ class Pipeline:
         )
 
 
-def _chunks_of(job: _SlideJob) -> list[_Chunk]:
+def _chunks_of(job: SlideJob, wanted: NDArray[np.intp]) -> list[_Chunk]:
     """Split a slide's tiles into chunks to read. A failed slide gets one empty chunk, to keep its place in order."""
-    wanted = np.flatnonzero(job.wanted)
     if job.layout is None:
         return [_Chunk(job, wanted, is_last=True)]
     blocks = blocks_of(job.layout.corners[wanted], job.layout.side_level0)

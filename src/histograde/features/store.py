@@ -31,6 +31,8 @@ def new_hdf5(path: Path, *, in_cache: bool = False) -> Iterator[h5py.File]:
 
 
 def write_bag(path: Path, bag: Bag, *, in_cache: bool = False) -> None:
+    if bag.in_full is not None:
+        raise ValueError("A partial bag holds estimates, which a feature file would pass off as the encoder's vectors.")
     with new_hdf5(path, in_cache=in_cache) as file:
         encoder = bag.settings.encoder
         # HDF5's own checksum goes wherever the file is copied, and makes a read of changed bytes fail.

@@ -33,6 +33,7 @@ class Ensemble(nn.Module):
             )
             self.focus = nn.ModuleList(TopK(width, 2) for _ in range(settings.focus_folds))
             self.lesion = nn.ModuleList(TopK(width, 2) for _ in range(settings.lesion_folds))
+            self.first_pass = nn.Linear(settings.fast_pass.width, width) if settings.fast_pass else None
         class_count = len(settings.scale.tile_classes)
         self.tile_patterns = TilePatternModel(width, class_count) if settings.tile_patterns else None
         self.register_buffer("centre", torch.zeros(width))
@@ -44,7 +45,7 @@ class Ensemble(nn.Module):
         def scorers(heads: nn.Module) -> list[Scorer]:
             return [cast(Head, head).as_scorer() for head in cast(nn.ModuleList, heads)]
 
-        patterns = self.tile_patterns
+        patterns, first = self.tile_patterns, self.first_pass
         return Predictor(
             mean=self.standardiser.mean.numpy(),
             spread=self.standardiser.spread.numpy(),
@@ -54,4 +55,5 @@ class Ensemble(nn.Module):
             lesion=scorers(self.lesion),
             familiar=Familiar(self.centre.numpy(), self.whitening.numpy()),
             tile_patterns=None if patterns is None else (patterns.weight.numpy(), patterns.bias.numpy()),
+            first_pass=None if first is None else (first.weight.detach().numpy(), first.bias.detach().numpy()),
         )

@@ -53,6 +53,7 @@ class Call:
     plausible: tuple[int, ...] = ()  # its range of grades or its set of unordered classes, the likeliest first
     chances: dict[str, float] = field(default_factory=dict)  # by clinical question
     answers: dict[str, Answer] = field(default_factory=dict)
+    sure: bool = False  # whether the grade is confident, of familiar tissue, and not contradicted by the tiles
 
     def withheld(self, reason: str) -> "Call":
         """Return the same grade, sent to review for `reason`, and with no question answered."""
@@ -116,6 +117,7 @@ class Grader:
             measurements=measurements,
             chances=dict(zip(cuts, chances_of(decisions.probabilities, [*cuts.values()])[0].tolist(), strict=True)),
             answers={name: ANSWER_NAMES[each] for name, each in zip(cuts, answers, strict=True)},
+            sure=not (decisions.unsure[0] or decisions.unfamiliar[0] or (measurements and measurements.contradiction)),
         )
         return call, output.evidence
 
@@ -149,7 +151,7 @@ class Grader:
         if self.settings.bluest and bag.blue_ratios is None:
             raise SlideError("This grader picks tiles by Blue Ratio, which the feature file lacks. Give the slide.")
         seen = bluest(bag.blue_ratios) if self.settings.bluest and bag.blue_ratios is not None else None
-        output = self.predictor.predict(bag.features, seen)
+        output = self.predictor.predict(bag.features, seen, bag.random_sample)
         if not np.isfinite(output.probabilities).all():
             raise SlideError("Its features are too large to be a slide's. Embed it again.")
         if self.settings.offsets:

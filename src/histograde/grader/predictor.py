@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from histograde.confidence.novelty import Familiar
 from histograde.confidence.stacking import stack
@@ -28,6 +29,7 @@ class Predictor:
     lesion: Sequence[Scorer]
     familiar: Familiar
     tile_patterns: tuple[Floats, Floats] | None  # a weight and a bias
+    first_pass: tuple[Floats, Floats] | None  # likewise, from a first pass's vector to an estimate of the encoder's
 
     @classmethod
     def of_weights(cls, settings: GraderSettings, weights: Mapping[str, Floats]) -> Self:
@@ -60,6 +62,7 @@ class Predictor:
             tile_patterns=(weights["tile_patterns.weight"], weights["tile_patterns.bias"])
             if settings.tile_patterns
             else None,
+            first_pass=(weights["first_pass.weight"], weights["first_pass.bias"]) if settings.fast_pass else None,
         )
         if len(predictor.predict(np.zeros((1, settings.width), np.float32)).probabilities) != len(
             settings.scale.grades
@@ -71,14 +74,14 @@ class Predictor:
         return (features - self.mean) / self.spread
 
     @np.errstate(over="ignore", invalid="ignore")  # the caller refuses what is not finite
-    def predict(self, features: Floats, seen: Integers | None = None) -> EnsembleOutput:
-        """Average all heads' outputs. The grading heads see only the tiles at `seen`, if that is given."""
+    def predict(self, features: Floats, seen: Integers | None = None, sample: Integers | None = None) -> EnsembleOutput:
+        """Average all heads' outputs. If given, the grading heads see only the tiles `seen`, and novelty `sample`."""
         tiles, checks = self.standardised(features), (self.focus, self.lesion)
         bag = tiles if seen is None else tiles[seen]
         cancer, lesion = (
             float(_mean([head.bag_logits(tiles)[1:] for head in own])[0]) if own else np.nan for own in checks
         )
-        by_tile = [_mean([head.tile_logits(tiles)[:, 1] for head in own]) if own else None for own in checks]
+        by_tile = self.focus_logits(tiles)
         pairs = [each for head in self.heads if (each := head.score_probabilities(bag)) is not None]
         attention = None
         if weights := [each for head in self.heads if (each := head.attention(bag)) is not None]:
@@ -89,14 +92,28 @@ class Predictor:
             pattern_pairs=_mean(pairs) if pairs else None,
             cancer=cancer,
             lesion=lesion,
-            novelty=self.familiar.novelty(tiles),
+            novelty=self.familiar.novelty(tiles if sample is None else tiles[sample]),
             evidence=Evidence(
-                probabilities=self._joined([softmax(head.tile_logits(tiles)) for head in self.heads]),
+                probabilities=self.tile_probabilities(tiles),
                 cancer=by_tile[0],
                 attention=attention,
                 lesion=by_tile[1],
             ),
         )
+
+    def focus_logits(self, tiles: Floats) -> list[Floats | None]:
+        """Return standardised tiles' logits from the checks for cancer and for any lesion; None for one it lacks."""
+        checks = self.focus, self.lesion
+        return [_mean([head.tile_logits(tiles)[:, 1] for head in own]) if own else None for own in checks]
+
+    def tile_probabilities(self, tiles: Floats) -> Floats:
+        """Return what each standardised tile would be called on its own."""
+        return self._joined([softmax(head.tile_logits(tiles)) for head in self.heads])
+
+    def estimated_features(self, first_pass: Floats) -> NDArray[np.float32]:
+        assert self.first_pass is not None
+        weight, bias = self.first_pass
+        return (first_pass @ weight.T + bias).astype(np.float32, copy=False)
 
     def tile_classes(self, features: Floats) -> Floats | None:
         """Return (tiles, tile classes) probabilities, or None if no head classifies tiles."""

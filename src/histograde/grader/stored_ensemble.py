@@ -1,5 +1,6 @@
 """Build a saved grader's torch networks only if they are needed: importing torch takes longer than a biopsy does."""
 
+import threading
 from dataclasses import dataclass, field
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -14,6 +15,8 @@ from histograde.models.scorers import ARRAY_SCORERS
 if TYPE_CHECKING:
     from histograde.grader.ensemble import Ensemble
 
+_loading = threading.Lock()  # the fast pass grades slides on several threads
+
 
 @dataclass
 class StoredEnsemble:
@@ -25,6 +28,10 @@ class StoredEnsemble:
 
     def predictor(self) -> Predictor:
         """Return the predictor. The first call also imports every library that grading a bag with it needs."""
+        with _loading:
+            return self._predictor_once()
+
+    def _predictor_once(self) -> Predictor:
         if self._predictor is None:
             if self.settings.measures:
                 import_module("histograde.grader.cores")

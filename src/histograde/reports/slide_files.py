@@ -30,6 +30,8 @@ def write_slide_files(
 
 
 def tile_record(bag: Bag, call: Call, evidence: Evidence, settings: GraderSettings) -> TileRecord:
+    ranked = top_tiles(call, evidence, settings, len(bag.corners))
+    ranked = ranked if bag.in_full is None else ranked[bag.in_full[ranked]]
     return TileRecord(
         corners=bag.corners,
         side_level0=bag.side_level0,
@@ -37,11 +39,12 @@ def tile_record(bag: Bag, call: Call, evidence: Evidence, settings: GraderSettin
         classes=settings.map_classes,
         probabilities=evidence.probabilities,
         attention=evidence.attention,
-        telling=_without_glass(top_tiles(call, evidence, settings, len(bag.corners)), bag, call.focal)[:TOP_TILES],
+        telling=_without_glass(ranked, bag, call.focal)[:TOP_TILES],
         votes=settings.votes,
         ordered=settings.scale.ordered,
         has_places=bag.has_places,
         classified=evidence.classified,
+        in_full=bag.in_full,
     )
 
 

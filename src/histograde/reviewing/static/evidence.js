@@ -75,7 +75,8 @@ export async function showEvidence(viewer) {
     const shares = (evidence.probabilities[tile] ?? []).map((share, index) => [share, evidence.classes[index]]);
     const likely = shares.filter(([share]) => share >= 0.05).sort((a, b) => b[0] - a[0]);
     const text = likely.map(([share, name]) => `${name} ${percent(share)}`).join(" · ");
-    Object.assign($("#readout"), { textContent: `This tile: ${text}`, hidden: tile === null });
+    const basis = evidence.in_full?.[tile] === false ? ", estimated by the first pass" : "";
+    Object.assign($("#readout"), { textContent: `This tile${basis}: ${text}`, hidden: tile === null });
   }
   function update() {
     if (on.checked) numberTopTiles();

@@ -1,0 +1,189 @@
+"""`grade --fast`, on synthetic slides on which benign tissue is pink and carcinoma is purple."""
+
+import json
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+import tifffile
+from features.made import MPP, PINK, PURPLE, SIDE, TILE_UM, timeless
+from runs.lab import by_id, table
+
+import histograde
+from histograde.execution.errors import HistogradeError
+from histograde.reports.record import read_tiles
+from histograde.slides.formats.images import read_image
+from histograde.synthetic.pyramid import write_pyramid
+
+TRAINING = {"scale": "dysplasia", "tile_um": TILE_UM, "method": "topk", "folds": 3, "max_error": 0.2, "device": "cpu"}
+FOCUS = np.s_[7:8, 11:13]  # two tiles of 400
+
+
+def write_slide(path, seed, shape=(5, 6), purple=None, pink=PINK, spread=8):
+    random, colours = np.random.default_rng(seed), np.full((*shape, 3), pink)
+    if purple:
+        colours[purple] = PURPLE
+    tissue = (colours + random.integers(-spread, spread + 1, colours.shape)).repeat(SIDE, axis=0).repeat(SIDE, axis=1)
+    grain = cv2.GaussianBlur(random.normal(0, 40, tissue.shape[:2]), (0, 0), 1)[..., None]
+    pixels = np.pad((tissue + grain).clip(0, 255), ((128, 128), (128, 128), (0, 0)), constant_values=244)
+    write_pyramid(path, pixels.astype(np.uint8), MPP, tile=128, levels=2)
+
+
+def write_cohort(folder, seeds):
+    for seed in seeds:
+        write_slide(folder / "slides" / f"{seed}.tiff", seed, purple=seed % 2 and np.s_[: 1 + seed % 3, :2])
+    rows = (f"{seed},p{seed},{'carcinoma' if seed % 2 else 'benign'}" for seed in seeds)
+    (folder / "labels.csv").write_text("\n".join(["slide_id,patient_id,grade", *rows]))
+    return folder / "slides", folder / "labels.csv"
+
+
+@dataclass(frozen=True)
+class FastLab:
+    grader: Path
+    slides: Path
+    fast: Path
+    thorough: Path
+
+    def copy(self, folder, *names):
+        """Return copies of these slides, which the cache does not know."""
+        folder.mkdir()
+        return [shutil.copy(self.slides / f"{name}.tiff", folder) for name in names]
+
+
+@pytest.fixture(scope="module")
+def fast_lab(tmp_path_factory, tiny_encoder):
+    folder = tmp_path_factory.mktemp("fast")
+    histograde.train(*write_cohort(folder, range(24)), out=folder / "grader", encoder=tiny_encoder, **TRAINING)
+    lab = FastLab(*(folder / name for name in ("grader", "new", "fast", "thorough")))
+    write_slide(lab.slides / "benign.tiff", 100, (20, 20), spread=4)
+    write_slide(lab.slides / "focus.tiff", 101, (20, 20), FOCUS, spread=4)
+    write_slide(lab.slides / "tumour.tiff", 102, (6, 6), np.s_[:])
+    write_slide(lab.slides / "strange.tiff", 103, (8, 8), pink=(250, 175, 170))
+    write_slide(lab.slides / "small.tiff", 104, (3, 4))
+    # In this order, so that a partial bag in the cache would show in the thorough run.
+    histograde.grade(lab.grader, lab.slides, out=lab.fast, fast=True, device="cpu", trust_drifted=True)
+    histograde.grade(lab.grader, lab.slides, out=lab.thorough, thorough=True, device="cpu", trust_drifted=True)
+    return lab
+
+
+def rows_of(run):
+    return by_id(timeless(table(run / "grades.csv")))
+
+
+def test_a_benign_slide_gets_the_same_call_from_a_fraction_of_its_tiles(fast_lab):
+    fast, full = (rows_of(run)["benign"] for run in (fast_lab.fast, fast_lab.thorough))
+    assert int(fast["tiles_in_full"]) < 120
+    assert fast["tiles"] == full["tiles"] == full["tiles_in_full"] == "400"
+    assert (fast["grade"], fast["decision"]) == (full["grade"], full["decision"]) == ("benign", "accept")
+    assert [fast[name] for name in fast if "answer" in name] == [full[name] for name in fast if "answer" in name]
+    assert float(fast["novelty"]) == pytest.approx(float(full["novelty"]), rel=0.2)
+    assert (fast["tissue_mm2"], fast["length_mm"]) == (full["tissue_mm2"], full["length_mm"])
+
+
+def test_a_focus_of_half_a_percent_and_its_neighbours_are_seen_in_full(fast_lab):
+    fast, full = (rows_of(run)["focus"] for run in (fast_lab.fast, fast_lab.thorough))
+    assert (fast["grade"], fast["decision"]) == (full["grade"], full["decision"]) == ("carcinoma", "accept")
+    assert fast["tumour_mm2"] == full["tumour_mm2"]
+    tiles = read_tiles(fast_lab.fast, "focus")
+    assert tiles.in_full.sum() < 120
+    assert tiles.in_full.reshape(20, 20)[6:9, 10:14].all()
+
+
+@pytest.mark.parametrize("name", ["tumour", "strange", "small"])
+def test_a_slide_that_is_all_tumour_unfamiliar_or_small_gets_the_full_pass(fast_lab, name):
+    assert rows_of(fast_lab.fast)[name] == rows_of(fast_lab.thorough)[name]
+    assert read_tiles(fast_lab.fast, name).in_full is None
+
+
+def test_a_full_pass_that_began_as_a_fast_one_gives_the_same_bag(fast_lab, tmp_path):
+    histograde.grade(fast_lab.grader, fast_lab.copy(tmp_path / "in", "strange"), out=tmp_path / "run", device="cpu")
+    assert rows_of(tmp_path / "run")["strange"] == rows_of(fast_lab.fast)["strange"]
+    assert "Unfamiliar" in rows_of(fast_lab.fast)["strange"]["reason"]
+
+
+def test_every_output_says_which_tiles_were_seen_in_full(fast_lab):
+    tiles, whole = (read_tiles(run, "benign") for run in (fast_lab.fast, fast_lab.thorough))
+    seen = tiles.in_full
+    assert seen.sum() == int(rows_of(fast_lab.fast)["benign"]["tiles_in_full"])
+    assert seen[tiles.telling].all()
+    np.testing.assert_allclose(tiles.probabilities[seen], whole.probabilities[seen], atol=1e-5)
+    assert int(by_id(table(fast_lab.fast / "cores.csv"))["benign"]["tiles_in_full"]) == seen.sum()
+    features = json.loads((fast_lab.fast / "geojson" / "benign.geojson").read_text())["features"]
+    assert [each["properties"]["measurements"]["Seen in full"] for each in features[-400:]] == seen.tolist()
+    assert f"{seen.sum()} were seen in full" in (fast_lab.fast / "report.html").read_text()
+    # An estimated tile's corner keeps the grey of the slide.
+    x, y = ((tiles.corners + 6) // tiles.thumbnail_downsample).T
+    is_grey = np.ptp(read_image(fast_lab.fast / "heatmaps" / "benign.png")[y, x], axis=1) == 0
+    assert is_grey[~seen].mean() > 0.95
+    assert not is_grey[seen].any()
+
+
+def test_add_keeps_a_fast_row_until_thorough_is_asked_for(fast_lab, tmp_path):
+    slides, options = fast_lab.copy(tmp_path / "in", "benign"), {"out": tmp_path / "run", "add": True, "device": "cpu"}
+    for asked in ({"fast": True}, {}):
+        histograde.grade(fast_lab.grader, slides, **options, **asked)
+        assert rows_of(tmp_path / "run")["benign"] == rows_of(fast_lab.fast)["benign"]
+    histograde.grade(fast_lab.grader, slides, **options, thorough=True)
+    assert rows_of(tmp_path / "run")["benign"] == rows_of(fast_lab.thorough)["benign"]
+
+
+def test_a_loaded_grader_takes_the_fast_pass_where_it_is_the_default(fast_lab, tmp_path):
+    (slide,) = fast_lab.copy(tmp_path / "in", "benign")
+    path = shutil.copytree(fast_lab.grader, tmp_path / "grader") / "grader.json"
+    stored = json.loads(path.read_text())
+    stored["fast_pass"]["is_default"] = True
+    path.write_text(json.dumps(stored))
+    grader = histograde.load(path.parent, device="cpu")
+    result = grader.grade(slide)
+    assert result.tiles["in_full"].tolist() == read_tiles(fast_lab.fast, "benign").in_full.tolist()
+    assert grader.grade(slide, thorough=True).row["tiles_in_full"] == 400
+    assert grader.grade_many([slide], fast=True)["tiles_in_full"][0] == 400  # the whole bag is now in the cache
+
+
+def test_a_damaged_slide_gets_the_full_pass_and_goes_to_review(fast_lab, tmp_path):
+    (slide,) = fast_lab.copy(tmp_path / "in", "benign")
+    with tifffile.TiffFile(slide) as tiff:
+        start, length = tiff.pages[0].dataoffsets[50], tiff.pages[0].databytecounts[50]
+    with Path(slide).open("r+b") as file:
+        file.seek(start)
+        file.write(bytes(length))
+    (row,) = histograde.grade(fast_lab.grader, slide, out=tmp_path / "run", fast=True, device="cpu").rows
+    assert row["reason"].startswith("The file is damaged")
+    assert row["tiles_in_full"] == row["tiles"] < 400
+
+
+def test_train_stores_how_the_passes_agreed_and_too_few_slides_make_no_default(fast_lab):
+    stored = json.loads((fast_lab.grader / "grader.json").read_text())
+    agreement = stored["fast_pass"]["agreement"]
+    assert (agreement["slides"], agreement["other_grade"], agreement["cancers_cleared"]) == (24, 0, 0)
+    assert agreement["accepted_in_part"] > agreement["other_decision"]
+    assert not stored["fast_pass"]["is_default"]
+    assert "it takes 50 slides" in stored["fast_note"]
+    assert "it takes 50 slides" in (fast_lab.grader / "report.html").read_text()
+    assert stored["fast_pass"]["encoder"]["fingerprint"] != stored["encoder"]["fingerprint"]
+
+
+def test_calibrate_measures_the_agreement_again_on_its_own_slides(fast_lab, tmp_path):
+    cohort = write_cohort(tmp_path, range(200, 212))
+    histograde.calibrate(fast_lab.grader, *cohort, out=tmp_path / "here", max_error=0.2, device="cpu")
+    assert json.loads((tmp_path / "here" / "grader.json").read_text())["fast_pass"]["agreement"]["slides"] == 12
+
+
+def test_what_cannot_be_fast_is_refused_with_the_reason(fast_lab, lab, tmp_path):
+    released = next((Path(__file__).parents[1] / "fixtures" / "format-1").rglob("grader.json")).parent
+    cohort = fast_lab.grader.parent
+    histograde.embed(cohort / "slides", out=tmp_path / "features", like=fast_lab.grader, device="cpu")
+    histograde.train(tmp_path / "features", cohort / "labels.csv", out=tmp_path / "of features", **TRAINING)
+    for grader, options, words in [
+        (tmp_path / "of features", {}, "no fast pass. It was given feature files"),
+        (lab.grader, {}, "no fast pass. It was given 0 slides of 24 tiles"),
+        (released, {}, "no fast pass. It was trained by an earlier version"),
+        (fast_lab.grader, {"thorough": True}, "are opposites"),
+        (fast_lab.grader, {"cluster": "local"}, "on this machine alone"),
+    ]:
+        with pytest.raises(HistogradeError, match=words):
+            histograde.grade(grader, fast_lab.slides, out=tmp_path / "run", fast=True, **options)
+    assert not (tmp_path / "run").exists()
