@@ -11,7 +11,7 @@ import pytest
 from workflows.painted import paint, read_rows
 
 import histograde
-from histograde.cli.main import app
+from histograde.cli.main import app, main
 from histograde.execution.files import cache_folder
 from histograde.options.arguments import IN_CACHE
 
@@ -115,3 +115,10 @@ def test_killed_training_leaves_no_grader_and_ends_with_the_same_weights(painted
     histograde.train(slides, painted.labels, **painted.options, method="linear", out=out)
     histograde.train(painted.slides, painted.labels, **painted.options, method="linear", out=tmp_path / "unbroken")
     assert (out / "weights.safetensors").read_bytes() == (tmp_path / "unbroken" / "weights.safetensors").read_bytes()
+
+
+def test_running_out_of_memory_ends_in_a_message(monkeypatch, capsys):
+    monkeypatch.setattr("histograde.cli.main.app", lambda *arguments, **keywords: bytearray(2**62))
+    with pytest.raises(SystemExit, match="2"):
+        main([])
+    assert "Memory ran out" in capsys.readouterr().err

@@ -56,3 +56,6 @@ def main(arguments: list[str] | None = None) -> None:
     except OSError as error:  # a full disk, or a folder that may not be written
         print(f"Error: {error}. Mend that and run the same command again: finished slides are kept.", file=sys.stderr)
         sys.exit(REFUSED)
+    except MemoryError:
+        print("Error: Memory ran out. Run the same command with more: finished slides are kept.", file=sys.stderr)
+        sys.exit(REFUSED)
