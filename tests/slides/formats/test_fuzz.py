@@ -1,9 +1,11 @@
-"""A TIFF with any of its tags spoilt is read, or refused with a message. Set FUZZ_SECONDS for a long run."""
+"""A TIFF with any of its tags spoilt is read, or refused with a message.
+
+For a longer run, set HISTOGRADE_FUZZ_CASES, and HISTOGRADE_FUZZ_SEED for other cases.
+"""
 
 import os
 import random
 import struct
-import time
 import tracemalloc
 
 import numpy as np
@@ -17,6 +19,8 @@ from histograde.slides.formats.images import read_image
 from histograde.slides.overview import read_thumbnail
 from histograde.synthetic.pyramid import write_pyramid
 
+CASES = int(os.environ.get("HISTOGRADE_FUZZ_CASES", 300))
+SEED = int(os.environ.get("HISTOGRADE_FUZZ_SEED", 0))
 PIXELS = made.tissue(96, 128)
 TAGS = (
     254,
@@ -95,20 +99,18 @@ def read_all(path):
 
 
 def test_spoilt_tags_end_in_pixels_or_a_message(tmp_path):
-    files, end = list(sound_files(tmp_path)), time.monotonic() + float(os.environ.get("FUZZ_SECONDS", 0))
-    seed, refused = int(os.environ.get("FUZZ_SEED", 0)), 0
-    last = seed + 300
+    files, refused = list(sound_files(tmp_path)), 0
     tracemalloc.start()
     try:
-        while seed < last or time.monotonic() < end:
-            name, content, tags = (rng := random.Random(seed := seed + 1)).choice(files)
+        for case in range(CASES):
+            name, content, tags = (rng := random.Random(f"{SEED} {case}")).choice(files)
             (path := tmp_path / name).write_bytes(spoil(content, tags, rng))
             for read in read_all, read_image:
                 try:
                     read(path)
                 except SlideError:
                     refused += read is read_all
-            assert tracemalloc.get_traced_memory()[1] < 2e9, seed
+            assert tracemalloc.get_traced_memory()[1] < 2e9, case
     finally:
         tracemalloc.stop()
-    assert 50 < refused < seed
+    assert CASES / 6 < refused < CASES
