@@ -31,6 +31,10 @@ def test_each_tools_file_gives_the_vectors_and_places_that_it_was_given(name):
     assert np.array_equal(bag.corners, given.corners) == bag.on_slide == name.endswith(".h5")
 
 
+def test_mussels_bfloat16_is_read():
+    np.testing.assert_allclose(read_bag(PEERS / "mussel/bfloat16.h5").features, read_bag(TRIDENT).features, rtol=2**-8)
+
+
 @pytest.mark.parametrize("path", [TRIDENT, PEERS / "atlaspatch" / "a.h5"])
 def test_overlapping_tiles_count_their_area_once(path):
     bag = read_bag(path, mpp=1.0)

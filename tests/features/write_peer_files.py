@@ -2,7 +2,8 @@
 
 Run it from `tests`, as `python -m features.write_peer_files OUT`, in an environment that also has TRIDENT, Mussel,
 slide2vec and AtlasPatch. The slide is synthetic, and each tool's "encoder" is the mean colour of a tile.
-TRIDENT's logs, settings and outlines are not kept.
+TRIDENT's logs, settings and outlines are not kept. The wheel of `trident-test` puts its modules at the top level: move
+them into a folder `trident`.
 """
 
 import os
@@ -40,6 +41,7 @@ class NotGlass(torch.nn.Module):
 def write_theirs(slides):
     import trident
     from atlas_patch.services.storage import H5PatchWriter
+    from ml_dtypes import bfloat16
     from mussel.utils.file import save_hdf5
     from slide2vec.artifacts import write_tile_embeddings
 
@@ -55,6 +57,7 @@ def write_theirs(slides):
     save_hdf5(
         "mussel/a.h5", {"features": bag.features, "coords": bag.corners}, {"coords": {"patch_size": SIDE}}, mode="w"
     )
+    save_hdf5("mussel/bfloat16.h5", {"features": bag.features.astype(bfloat16), "coords": bag.corners}, mode="w")
     write_tile_embeddings("a", bag.features, output_dir="slide2vec")
     sizes = {"patch_size": SIDE, "patch_size_level0": SIDE, "level0_mag": 10, "target_mag": 10, "overlap": SIDE // 2}
     writer = H5PatchWriter(chunk_rows=16, level0_wh=(640, 512), slide_stem="a", wsi_path="a.tiff", **sizes)

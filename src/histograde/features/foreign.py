@@ -20,6 +20,7 @@ from histograde.slides.base import Corners
 from histograde.slides.tiling import PLAUSIBLE_TILE_UM, Tiling
 
 _CLAM_TILE_PX = 256
+_BFLOAT16 = np.dtype("V2")  # HDF5 has no such type, so Mussel stores two bare bytes: the upper half of a float32
 UM_PER_PX_AT_1X = 10.0  # by the convention that 20x is 0.5 um/px
 
 
@@ -49,6 +50,8 @@ class Foreign:
         return FeatureSettings(encoder=pin, tiling=tiling, made_by=self.tool, seen_tile=seen)
 
     def features(self) -> NDArray[np.float32]:
+        if self.vectors.dtype == _BFLOAT16:
+            return (self.vectors[()].view("<u2").astype(np.uint32) << 16).view(np.float32)
         with np.errstate(over="ignore"):  # what overflows is refused as infinite
             return np.asarray(self.vectors[()], np.float32)
 
@@ -144,7 +147,7 @@ def _checked(vectors: Any) -> Any:
     shape = getattr(vectors, "shape", None) or ()
     if 0 in shape:
         raise SlideError("It holds no tiles: the tool that made it found no tissue.")
-    if len(shape) != 2 or vectors.dtype.kind != "f":
+    if len(shape) != 2 or not (vectors.dtype.kind == "f" or vectors.dtype == _BFLOAT16):
         raise SlideError("It does not hold a vector for each tile. Give tile features, not a slide's or a patient's.")
     return vectors
 
