@@ -94,6 +94,8 @@ def calibrate(lab, tmp_path, monkeypatch):
 
 
 def grade(lab, tmp_path, monkeypatch):
+    # A run that is repeated after its commit drops no rows, so it would differ by the warning of that.
+    monkeypatch.setattr("histograde.runs.run.RunWriter._keep_reviewed", lambda self, update: [])
     return lambda out, is_new: lab.grade(lab.features / f"00{int(is_new)}.h5", out), read_run
 
 
