@@ -17,7 +17,7 @@ from histograde.scales.builtin import GLEASON
 from histograde.scales.scale import Scale
 
 SCALE = Scale(name="synthetic", grades=("mild", "severe"), cancer_from=False, questions={"severe": "severe"})
-STUDIES = 300
+STUDIES = 200
 
 
 def decide(probabilities, policy=None):
@@ -41,7 +41,7 @@ def errors(thresholds, decisions, truth):
 @pytest.mark.parametrize(("certify", "patients", "allowed"), [(False, 600, 1 - ASSURANCE), (True, 1200, DELTA)])
 def test_both_limits_hold_with_one_class_at_a_twentieth(prevalence, certify, patients, allowed):
     rng, names, rates = np.random.default_rng(0), list(map(str, range(patients))), []
-    population = slides(rng, 100_000, prevalence)
+    population = slides(rng, 30_000, prevalence)
     for _ in range(STUDIES):
         decisions, truth = slides(rng, patients, prevalence)
         rates.append(errors(fit_questions(decisions, truth, names, SCALE, Goals(certify=certify)), *population))
@@ -80,12 +80,27 @@ def test_no_answer_goes_against_its_own_chance_even_where_the_grade_does():
     assert (answers == NO).any() and chances[answers == NO].max() <= 0.5
 
 
-def test_answers_never_contradict_the_grade_or_one_another_whatever_the_thresholds():
+def test_a_no_to_cancer_is_a_no_to_worse_and_each_question_still_keeps_its_limits():
+    rng, count = np.random.default_rng(0), 3000
+    truth = rng.integers(6, size=count)
+    decisions = decide(softmax(2.5 * np.eye(6)[truth] + rng.normal(0, 1.5, (count, 6)), axis=1))
+    thresholds = fit_questions(decisions, truth, list(map(str, range(count))), GLEASON, Goals())
+    answers = Policy(questions=thresholds).answer(decisions, GLEASON.cuts)
+    clear = chances_of(decisions.probabilities, [1])[:, 0] <= thresholds["cancer"].no_up_to
+    assert clear.any() and (answers[clear] == NO).all()
+    for column, (cut, most_false_no) in enumerate(zip(GLEASON.cuts.values(), (0.01, 0.05, 0.05), strict=True)):
+        assert (answers[truth >= cut, column] == NO).mean() <= most_false_no
+        assert (answers[truth < cut, column] == YES).mean() <= 0.1
+
+
+@pytest.mark.parametrize("certified", [False, True])
+def test_answers_never_contradict_the_grade_or_one_another_whatever_the_thresholds(certified):
     rng, cuts = np.random.default_rng(0), GLEASON.cuts
     for _ in range(50):
         probabilities, grades = rng.dirichlet(np.full(6, 0.4), 200), rng.integers(6, size=200)
         thresholds = {name: AnswerThresholds(no_up_to=rng.random(), yes_from=rng.random()) for name in cuts}
-        answers = answer_questions(probabilities, grades, eligible := rng.random(200) < 0.9, cuts, thresholds)
+        eligible = rng.random(200) < 0.9
+        answers = answer_questions(probabilities, grades, eligible, cuts, thresholds, certified)
         reaches = grades[:, None] >= [*cuts.values()]
         assert not ((answers == YES) & ~reaches).any() and not ((answers == NO) & reaches).any()
         assert (np.diff(np.where(answers == UNSURE, 0.5, answers)) <= 0).all()

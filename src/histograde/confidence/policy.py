@@ -116,7 +116,8 @@ class Policy(BaseModel):
 
     def answer(self, decisions: SlideDecisions, cuts: Mapping[str, int]) -> Integers:
         """Return each question's answer for each slide: 1 for yes, 0 for no and -1 for unsure."""
-        return answer_questions(decisions.probabilities, decisions.grades, decisions.eligible, cuts, self.questions)
+        slides = decisions.probabilities, decisions.grades, decisions.eligible
+        return answer_questions(*slides, cuts, self.questions, certified=self.basis == "certified")
 
 
 def _exceeds(values: Floats, limit: float | None) -> Flags:
