@@ -14,11 +14,12 @@ import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import histograde
 from histograde.runs.index import read_entry, read_index, write_entry
 from histograde.runs.run import stamp_of
-from histograde.runs.update import files_of, updating
+from histograde.runs.update import RunUpdate, files_of, updating
 from histograde.slides.discovery import source_at
 
 
@@ -29,7 +30,8 @@ def make_run(grader: Path, slide: Path, folder: Path, size: int) -> None:
     index = read_index(run)
     model = index.slides["first"]
     entry = read_entry(run, model, index.scale)
-    with updating(run, index) as update:
+    # Adding a slide reads no other case's page, and drawing them all would take minutes.
+    with patch.object(RunUpdate, "_write_case_pages"), updating(run, index) as update:
         for number in range(size):
             name, patient = f"s{number}", f"p{number // 4}"
             (path := folder / "slides" / f"{name}{slide.suffix}").hardlink_to(first)

@@ -61,6 +61,8 @@ def test_a_change_on_one_scanner_rings_there_from_that_week_on(four_weeks, tmp_p
     assert [(row["week"], row["group"]) for row in rung] == [("2027-W01", MARKUP), ("2027-W02", MARKUP)]
     assert all(chart in row["alarms"] for row in rung) and chart in [alarm.chart for alarm in result.alarms]
     assert "What to do next" in result.report.read_text()
+    if chart == "novelty":  # it names the slide at which the alarms began, in the earlier week
+        assert "by 2-1-" in result.alarms[-1].finding
 
 
 def test_the_error_among_accepted_slides_comes_from_the_audit_alone(four_weeks, tmp_path):

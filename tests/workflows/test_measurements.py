@@ -62,6 +62,7 @@ def test_a_case_has_its_figures_and_a_page_that_names_no_other_patient(graded):
     assert (page.count("<img"), "patient-9" in page) == (6, False)
     for text in ("5 of 6", "5+5=10, GG5", "not a diagnosis", graded.rows[0]["grader_id"], "a correlation of 1.00"):
         assert text in page
+    assert f"graded on {max(row['graded_at'] for row in graded.rows if row['patient_id'] == 'patient-8')[:10]}" in page
 
 
 def test_a_reviewed_grade_is_measured_again(graded):

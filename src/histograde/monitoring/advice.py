@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
+from itertools import takewhile
 
 from histograde.monitoring.history import SlideHistory
 from histograde.monitoring.weeks import Week, audited_slides, error_among_accepted, exceeds
@@ -39,7 +40,7 @@ class Alarm:
 def standing_alarms(weeks: Sequence[Week], slides: Sequence[SlideHistory]) -> list[Alarm]:
     """Return each chart's last alarm in the run's last two weeks, of which the last may have only just begun."""
     last = max(weeks, key=lambda week: week.slides[-1].graded_at)
-    recent = [week for week in weeks if last.start - week.start <= timedelta(weeks=1)]
+    recent = [_since_onset(week, weeks) for week in weeks if last.start - week.start <= timedelta(weeks=1)]
     alarms = {
         (week.group, chart): Alarm(week.name, week.group, chart, _finding(week, chart), _NEXT_STEPS[chart.split()[0]])
         for week in recent
@@ -88,6 +89,13 @@ def audit_statement(slides: Sequence[SlideHistory]) -> str:
     if unsampled := sum(not (slide.audit_share or slide.audit) for slide in accepted):
         sentences.append(f"It says nothing of the {unsampled:,} that were accepted without --audit.")
     return " ".join(sentences)
+
+
+def _since_onset(week: Week, weeks: Sequence[Week]) -> Week:
+    """Date the week's novelty alarm from the first of its group's unbroken weeks of alarms, to show when it began."""
+    own = [each for each in weeks if (each.group, each.grader_id) == (week.group, week.grader_id)]
+    so_far = (each.novelty_alarm_at for each in reversed(own) if each.start <= week.start)
+    return replace(week, novelty_alarm_at=[None, *takewhile(bool, so_far)][-1])
 
 
 def _finding(week: Week, chart: str) -> str:

@@ -85,6 +85,7 @@ def case_contents(
         "case": case,
         "grade": grade,
         "slides": slides,
+        "graded_on": max((slide.cells.get("graded_at") or "")[:10] for slide in slides),
         "is_reviewed": is_reviewed,
         "figures": case_figures(measured, scale, grade),
         "answers": [
