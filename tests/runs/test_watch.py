@@ -1,11 +1,13 @@
 """A week in a lab: slides arrive, the watcher is killed, and people review meanwhile."""
 
 import os
+import re
 import subprocess
 import sys
 import time
 from contextlib import ExitStack
 from types import SimpleNamespace
+from urllib.request import ProxyHandler, build_opener
 
 import pytest
 from features.made import source_of, timeless
@@ -72,6 +74,10 @@ def test_a_week_in_a_lab_ends_with_the_rows_of_one_batch_and_every_reading(lab, 
             return False
         return {row["slide_id"] for row in table(out / "grades.csv") if row["status"] == status} >= set(ids)
 
+    def listed(server):
+        with build_opener(ProxyHandler({})).open(server.url) as worklist:
+            return set(re.findall(r">(\d{3})</a>", worklist.read().decode()))
+
     with ExitStack() as stack:
         watcher = start()
         lab.deliver(inbox, 0, 1)
@@ -79,6 +85,8 @@ def test_a_week_in_a_lab_ends_with_the_rows_of_one_batch_and_every_reading(lab, 
         (inbox / "003.tiff").write_bytes(lab.slide(3).read_bytes()[:5000])  # the scanner stalls
         wait_until(lambda: has("graded", "000", "001") and has("failed", "002"))
         review(out, {"000": "pink"})
+        server = stack.enter_context(histograde.review(out, name="Lee", labels=lab.labels, port=0))
+        assert "001" in listed(server) and "006" not in listed(server)
         with pytest.raises(HistogradeError, match="Another histograde command"):
             lab.grade(inbox, out)
 
@@ -94,6 +102,7 @@ def test_a_week_in_a_lab_ends_with_the_rows_of_one_batch_and_every_reading(lab, 
         watcher = start()
         wait_until(lambda: has("graded", "002", "006"))
         review(out, {"002": "pink", "005": "purple"})
+        assert listed(server) == {f"{number:03}" for number in range(7)}
         watcher.terminate()
         assert watcher.wait(120) == 0
 

@@ -82,6 +82,14 @@ def test_no_slide_of_a_drifted_batch_is_accepted_unless_it_is_trusted(north, tmp
     assert any("no longer applies" in warning for warning in trusted.warnings)
 
 
+def test_the_ordinary_slides_of_a_growing_run_do_not_hide_a_drifted_batch(north, tmp_path):
+    assert accepted(grade(north.grader, tmp_path, feature_rows(tmp_path, 30, name="usual")))
+    rows = feature_rows(tmp_path, 12, name="d", shift=0.45 * (1 - ALONG_THE_GRADES))
+    result = grade(north.grader, tmp_path, rows, add=True)
+    assert {row["slide_id"] for row in result.rows if "Drift" in row["reason"]} == {row["slide_id"] for row in rows}
+    assert any("no longer applies" in warning for warning in result.warnings)
+
+
 def test_with_few_cancers_the_statement_says_what_they_cannot_show(tmp_path):
     result = train(tmp_path, feature_rows(tmp_path, 78, grades=(0, 0, 0, 0, 0, 1)), grades="benign,low")
     assert (

@@ -20,6 +20,8 @@ from histograde.grader.measurements import core_row, measurement_columns
 from histograde.grader.settings import GraderSettings
 from histograde.scales.scale import Scale
 
+DriftFacts = tuple[float, str, str | None]  # a slide's novelty, patient and data set
+
 DRIFTED = (
     "Drift: as a whole, its batch differs from the slides that set the thresholds. Set new ones on labelled slides "
     "like these, with `histograde calibrate`."
@@ -84,15 +86,9 @@ def grade_bag(grader: Grader, slide_id: str, bag: Bag, dataset: str | None = Non
     return replace(failed_entry(grader, slide_id, call.reason), call=call, facts=bag.facts(), dataset=dataset), evidence
 
 
-def hold_drifted(
-    entries: Sequence[Entry], policy: Policy, earlier: Sequence[tuple[float, str, str | None]] = ()
-) -> list[Entry]:
+def hold_drifted(entries: Sequence[Entry], policy: Policy, earlier: Sequence[DriftFacts] = ()) -> list[Entry]:
     """Send every slide of a batch that has drifted to review. `earlier` are recent slides' `drift_facts`."""
-    facts = [*drift_facts(entries), *earlier]
-    if not facts:
-        return list(entries)
-    novelty, patients, datasets = zip(*facts, strict=True)
-    drifted, held = iter(drifted_slides(np.array(novelty), patients, datasets, policy)), []
+    drifted, held = iter(drifted_among(drift_facts(entries), earlier, policy)), []
     for entry in entries:
         if entry.call and next(drifted):
             call = replace(entry.call.withheld(DRIFTED), trusted=False)
@@ -101,7 +97,16 @@ def hold_drifted(
     return held
 
 
-def drift_facts(entries: Sequence[Entry]) -> list[tuple[float, str, str | None]]:
+def drifted_among(new: Sequence[DriftFacts], earlier: Sequence[DriftFacts], policy: Policy) -> list[bool]:
+    """Say which new slides have drifted: with the earlier ones, or by themselves, lest those should hide it."""
+    drifted = np.zeros(len(new), bool)
+    for facts in ([*new, *earlier], new) if new else ():
+        novelty, patients, datasets = zip(*facts, strict=True)
+        drifted |= drifted_slides(np.array(novelty), patients, datasets, policy)[: len(new)]
+    return drifted.tolist()
+
+
+def drift_facts(entries: Sequence[Entry]) -> list[DriftFacts]:
     """Return each graded slide's novelty, patient and data set, by which drift is judged."""
     return [(each.call.novelty, each.patient_id or each.slide_id, each.dataset) for each in entries if each.call]
 

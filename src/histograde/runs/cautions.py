@@ -3,10 +3,8 @@
 from collections import Counter
 from collections.abc import Collection
 
-import numpy as np
-
-from histograde.confidence.drift import drifted_slides
 from histograde.grader.grader import Grader
+from histograde.grader.worklist import DriftFacts, drifted_among
 from histograde.runs.index import IndexedSlide, RunIndex
 
 _MIN_DRIFT_SLIDES = 50
@@ -28,10 +26,7 @@ def cautions(grader: Grader, index: RunIndex, graded: Collection[str]) -> list[s
     """Return the warnings for a run in which `grader` has just graded the slides `graded`."""
     settings, policy, warnings = grader.settings, grader.settings.thresholds, grader_cautions(grader)
     new = [_drift_facts(index.slides[slide_id]) for slide_id in graded if index.slides[slide_id].is_graded]
-    novelty, patients, datasets = (
-        zip(*new, *recent_slides(index, grader.digest, graded), strict=True) if new else ((),) * 3
-    )
-    if drifted_slides(np.array(novelty), patients, datasets, policy)[: len(new)].any():
+    if any(drifted_among(new, recent_slides(index, grader.digest, graded), policy)):
         promise = "guarantee" if policy.basis == "certified" else "estimated error rate"
         warnings.append(
             f"As a whole, these slides differ from the training slides, so the {promise} no longer applies. None is "
@@ -50,7 +45,7 @@ def cautions(grader: Grader, index: RunIndex, graded: Collection[str]) -> list[s
     return warnings
 
 
-def recent_slides(index: RunIndex, grader_id: str, graded: Collection[str]) -> list[tuple[float, str, str | None]]:
+def recent_slides(index: RunIndex, grader_id: str, graded: Collection[str]) -> list[DriftFacts]:
     """Return the novelty, patient and data set of the latest other slides, if `graded` are too few to show a drift."""
     slides = [
         slide
@@ -61,5 +56,5 @@ def recent_slides(index: RunIndex, grader_id: str, graded: Collection[str]) -> l
     return list(map(_drift_facts, slides[: max(_MIN_DRIFT_SLIDES - len(graded), 0)]))
 
 
-def _drift_facts(slide: IndexedSlide) -> tuple[float, str, str | None]:
+def _drift_facts(slide: IndexedSlide) -> DriftFacts:
     return slide.row["novelty"], slide.row.get("patient_id") or slide.row["slide_id"], slide.dataset
