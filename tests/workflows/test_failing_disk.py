@@ -124,7 +124,9 @@ def test_the_old_result_or_the_new_one_is_whole_whatever_fails(command, lab, tmp
     old = content(shutil.copytree(out, saved))
     run(out, True)
     new = content(out)
-    assert old != new
+    run(out, True)
+    repeated = content(out)  # it has no warning of dropped rows
+    assert old not in (new, repeated)
 
     def start_again(source):
         shutil.rmtree(out)
@@ -133,8 +135,8 @@ def test_the_old_result_or_the_new_one_is_whole_whatever_fails(command, lab, tmp
     def is_new():
         open_result(out)
         found = content(out)
-        assert found in (old, new)
-        return found == new
+        assert found in (old, new, repeated)
+        return found != old
 
     # A kill leaves the folder as it is at that moment, with no tidying up.
     start_again(saved)
