@@ -8,6 +8,7 @@ from confidence.simulated import CANCER, cohort, population, rates
 from histograde.confidence.certify import DELTA, certify_policy, one_slide_each
 from histograde.confidence.drift import has_drifted
 from histograde.confidence.goals import Goals
+from histograde.confidence.policy import Scores
 from histograde.confidence.ranges import fit_range_mass, inclusion_masses
 from histograde.confidence.thresholds import UNFAMILIAR_SHARE, estimate_policy
 
@@ -102,3 +103,15 @@ def test_a_batch_like_the_training_slides_seldom_raises_the_drift_alarm(known, b
 
 def test_a_shifted_batch_raises_it():
     assert drift_alarms(100, 20, strangeness=1.5, studies=40) > 0.95
+
+
+def test_certified_sets_of_unordered_classes_hold_the_true_class_at_the_stated_rate():
+    rng, count = np.random.default_rng(0), 4000
+    # The two likeliest classes are the first and the last, so a range of neighbours would be another set.
+    probabilities = rng.dirichlet([8, 0.3, 0.3, 8], count)
+    truth = (rng.random((count, 1)) > probabilities.cumsum(axis=1)).sum(axis=1)
+    scores = Scores(probabilities, np.zeros(count), np.ones(count), np.zeros(count, bool))
+    goals = Goals(certify=True)
+    policy = estimate_policy(scores, truth, list(map(str, range(count))), 0, goals, ordered=False)
+    certified = certify_policy(policy, (scores, truth), (scores, truth), 0, goals)
+    assert certified.range_mass == pytest.approx(policy.range_mass)

@@ -60,7 +60,8 @@ def certify_policy(
     else:
         statement = _guarantee(len(truth), cancer_index, goals)
     patients = [str(number) for number in range(len(truth))]
-    mass = fit_range_mass(tempered(scores.probabilities, policy.temperature), truth, patients, goals.coverage)
+    probabilities = tempered(scores.probabilities, policy.temperature)
+    mass = fit_range_mass(probabilities, truth, patients, goals.coverage, policy.ordered)
     return policy.model_copy(
         update={"confidence": threshold, "range_mass": mass, "basis": "certified", "statement": statement}
     )
