@@ -13,6 +13,7 @@ from histograde.cohort.inputs import gather_slides, read_cohort
 from histograde.cohort.labels import ColumnNames, read_labels
 from histograde.cohort.predictions import read_predictions
 from histograde.cohort.raters import read_rater_grades
+from histograde.cohort.scale_guess import guess_scale
 from histograde.cohort.tile_labels import read_tile_table
 from histograde.execution.errors import HistogradeError, Problems
 from histograde.execution.spreadsheet import write_csv
@@ -90,6 +91,10 @@ def test_a_column_of_patterns_is_never_taken_for_grade_groups(table, tmp_path, t
 def test_that_question_offers_the_primary_pattern_first(table, header, pair):
     with pytest.raises(HistogradeError, match=f'give --label "{pair}"'):
         labels(table(f"slide,{header}\ns,3,4\nt,4,3"))
+
+
+def test_a_table_that_raises_that_question_is_taken_for_the_gleason_scale(table):
+    assert guess_scale(table("slide,Grade,Secondary\na,3,4\nb,4,3"), ColumnNames())[0] == GLEASON
 
 
 def test_either_answer_to_that_question_is_taken(table):

@@ -20,6 +20,10 @@ _SAYS_SECONDARY = re.compile(r"second|sekund|secund|minor|2nd|^sec")
 _OTHER_ROLES = re.compile(rf"{usual.SLIDE.role}|{usual.PATIENT.role}|{usual.DATASET.role}|{usual.MPP.role}|rater .*")
 
 
+class MayBePatterns(HistogradeError):
+    """A grade column may hold grade groups or primary patterns."""
+
+
 def check_not_patterns(table: Table, names: Sequence[str], is_asked_for: bool) -> None:
     """Refuse grade columns that hold only 3, 4 and 5 beside another such column. Only warn if the user named them."""
     counts = table.categorical_columns()
@@ -54,7 +58,7 @@ def check_not_patterns(table: Table, names: Sequence[str], is_asked_for: bool) -
             "If they are, write each score in one cell, as in 3+4, or in a label table head them 'primary' and "
             f"'secondary'. If '{name}' holds grade groups, write them as GG3, GG4 and GG5."
         )
-    raise HistogradeError(f"{doubt} {advice}")
+    raise MayBePatterns(f"{doubt} {advice}")
 
 
 def _rank(table: Table, name: str) -> tuple[bool, bool, int]:

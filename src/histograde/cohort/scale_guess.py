@@ -1,9 +1,9 @@
 """Guess which built-in scale a table of labels is on."""
 
 from collections import Counter
-from contextlib import suppress
 
 from histograde.cohort.labels import ColumnNames, read_labels
+from histograde.cohort.pattern_columns import MayBePatterns
 from histograde.cohort.table import table_path
 from histograde.execution.errors import HistogradeError, Problems
 from histograde.options.shared import DataFrameLike, TableSource
@@ -18,8 +18,10 @@ def guess_scale(labels: TableSource, columns: ColumnNames) -> tuple[Scale | None
     if isinstance(labels, DataFrameLike) or (path.is_file() and path.suffix.lower() != ".toml"):
         graded = Counter[str]()
         for name, candidate in BUILT_IN.items():
-            with suppress(HistogradeError):
+            try:
                 graded[name] = sum(row.grade is not None for row in read_labels(labels, candidate, Problems(), columns))
+            except HistogradeError as error:
+                graded[name] = isinstance(error, MayBePatterns)  # so that the question is asked
         if not graded.total():
             return None, "No built-in scale reads the table's grades. Give --scale or --grades to have them checked."
         likeliest = BUILT_IN[graded.most_common(1)[0][0]]
