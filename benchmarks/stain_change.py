@@ -1,6 +1,6 @@
 """Measure how soon `monitor` rings after a change of stain, and how often it rings when nothing has changed.
 
-    python benchmarks/stain_change.py COHORT --out FOLDER [--encoder dinov2-small] [--changes mild] [--splits 3]
+    python benchmarks/stain_change.py COHORT --out FOLDER [--encoder dinov2-small] [--changes mild] [--splits 2]
 
 COHORT holds slides/, a folder of tiles for each slide, and labels.csv on the dysplasia scale. For each split, a grader
 learns from half of the patients. A stream is 26 weeks of 30 of the other patients each, drawn with replacement. From
@@ -115,7 +115,7 @@ if __name__ == "__main__":
     parser.add_argument("cohort", type=Path)
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--encoder", default="dinov2-small")
-    parser.add_argument("--changes", nargs="+", choices=CHANGES, default=["mild"])
-    parser.add_argument("--splits", type=int, default=3)
+    parser.add_argument("--changes", nargs="+", choices=CHANGES, default=[*CHANGES])
+    parser.add_argument("--splits", type=int, default=2)
     parser.add_argument("--streams", type=int, default=20)
     main(**vars(parser.parse_args()))

@@ -124,7 +124,7 @@ def test_the_encoder_and_the_readers_start_once(grader, tmp_path, monkeypatch):
         (lambda grader: histograde.load(grader), "`grader` is of type LoadedGrader. Give a path"),
         (lambda grader: grader.grade("slide.svs", mpp="0.5"), "`mpp` is of type str. Give a number"),
         (lambda _: histograde.load(None), "`grader` is None. Give a path"),
-        (lambda _: histograde.train("slides", pd.Series(["GG1"])), "Give a path, or a DataFrame, or a list"),
+        (lambda _: histograde.train("slides", pd.Series(["GG1"])), "or a DataFrame, or a list"),
         (lambda _: histograde.train("slides", ["labels.csv", {"a": "GG1"}]), "`labels` is of type dict"),
         (lambda _: histograde.train("slides", "labels.csv", folds=2.5), "`folds` is of type float. Give a whole"),
         (lambda _: histograde.train("slides", "labels.csv", certify="no"), "Give True or False"),
@@ -136,6 +136,7 @@ def test_the_encoder_and_the_readers_start_once(grader, tmp_path, monkeypatch):
         (lambda _: histograde.embed("slides", encoder=nn.Flatten()), "does not state its input_px"),
         (lambda _: histograde.as_encoder(nn.ReLU(), input_px=32, mean=[0] * 3, std=[1] * 3), "Pool its output"),
         (lambda _: histograde.train("slides", "labels.csv", method=MaxPool(3, 2)), "each fold needs its own"),
+        (lambda _: histograde.train("slides", "labels.csv", method=3), "of type int, not a method's name"),
         (lambda _: histograde.train("slides", "labels.csv", method=nn.Linear), "Your head cannot be used"),
     ],
 )

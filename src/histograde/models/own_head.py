@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from histograde.execution.digests import digest
-from histograde.execution.errors import HistogradeError
+from histograde.execution.errors import HistogradeError, kind_of
 from histograde.models.catalogue import HEADS, MIL_HEADS, OWN_PREFIX, HeadSpec
 from histograde.models.head import Bags
 from histograde.models.mil import MilHead
@@ -70,7 +70,9 @@ class OwnHead(MilHead):
 
 def register_head(build: HeadClass, name: str | None = None) -> str:
     """Let graders in this process build the head, and return its name, which changes when its layers or code do."""
-    if isinstance(build, nn.Module) or not callable(build):
+    if not callable(build):
+        raise HistogradeError(f"The head is {kind_of(build)}, not a method's name or a class. {_CONTRACT}")
+    if isinstance(build, nn.Module):
         raise HistogradeError(f"The head is a {type(build).__name__} object, and each fold needs its own. {_CONTRACT}")
     if name is None:
         with torch.random.fork_rng(devices=[]):

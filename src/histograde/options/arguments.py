@@ -17,7 +17,7 @@ _WORDS = {
     int: "a whole number",
     float: "a number",
     str: "text",
-    os.PathLike: "a path",
+    os.PathLike: "a path or a name",
     Mapping: "a mapping",
     Sequence: "a list",
     Collection: "a list",

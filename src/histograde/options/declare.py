@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import wraps
-from typing import Any, ParamSpec, TypeVar, get_args, get_type_hints
+from typing import Any, ParamSpec, TypeVar, cast, get_args, get_type_hints
 
 from histograde.execution.errors import HistogradeError
 from histograde.options.arguments import IN_CACHE, converted_argument, new_result_folder
@@ -66,7 +66,7 @@ def public(
                     values[name] = about.in_range(name, converted_argument(name, value, hints[name], about.from_object))
             if "out" not in values and any(each.default == IN_CACHE for each, _ in declared):
                 values["out"] = new_result_folder(function.__name__)
-            return function(options(**values))
+            return function(cast(Callable[..., Options], options)(**values))
 
         declared, hints = declared_options(options), get_type_hints(options, localns={"Scale": Scale})
         result = function.__annotations__["return"]
