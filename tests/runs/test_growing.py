@@ -90,6 +90,13 @@ def test_failed_and_changed_slides_are_graded_again_and_moved_ones_are_not(lab, 
     assert by_id(histograde.restore(out, slides=["002"]).rows)["002"] == rows["002"]
 
 
+def test_a_case_with_a_failed_slide_goes_to_review_and_its_page_names_that_slide(lab, tmp_path):
+    (tmp_path / "001.h5").write_bytes(b"cut short")
+    table = patients(tmp_path / "t.csv", {0: "a", 1: "a"})
+    (case,) = lab.grade([*features(lab, 0), tmp_path / "001.h5"], tmp_path / "out", table=table).cases
+    assert case["decision"] == "review" and "<strong>001</strong>" in (tmp_path / "out/cases/a.html").read_text()
+
+
 def test_a_replacement_says_what_it_drops_and_sets_reviewed_slides_aside(lab, tmp_path):
     first = lab.grade(features(lab, 0, 1, 2, 3), tmp_path)
     review(tmp_path, {"000": "purple", "003": "purple"})
@@ -130,7 +137,8 @@ def test_a_run_with_no_index_can_be_added_to(lab, tmp_path, graded_ids):
     result = lab.grade(slides, out, add=True, table=tmp_path / "t.csv")
     kept = by_id(result.rows)["000"]
     assert graded_ids == ["002"] and kept["graded_at"] and kept["grader_id"] is None
-    assert list(kept.items())[:-4] == list(first["000"].items())[:-4]
+    released = [*kept][: [*kept].index("blurred_tiles")]
+    assert [kept[column] for column in released] == [first["000"][column] for column in released]
     assert [(case["patient_id"], case["slides"], case["grade"]) for case in result.cases] == [("007", 3, "purple")]
 
 
