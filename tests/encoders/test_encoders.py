@@ -18,7 +18,7 @@ from histograde.slides.formats.whole_slide import WholeSlide
 from histograde.synthetic.pyramid import write_pyramid
 
 
-@pytest.mark.parametrize("name", ["resnet50", "dinov2-small"])
+@pytest.mark.parametrize("name", ["resnet18", "resnet50", "dinov2-small"])
 def test_fast_features_match_openslide_and_fp32_torch(name, shared_data, tmp_path):
     """Real tissue and real weights, through the scaled decoder and OpenVINO at its default precision."""
     patches = sorted((shared_data / "gleason_patches").glob("*/*.jpg"))[::17]
