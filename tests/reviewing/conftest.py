@@ -64,7 +64,7 @@ def playwright():
 
 @pytest.fixture(scope="module")
 def browser(playwright):
-    return playwright.chromium.launch(executable_path=program("chromium", "chromium-browser"))
+    return playwright.chromium.launch(executable_path=program("chromium", "chromium-browser"), args=["--disable-gpu"])
 
 
 @pytest.fixture

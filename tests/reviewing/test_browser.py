@@ -71,7 +71,8 @@ def test_two_blind_readers_then_consensus_then_export(run, open_page):
         follow(pages["Ana"], "Slide 1")
         expect(pages["Ana"].locator("#answer textarea")).to_be_enabled()
         pages["Ana"].keyboard.press("l")
-        expect(pages["Ana"].get_by_role("link", name="Slide 1")).to_be_focused()
+        # Of several Firefox windows only one has the focus, so ask which element would take the keys.
+        pages["Ana"].wait_for_function("() => document.activeElement?.textContent === 'Slide 1'")
 
         follow(lead, "Consensus")
         expect(lead.locator("td.id a")).to_have_text([MARKUP, "core-10"])

@@ -31,6 +31,9 @@ FAULTS_OF_LAYOUT = """() => {
     if (Math.min(box.width, box.height) < 43.9) faults.push(`small: ${each.outerHTML.slice(0, 90)}`);
     if (box.left < 0 || box.right > innerWidth) faults.push(`cut off: ${each.outerHTML.slice(0, 90)}`);
   }
+  for (const tile of document.querySelectorAll("#gallery button")) {
+    if (tile.scrollHeight > tile.clientHeight + 1) faults.push("a tile runs over the next");
+  }
   if (document.querySelector("#save")?.getBoundingClientRect().bottom > innerHeight) faults.push("Save is out of view");
   return faults;
 }"""
