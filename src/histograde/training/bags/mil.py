@@ -18,7 +18,7 @@ from histograde.training.bags.loop import Loss, Schedule, train_on_bags
 from histograde.training.folds import Fold, Indices
 from histograde.training.settings import TrainingSettings
 
-_USUAL = Schedule(learning_rate=5e-4, weight_decay=5e-3, batch_bags=8, max_epochs=80, patience=20, rising_patience=6)
+_USUAL = Schedule(learning_rate=5e-4, weight_decay=5e-3, batch_bags=8, max_epochs=80, patience=20, rising_patience=8)
 _SCHEDULES = {"transmil": replace(_USUAL, learning_rate=3e-4, max_epochs=40, patience=10)}
 
 
