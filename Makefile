@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses auto --maxprocesses 4 --dist loadfile
-QUICK := tests/scales tests/confidence tests/evaluation
+# The tests that train no grader, download nothing and need no browser.
+QUICK := $(addprefix tests/,cohort confidence evaluation grader models optimisation scales slides training test_imports.py)
 
 .PHONY: demo lint pytest test test-quick
 

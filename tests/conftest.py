@@ -1,4 +1,6 @@
 import os
+import pickle
+from functools import lru_cache
 from pathlib import Path
 
 import pytest
@@ -42,6 +44,23 @@ def _quick_starts():
     processes.collect_garbage_rarely()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(readers, "WorkerPool", _RecyclingPool)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _each_plot_once():
+    """Plots take half of a small training's time, and many tests' graders make the same ones."""
+    from histograde.reports import exports, page, plots
+
+    def remembered(plot):
+        by_content = lru_cache(32)(lambda given: plot(*pickle.loads(given)[0], **pickle.loads(given)[1]))
+        return lambda *arguments, **keywords: by_content(pickle.dumps((arguments, keywords)))
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("confusion_plot", "roc_plot"):
+            patch.setattr(plots, name, remembered(getattr(plots, name)))
+        patch.setattr(page, "figure_svg", svg_by_figure := lru_cache(64)(page.figure_svg))
+        patch.setattr(exports, "figure_svg", svg_by_figure)
         yield
 
 
