@@ -235,6 +235,14 @@ def test_a_pyramid_cut_between_its_levels_is_refused(tmp_path):
     assert reader_revision(path)
 
 
+def test_an_svs_with_a_key_that_is_not_utf8_is_read(tmp_path):
+    path = made.svs(tmp_path / "a.svs", PIXELS)
+    plain, content = pixels_of(path), path.read_bytes()
+    assert b"AppMag" in content
+    path.write_bytes(content.replace(b"AppMag", "Länge1".encode("latin-1")))
+    assert (pixels_of(path) == plain).all()
+
+
 def test_a_tiff_whose_tags_were_never_written_is_refused(tmp_path):
     (path := tmp_path / "a.svs").write_bytes(b"II*\0\x08" + bytes(5000))
     assert "damaged or cut short" in refusal(path)

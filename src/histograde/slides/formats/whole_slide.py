@@ -53,7 +53,8 @@ class WholeSlide(Slide):
             detail = detail.replace(f"{path.parent}/", "")
             raise SlideError(f"OpenSlide cannot open it ({detail}). Copy it again, or export it as SVS.") from error
         self.size_level0 = self._handle.dimensions
-        self._properties = dict(self._handle.properties)
+        # OpenSlide lists a property whose name is not UTF-8, but cannot look it up.
+        self._properties = {name: self._handle.properties.get(name, "") for name in self._handle.properties}
         self._own_downsamples = self._handle.level_downsamples
         self._downsamples = downsamples_of(self._handle.level_dimensions)
         vendor = self._properties[openslide.PROPERTY_NAME_VENDOR]
