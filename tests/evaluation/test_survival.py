@@ -51,6 +51,7 @@ def test_follow_up_is_read_as_people_write_it():
         *(("a", "1:DECEASED", "1,5"), ("a", "", ""), ("b", "FALSE", "0"), ("c", "1.0", "7")),
         *(("d", "Alive", "[Not Available]"), ("e", "NA", "3")),
     )
+    assert read_follow_up(rows(("a", "1", "1,125"), ("b", "0", "2,5")), "os_status", "months")["a"].time == 1.125
     assert read_follow_up(written, "os_status", "Months") == {"a": (True, 1.5), "b": (False, 0), "c": (True, 7)}
 
 
@@ -59,6 +60,7 @@ def test_follow_up_is_read_as_people_write_it():
     [
         ([("a", "2", "1")], "months", "Write 1 or yes"),
         ([("a", "1", "-4")], "months", "0 or more"),
+        ([("a", "1", "1,234"), ("b", "0", "870")], "months", "no thousands separator"),
         ([("a", "1", "2020-01-05")], "months", "as a number"),
         ([("a", "1", "4"), ("a", "0", "4")], "months", "differs in follow-up"),
         ([("a", "", "4")], "months", "No slide has a value"),

@@ -14,6 +14,7 @@ from workflows.painted import COLUMNS, ROWS, SIDE, read_rows, tile, write_rows
 import histograde
 from histograde import HistogradeError
 from histograde.execution.files import cache_folder
+from histograde.grader.storage import load_grader
 from histograde.synthetic.pyramid import write_pyramid
 
 ALONG_THE_GRADES = np.eye(WIDTH)[0]
@@ -196,3 +197,41 @@ def test_when_nothing_is_accepted_it_says_what_would_be_and_does_not_ask_for_sli
     assert "every slide goes to review" in statement
     assert "With --max-error 0." in statement and "It still answers" in statement
     assert "More slides alone are unlikely" in statement and "add slides" not in statement
+
+
+def test_a_pooled_case_is_held_if_any_of_its_slides_is_from_another_hospital(tmp_path):
+    rows = feature_rows(tmp_path, 120, dataset="North", signal=4, noise=0.05)
+    rows = [row | {"patient_id": f"p{number % 60}"} for number, row in enumerate(rows)]
+    grader = train(tmp_path, rows, by_patient=True).grader
+    new = feature_rows(tmp_path, 2, name="new", dataset="North", grades=(2,), signal=4, noise=0)
+    first, second = (row | {"patient_id": "both"} for row in new)
+    assert grade(grader, tmp_path, [first, second]).cases[0]["decision"] == "accept"
+    (case,) = grade(grader, tmp_path, [first, second | {"dataset": "South"}]).cases
+    assert (case["decision"], case["answer_high_or_worse"]) == ("review", "unsure")
+    assert case["reason"].startswith("Another hospital")
+
+
+@pytest.mark.parametrize(
+    ("hospitals", "adapt", "across"),
+    [
+        (("East", "South", "West"), False, True),
+        (("East", "South", "West"), True, False),
+        (("North", "South", "West"), False, False),
+        (("East", "South", *["West"] * 8), False, False),
+    ],
+)
+def test_calibration_speaks_for_new_hospitals_only_if_it_held_several_out(north, tmp_path, hospitals, adapt, across):
+    rows = [row | {"dataset": hospitals[n % len(hospitals)]} for n, row in enumerate(feature_rows(tmp_path, 10))]
+    grader = load_grader(calibrate(north.grader, tmp_path, rows, adapt=adapt).grader)
+    assert grader.settings.domain.across_hospitals == across
+
+
+def test_with_no_cancer_to_learn_from_it_asks_for_cancers_and_warns_of_known_patients_when_calibrated(tmp_path):
+    rows = [row | {"grade": "LG"} if row["grade"] == "low" else row for row in feature_rows(tmp_path, 60, grades=(0, 1))]
+    result = train(tmp_path, rows, grades=None, scale="dysplasia")
+    assert "Add slides with cancer" in result.statement
+    assert "--max-error" not in result.statement and "More slides" not in result.statement
+    again = feature_rows(tmp_path, 6, name="again", dataset="Here", grades=(0,))
+    again[0]["patient_id"] = rows[0]["patient_id"]
+    warnings = calibrate(result.grader, tmp_path, again).training["warnings"]
+    assert any("id of a training patient (1)" in warning for warning in warnings)

@@ -120,3 +120,13 @@ def test_bad_options_are_refused_before_any_work(cohort, tmp_path, options, caus
     with pytest.raises(HistogradeError, match=cause):
         validate(*cohort, out=tmp_path / "out", **options)
     assert not (tmp_path / "out").exists()
+
+
+def test_a_pooled_patient_of_two_hospitals_leaves_each_fold_a_hospital_to_train_on(tmp_path, caplog):
+    rows = hospital_rows(tmp_path, 2, 12)
+    rows[0]["patient_id"] = rows[12]["patient_id"]
+    rows[4]["dataset"] = ""
+    result = validate(tmp_path, rows, by_patient=True, folds=2)
+    assert not result.failed
+    assert sorted(fold["training_slides"] for fold in result.metrics["folds"]) == [11, 11]
+    assert "name no hospital (1)" in caplog.text and "measure only the grades" in result.report.read_text()

@@ -1,5 +1,6 @@
 """Read each patient's follow-up: whether an event such as progression came, and after how long."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from histograde.cohort.raters import is_blank
 from histograde.cohort.table import header_key, read_number
 from histograde.execution.errors import HistogradeError, Problems
 
+_THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")  # 1,234 may be a thousand days, or just over one
 _EVENT_WORDS = {
     **dict.fromkeys(("true", "yes", "y", "event", "dead", "died", "deceased", "progressed", "recurred"), True),
     **dict.fromkeys(("false", "no", "n", "censored", "alive", "living", "diseasefree"), False),
@@ -29,6 +31,10 @@ def read_follow_up(rows: Sequence[SlideRow], event: str | None, time: str | None
         raise HistogradeError("--event and --time go together. Give both, or neither.")
     event, time = _column(rows, event, "--event"), _column(rows, time, "--time")
     found, problems = dict[str, FollowUp](), Problems()
+    has_decimal_commas = any(
+        "," in text and read_number(text) is not None and not _THOUSANDS.fullmatch(text)
+        for text in (row.cells.get(time, "") for row in rows)
+    )
     for row in rows:
         event_text, time_text = row.cells.get(event, ""), row.cells.get(time, "")
         if _is_missing(event_text) or _is_missing(time_text):
@@ -37,8 +43,8 @@ def read_follow_up(rows: Sequence[SlideRow], event: str | None, time: str | None
         if happened is None:
             cure = "Write 1 or yes for an event, and 0 or no for none."
             problems.add(f"Slide '{row.slide_id}' has '{event_text}' in column '{event}'. {cure}", "bad event")
-        elif length is None or length < 0:
-            cure = "Write the length of follow-up as a number, 0 or more."
+        elif length is None or length < 0 or (_THOUSANDS.fullmatch(time_text) and not has_decimal_commas):
+            cure = "Write the length of follow-up as a number, 0 or more, with no thousands separator."
             problems.add(f"Slide '{row.slide_id}' has '{time_text}' in column '{time}'. {cure}", "bad time")
         elif found.setdefault(row.patient, FollowUp(happened, length)) != (happened, length):
             cure = "Give all of a patient's rows the same."

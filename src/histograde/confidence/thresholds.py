@@ -69,12 +69,24 @@ def estimate_policy(
         threshold = threshold_for_error(decisions.confidence[candidates], wrong[candidates], goals.max_error)
     else:
         threshold = threshold_for_auc(decisions, truth, candidates, goals.target_auc)
-    if len(np.unique(truth)) < 2 or not is_cancer.any():
+    if missing := missing_slides(truth, cancer_index):
         threshold = None
     mass = fit_range_mass(decisions.probabilities, truth, patients, goals.coverage, ordered)
     policy = policy.model_copy(update={"confidence": threshold, "range_mass": mass})
     statement = _statement(policy.judge(scores, cancer_index), candidates, truth, patients, cancer_index, goals)
-    return policy.model_copy(update={"statement": statement})
+    return policy.model_copy(update={"statement": missing or statement})
+
+
+def missing_slides(truth: Integers, cancer_index: int) -> str:
+    """Say why slides of these grades can set no threshold for any goal, or return an empty string if they can."""
+    if len(np.unique(truth)) < 2:
+        return "The held-out slides all have one grade, so every slide goes to review. Add slides of other grades."
+    if truth.max() < cancer_index:
+        return (
+            "No held-out slide has cancer, so nothing shows that one would be caught, and every slide goes to review. "
+            "Add slides with cancer, or train on a scale of only the grades that you have."
+        )
+    return ""
 
 
 def focus_limit(focus: Floats, is_cancer: Flags, share: float = _USUAL_SHARE) -> float | None:

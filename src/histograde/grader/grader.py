@@ -1,5 +1,6 @@
 """Turn a bag into a grade and a decision. Every table, picture and report uses this one path."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Annotated
 
@@ -120,6 +121,13 @@ class Grader:
             sure=not (decisions.unsure[0] or decisions.unfamiliar[0] or (measurements and measurements.contradiction)),
         )
         return call, output.evidence
+
+    def call_patient(self, bag: Bag, origins: Sequence[SlideOrigin]) -> Call:
+        """Grade the pooled bag of a patient's slides. The thresholds must cover each slide's hospital and scanner."""
+        call, domain = self.call(bag, origins[0].dataset)[0], self.settings.domain
+        reasons = (reason for each in origins[1:] for reason in domain.mismatches(replace(each, stain=None)))
+        unsaid = [reason for reason in dict.fromkeys(reasons) if reason not in call.reason]
+        return replace(call.withheld(" ".join(unsaid)), trusted=False) if unsaid else call
 
     def _gleason_score(self, grade: int, output: EnsembleOutput) -> tuple[str | None, str | None]:
         """Return the likeliest Gleason score within the grade group, and what that score is based on."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from histograde.cohort.groups import DATASET, PATIENT, group_noun
+from histograde.cohort.groups import DATASET, PATIENT, group_noun, groups_of
 from histograde.cohort.labels import SlideRow
 from histograde.cohort.predictions import read_predictions
 from histograde.evaluation.findings import evaluate_slides
@@ -20,6 +20,7 @@ from histograde.reports.manuscript import methods_paragraph, tripod_items
 from histograde.reports.page import render
 from histograde.scales.scale import Scale
 from histograde.study.validation import Validation
+from histograde.training.folds import MIN_HOSPITALS
 
 _NO_DATASET = "(empty)"
 
@@ -47,7 +48,7 @@ def write_validation(
     for name, table in {"cohort": cohort, "folds": folds, "tripod_ai": items}.items():
         exports.table(name, table)
     write_text(folder / "methods.txt", methods + "\n")
-    warnings = [*validation.warnings, *_notes_on_questions(validation)]
+    warnings = [*validation.warnings, *_notes_on_folds(validation), *_notes_on_questions(validation)]
     if validation.by == PATIENT:
         warnings.append(
             "These folds hold out patients, not hospitals. A hospital's stain often predicts its labels, so expect "
@@ -100,6 +101,26 @@ def _fold_table(validation: Validation, rows: Sequence[dict[str, Any]]) -> list[
             }
         )
     return table
+
+
+def _notes_on_folds(validation: Validation) -> list[str]:
+    """Return and log what a reader would otherwise misread in folds by hospital, or by another column."""
+    notes, noun = [], group_noun(validation.by)
+    if unnamed := groups_of(validation.labels, validation.by).count(""):
+        notes.append(
+            f"The slides that name no {noun} ({unnamed:,}) are held out together. If they belong to a named {noun}, "
+            "it is on both sides and the figures are too good: fill in their cells."
+        )
+    local = sum(not settings.domain.across_hospitals for settings in validation.graders.values())
+    if validation.by == DATASET and local:
+        notes.append(
+            f"In {local} of the {len(validation.results)} folds, the thresholds were not set on held-out hospitals, "
+            f"which takes {MIN_HOSPITALS} or more to train on. Such a grader accepts and answers nothing at another "
+            "hospital, so these folds measure only the grades."
+        )
+    for note in notes:
+        log.warning("%s", note)
+    return notes
 
 
 def _notes_on_questions(validation: Validation) -> list[str]:

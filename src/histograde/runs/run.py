@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from histograde.cohort.matching import Inputs, some_of
 from histograde.cohort.table import header_key
+from histograde.confidence.domain import SlideOrigin
 from histograde.execution.digests import digest
 from histograde.execution.errors import HistogradeError, SlideError
 from histograde.execution.progress import log
@@ -287,4 +288,7 @@ def _pooled_call(grader: Grader, slides: Sequence[Entry]) -> Call | None:
     except SlideError:
         return None
     is_whole = len(bags) == len(graded) and all(bag.settings.matches(grader.settings.features) for bag in bags)
-    return grader.call(pooled(bags), graded[0].dataset)[0] if bags and is_whole else None
+    if not (bags and is_whole):
+        return None
+    origins = [SlideOrigin(slide.dataset, bag.scanner, bag.mpp) for slide, bag in zip(graded, bags, strict=True)]
+    return grader.call_patient(pooled(bags), origins)

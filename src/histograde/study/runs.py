@@ -68,7 +68,6 @@ class EncodedSplit:
                     row.split,
                     row.grade_of_patient,
                     row.dataset,
-                    row.dataset,
                 )
                 facts.append(repr((labels, source.signature(), source.mpp)))
             facts += [repr((tiles_digest(tiles), tiles.classes.tolist())) for tiles in part.labelled_tiles]

@@ -127,14 +127,22 @@ def outer_folds(rows: Sequence[SlideRow], by: str, count: int, seed: int) -> dic
     if by == PATIENT:
         folds = patient_folds(groups_of(rows, by), [row.grade or 0 for row in rows], count, seed)
     else:
-        groups, first = groups_of(rows, by), dict[str, str]()
-        for row, group in sorted(zip(rows, groups, strict=True), key=lambda pair: pair[1]):
-            first.setdefault(row.patient, group)
-        groups = [
-            first[row.patient] if row.grade_of_patient else group for row, group in zip(rows, groups, strict=True)
-        ]
-        folds = group_folds(groups, count)
+        folds = group_folds(_groups_of_bags(rows, by), count)
     return {row.slide_id: int(fold) + 1 for row, fold in zip(rows, folds, strict=True)}
+
+
+def patients_to_hold_out(fold: Sequence[SlideRow], rows: Sequence[SlideRow], by: str) -> set[str]:
+    """Return the fold's patients, and every other patient with a slide, graded or not, in one of its groups."""
+    groups = set(_groups_of_bags(fold, by))
+    others = (row for row, group in zip(rows, groups_of(rows, by), strict=True) if group in groups)
+    return {row.patient for row in (*fold, *others)}
+
+
+def _groups_of_bags(rows: Sequence[SlideRow], by: str) -> list[str]:
+    """Return each row's group. Slides that share their patient's one grade are one bag, in the first of theirs."""
+    pairs = list(zip(rows, groups_of(rows, by), strict=True))
+    first = dict(sorted(((row.patient, group) for row, group in pairs if row.grade_of_patient), reverse=True))
+    return [first[row.patient] if row.grade_of_patient else group for row, group in pairs]
 
 
 def inner_settings(settings: TrainingSettings, by: str, rows: Sequence[SlideRow]) -> TrainingSettings:
@@ -168,7 +176,7 @@ def run_folds(folds: Sequence[OuterFold], folder: Path, cluster: str | None) -> 
 def _entry(grader: Grader, example: Example) -> Entry:
     row, bag = example.row, example.bag()
     try:
-        call = grader.call(bag, row.dataset)[0]
+        call = grader.call_patient(bag, example.origins)
     except SlideError as error:
         return Entry(row.slide_id, row.patient_id, None, str(error))
     return Entry(row.slide_id, row.patient_id, call, call.reason, bag.facts(), dataset=row.dataset)

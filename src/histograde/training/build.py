@@ -10,12 +10,12 @@ from histograde.cohort.groups import DATASET, PATIENT, groups_of
 from histograde.cohort.labels import SlideRow
 from histograde.confidence.answers import chances_of
 from histograde.confidence.certify import SET_ASIDE_SHARE, certify_policy, one_slide_each
-from histograde.confidence.domain import Domain, SlideOrigin
+from histograde.confidence.domain import Domain
 from histograde.confidence.drift import drifted_slides, fit_drift_limit
 from histograde.confidence.goals import Goals
 from histograde.confidence.policy import Scores
 from histograde.confidence.questions import fit_questions
-from histograde.confidence.thresholds import estimate_policy
+from histograde.confidence.thresholds import estimate_policy, missing_slides
 from histograde.evaluation.summary import Predictions, Summary, summarise
 from histograde.execution.progress import log
 from histograde.features.embedder import Embedder
@@ -94,7 +94,8 @@ def build_grader(
     grader = with_thresholds(grader, out_of_fold, certifying, goals, settings.seed)
     policy = grader.settings.thresholds
     decisions = policy.judge(out_of_fold.scores, scale.cancer_index)
-    if policy.confidence is None and not goals.certify and goals.target_auc is None:
+    is_too_wrong = policy.confidence is None and not missing_slides(out_of_fold.truth, scale.cancer_index)
+    if is_too_wrong and not goals.certify and goals.target_auc is None:
         advice = f"{policy.statement} {learning_curve_advice(fit.task, goals.max_error)}".strip()
         grader = grader.with_policy(policy.model_copy(update={"statement": advice}))
     warnings = rare_grade_warnings(scale, grader.settings.slides_by_grade)
@@ -141,7 +142,7 @@ def with_thresholds(
 def with_domain(grader: Grader, examples: Sequence[Example], fold_of: Indices, across_hospitals: bool) -> Grader:
     """Return `grader` with a record of where these slides came from. Their folds set the limit for another stain."""
     slides = [slide for example in examples for slide in example.slides]
-    origins = [SlideOrigin(slide.row.dataset, slide.scanner, slide.mpp, slide.stain) for slide in slides]
+    origins = [origin for example in examples for origin in example.origins]
     folds = np.repeat(fold_of, [len(example.slides) for example in examples])
     domain = Domain.fit(origins, [slide.row.patient for slide in slides], folds, across_hospitals)
     return replace(grader, settings=grader.settings.model_copy(update={"domain": domain}))

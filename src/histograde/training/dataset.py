@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from histograde.cohort.labels import SlideRow
+from histograde.confidence.domain import SlideOrigin
 from histograde.confidence.policy import Scores
 from histograde.evaluation.metrics import Integers
 from histograde.execution.errors import HistogradeError
@@ -50,6 +51,10 @@ class Example:
     @property
     def flawed(self) -> bool:
         return any(slide.flawed for slide in self.slides)
+
+    @property
+    def origins(self) -> list[SlideOrigin]:
+        return [SlideOrigin(slide.row.dataset, slide.scanner, slide.mpp, slide.stain) for slide in self.slides]
 
     def features(self) -> NDArray[np.float32]:
         parts = [read_features(slide.path) for slide in self.slides]

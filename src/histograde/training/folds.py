@@ -15,7 +15,7 @@ Indices = NDArray[np.intp]
 
 VALIDATION_SHARE = 0.15
 MIN_HOSPITALS = 3
-_LARGEST_SHARE = 0.7  # of the patients that one hospital may have, or its fold would have little to train on
+LARGEST_SHARE = 0.7  # of the patients that one hospital may have, or its fold would have little to train on
 _COMMON_GRADE = 0.1  # of the slides
 
 
@@ -71,7 +71,7 @@ def choose_grouping(rows: Sequence[SlideRow], asked: str | None, count: int) -> 
     if (hospitals := len(set(groups) - {""})) < MIN_HOSPITALS:
         return PATIENT, f"folds by hospital need {MIN_HOSPITALS} hospitals" if hospitals > 1 else ""
     patients = Counter(dict(zip((row.patient for row in rows), groups, strict=True)).values())
-    if max(patients.values()) > _LARGEST_SHARE * patients.total():
+    if max(patients.values()) > LARGEST_SHARE * patients.total():
         return PATIENT, "one hospital has most of the patients"
     fold_of, grades = group_folds(groups, count), np.array([row.grade for row in rows])
     if any(np.ptp(fold_of[grades == grade]) == 0 for grade in set(grades) if np.mean(grades == grade) >= _COMMON_GRADE):

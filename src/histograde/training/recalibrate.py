@@ -1,5 +1,6 @@
 """Set a trained grader's thresholds on another lab's labelled slides, and say what those slides cannot set."""
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
@@ -19,7 +20,7 @@ from histograde.training.adapt import adapt_grader
 from histograde.training.build import score, with_domain, with_thresholds
 from histograde.training.dataset import Example, ScoredExamples, TrainingSet
 from histograde.training.fit import is_pooled
-from histograde.training.folds import MIN_HOSPITALS
+from histograde.training.folds import LARGEST_SHARE, MIN_HOSPITALS
 
 MIN_PATIENTS = 5
 
@@ -32,9 +33,15 @@ def recalibrate(
     rows, truth = [each.row for each in usable], [each.grade for each in usable]
     if len({row.patient for row in rows}) < MIN_PATIENTS:
         raise HistogradeError(f"Thresholds need the slides of {MIN_PATIENTS} patients or more outside the test rows.")
-    _refuse_trained_on(data.examples, original.settings)
+    namesakes = _refuse_trained_on(data.examples, original.settings)
     settings = original.settings.model_copy(update={"by_patient": is_pooled(usable), "domain": Domain()})
     grader, warnings = replace(original, settings=settings), _gaps(set(truth), settings.scale)
+    if namesakes and not settings.trained_at:
+        warnings.append(
+            f"Patients who have the id of a training patient ({namesakes:,}) are taken for other people, since their "
+            "rows name a hospital and the training table named none. If they are the same, these thresholds are too "
+            "lax: remove their rows."
+        )
     if adapt:
         grader, seen = adapt_grader(grader, usable, seed)
         if not settings.grade_means:
@@ -45,7 +52,11 @@ def recalibrate(
         seen = ScoredExamples(usable, Scores.joined([grader.scores(each.bag()) for each in usable]))
 
     hospitals = groups_of(rows, DATASET)
-    if across := len(set(hospitals) - {""}) >= MIN_HOSPITALS:
+    # A hospital is not held out if the grader was trained on it, or has been adapted to it.
+    unseen = [hospital not in ("", *settings.trained_at) for hospital in hospitals]
+    new = Counter(hospital for hospital, is_unseen in zip(hospitals, unseen, strict=True) if is_unseen)
+    is_mixed = len(new) >= MIN_HOSPITALS and max(*new.values(), unseen.count(False)) <= LARGEST_SHARE * len(rows)
+    if across := is_mixed and not adapt:
         fold_of = group_folds(hospitals, len(hospitals))
     else:
         fold_of = patient_folds([row.patient for row in rows], truth, MIN_PATIENTS, seed)
@@ -55,27 +66,25 @@ def recalibrate(
     return grader, {"set_aside": certifying, "calibration": seen}, warnings
 
 
-def _refuse_trained_on(examples: Sequence[Example], settings: GraderSettings) -> None:
-    """Refuse the training slides and their patients' other slides, on which any threshold would look safe."""
+def _refuse_trained_on(examples: Sequence[Example], settings: GraderSettings) -> int:
+    """Refuse the training slides and their patients' other slides, on which any threshold would look safe.
+
+    Two hospitals may number their patients alike. Return how many patients are let through for that reason.
+    """
     problems, bags, patients = Problems(), set(settings.trained_on), set(settings.trained_patients)
     slides = [slide for each in examples for slide in each.slides]
     if learned := [slide.row.slide_id for slide in slides if slide.digest in bags]:
         problems.add(f"The grader was trained on {some_of(learned)}, so it is too sure of them. Remove those rows.")
-    related = {
-        row.patient_id: None
-        for row in (slide.row for slide in slides if slide.digest not in bags)
-        # Two hospitals may number their patients alike.
-        if row.patient_id
-        and settings.patient_digest(row.patient_id) in patients
-        and hospital_key(row.dataset) in ("", *settings.trained_at)
-    }
-    if related:
+    others = (slide.row for slide in slides if slide.digest not in bags)
+    same_id = [row for row in others if row.patient_id and settings.patient_digest(row.patient_id) in patients]
+    if related := {row.patient: None for row in same_id if hospital_key(row.dataset) in ("", *settings.trained_at)}:
         problems.add(
             f"The grader was trained on other slides of the patients {some_of(list(related))}, so it is too sure of "
             "them. Remove their rows. If they are other people with the same ids, name their hospital in a "
             "dataset column."
         )
     problems.refuse_if_any()
+    return len({row.patient for row in same_id})
 
 
 def _gaps(grades: set[int], scale: Scale) -> list[str]:

@@ -6,7 +6,6 @@ from typing import Any
 
 from histograde.cohort.follow_up import read_follow_up
 from histograde.cohort.groups import DATASET, PATIENT, grouping_named, groups_of
-from histograde.cohort.labels import SlideRow
 from histograde.evaluation.bootstrap import check_draws
 from histograde.execution.errors import HistogradeError, Problems
 from histograde.execution.output import check_output, locked_output, replacing
@@ -15,7 +14,7 @@ from histograde.options.declare import public
 from histograde.reports.exports import EXPORT_FOLDERS
 from histograde.reports.validation import write_validation
 from histograde.study.runs import EncodedSplit
-from histograde.study.validation import OuterFold, Validation, inner_settings, outer_folds, run_folds
+from histograde.study.validation import OuterFold, Validation, inner_settings, outer_folds, patients_to_hold_out, run_folds
 from histograde.training.build import certification_patients
 from histograde.training.dataset import TrainingSet
 from histograde.training.prepare import plan_training
@@ -74,7 +73,7 @@ def validate(options: ValidateOptions) -> ValidateResult:
         log.info("Validating by %s, in %d folds.", by, max(fold_of.values()))
         folds = []
         for number in sorted(set(fold_of.values())):
-            held_out = _patients_to_hold_out([row for row in graded if fold_of[row.slide_id] == number], plan.rows, by)
+            held_out = patients_to_hold_out([row for row in graded if fold_of[row.slide_id] == number], plan.rows, by)
             tested = [each for each in cohort.data.examples if fold_of[each.row.slide_id] == number]
             split = EncodedSplit(embedder, cohort.data.without(held_out), TrainingSet(tested))
             rows = [each.row for each in split.train.examples]
@@ -91,10 +90,3 @@ def validate(options: ValidateOptions) -> ValidateResult:
             )
     failed = {row["slide_id"]: row["reason"] for row in table if row["status"] == "failed"}
     return ValidateResult(folder / "grades.csv", folder / "report.html", table, metrics, failed)
-
-
-def _patients_to_hold_out(fold: list[SlideRow], rows: list[SlideRow], by: str) -> set[str]:
-    """Return the fold's patients, and its hospitals' ungraded ones, whose tiles a method might still use."""
-    groups = set(groups_of(fold, by))
-    others = {row.patient for row, group in zip(rows, groups_of(rows, by), strict=True) if group in groups}
-    return others
