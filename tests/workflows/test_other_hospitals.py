@@ -227,7 +227,9 @@ def test_calibration_speaks_for_new_hospitals_only_if_it_held_several_out(north,
 
 
 def test_with_no_cancer_to_learn_from_it_asks_for_cancers_and_warns_of_known_patients_when_calibrated(tmp_path):
-    rows = [row | {"grade": "LG"} if row["grade"] == "low" else row for row in feature_rows(tmp_path, 60, grades=(0, 1))]
+    rows = [
+        row | {"grade": "LG"} if row["grade"] == "low" else row for row in feature_rows(tmp_path, 60, grades=(0, 1))
+    ]
     result = train(tmp_path, rows, grades=None, scale="dysplasia")
     assert "Add slides with cancer" in result.statement
     assert "--max-error" not in result.statement and "More slides" not in result.statement

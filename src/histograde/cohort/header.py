@@ -14,15 +14,17 @@ from histograde.execution.errors import HistogradeError
 
 @dataclass(frozen=True)
 class Column:
-    """A Column says what to look for: the first of `names` that the table has, or the one that `flag` names."""
+    """A Column describes a column to look for in a table."""
 
-    role: str
-    names: tuple[str, ...]
-    flag: str = ""
+    role: str  # what it holds, such as the slide's id
+    names: tuple[str, ...]  # its usual headings; the first that the table has is taken
+    flag: str = ""  # the option by which the user can name another heading
     required: bool = False
 
 
 class Header(NamedTuple):
+    """A Header holds the column names that were found in one sheet."""
+
     sheet: Sheet
     rows: range
     """These are the numbers of its one or two rows."""
@@ -49,7 +51,7 @@ def find_header(path: Path, sheets: Sequence[Sheet], columns: Sequence[Column]) 
 
 
 def _delimiter_score(header: Header) -> tuple[int, int]:
-    """Return a score that is highest for the delimiter that cuts the rows as it cuts the header."""
+    """Return a score that is highest for the delimiter that gives the rows as many cells as the header."""
     width = len(header.names)
     return sum(len(row) == width > 1 for row in header.sheet.top[header.rows[0] - 1 :]), width
 
@@ -90,6 +92,7 @@ class _HeaderFinder:
         return bool(name) and header_key(name) in self._keys
 
     def _clarity(self, header: Header) -> tuple[bool, int]:
+        """Return a key that is highest where no wanted heading occurs twice, and then where most are found."""
         keys = [header_key(name) for name in header.names if self._is_wanted(name)]
         return len(keys) == len(set(keys)), header.matches[1]
 

@@ -12,7 +12,7 @@ from histograde.execution.progress import log
 from histograde.scales import gleason
 from histograde.scales.spelling import spelling_key
 
-# A few slips, or an old score's pattern 2, do not make a column one of grade groups.
+# A few typing errors, or an old score's pattern 2, do not make a column one of grade groups.
 _NEARLY_ALL, _MOST = 0.9, 0.5
 _PATTERN = re.compile(r"\+?(?:gleason)?(?:pattern|grade|gp|g|p)?[345](?:[(\[].*)?")  # also "+4" and "4 (10%)"
 _SAYS_PRIMARY = re.compile(r"prim|major|1st|first")

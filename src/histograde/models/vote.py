@@ -12,14 +12,15 @@ from histograde.scales.voting import vote, worst
 
 DRAWS = 1000
 _GLEASON_RULES = ("biopsy", "majority")
-_SPILL = 0.02  # of a grade's share to the next grade, so that none is impossible and the far ones are least likely
+_SMOOTHING = 0.02  # a vote counts this much for the next grade, its square for the one after, and so on
 
 
 class TileVote(Head):
-    """A rule gives no probabilities, so the slide is drawn again many times and the rule is applied to each draw.
+    """A TileVote classifies tiles, and gets the grades' probabilities by applying its rule to bootstrap samples.
 
-    A draw takes as many tiles, with replacement, and a class for each from its own probabilities. Those are first
-    raised to `sharpness`, or else the faint doubts about a thousand benign tiles would add up to a lesion.
+    A sample draws as many tiles as the slide has, with replacement, and a class for each from its own probabilities.
+    Those are first raised to the power `sharpness`, or else a thousand benign tiles, each with a small probability of
+    a lesion, would add up to one.
     """
 
     def __init__(self, width: int, grade_count: int, *, rule: str, min_tiles: int = 1, sharpness: float = 1.0) -> None:
@@ -51,8 +52,8 @@ class TileVote(Head):
         """Return each grade's probability for one slide: its smoothed share of the random draws."""
         grades = np.arange(self.grade_count)
         steps = abs(grades - grades[:, None])
-        spill = _SPILL ** (np.sign(steps) if self.rule == "commonest" else steps)
-        shares = np.bincount(self._voted(tile_logits)[0], minlength=len(grades)) @ spill
+        kernel = _SMOOTHING ** (np.sign(steps) if self.rule == "commonest" else steps)
+        shares = np.bincount(self._voted(tile_logits)[0], minlength=len(grades)) @ kernel
         return shares / shares.sum()
 
     def _voted(self, tile_logits: Tensor) -> tuple[NDArray[np.int64], NDArray[np.int64]]:

@@ -1,4 +1,4 @@
-"""Serve the coordinator's page of progress, of agreement between readers and with the model, and of confusion."""
+"""Serve the coordinator's page of progress, agreement between readers and with the model, and confusion matrices."""
 
 from collections import Counter
 
@@ -14,7 +14,7 @@ from histograde.reviewing.study import ReviewStudy
 blueprint = Blueprint("agreement", __name__)
 
 _DRAWS = 2000  # fewer than `agreement` takes, since a person waits for the page
-_OWN_KINDS = ("review", "blind")
+_OWN_KINDS = ("review", "blind")  # the kinds of reading that are one person's own grade
 _REVIEWED, _MODEL, _LABEL = "Reviewed grade", "Model", "Original label"
 
 

@@ -24,11 +24,13 @@ from histograde.training.tiles.classifiers import tile_pool
 from histograde.training.tiles.learners import FROZEN, TUNED
 
 _PROBE_BAGS, _PROBE_TRIES, _PROBE_TILES = 16, 3, 8
-_FORWARD_SHARE = 1 / 4  # of a training step's time, for the same tile through the tuned runtime
+_FORWARD_SHARE = 1 / 4  # the time to embed a tile, as a share of the time to train on it
 
 
 @dataclass(frozen=True)
 class TimeEstimate:
+    """A TimeEstimate holds how long each run of a study should take, and the work that they share."""
+
     runs: Mapping[Run, float]  # seconds
     shared: float  # seconds for embedding, pre-training and teachers
 
@@ -55,8 +57,9 @@ def estimate_time(study: Study, runs: Sequence[Run], split: EncodedSplit) -> Tim
 
     @cache
     def step(name: str | None) -> float:
+        """Return the seconds to train this encoder on one tile. None means the study's own encoder."""
         own = embedder.setup.encoder_here() if name is None else None
-        return _seconds_a_tile(own or resolve_encoder(str(name)), embedder.hardware.device)
+        return _seconds_per_tile(own or resolve_encoder(str(name)), embedder.hardware.device)
 
     @cache
     def one_run(method: str, init: str) -> float:
@@ -66,7 +69,7 @@ def estimate_time(study: Study, runs: Sequence[Run], split: EncodedSplit) -> Tim
         tiles = _training_tiles(split, study, settings)
         if settings.fine_tunes:
             return step(None) * (tiles + _FORWARD_SHARE * all_tiles)
-        return settings.folds * tiles * _frozen_seconds_a_tile(split, settings)
+        return settings.folds * tiles * _frozen_seconds_per_tile(split, settings)
 
     shared = 0.0
     for start in {run.init.removesuffix("-frozen") for run in runs} - study.splits.keys():
@@ -110,7 +113,7 @@ def _head_seconds(split: EncodedSplit, study: Study, settings: TrainingSettings)
     return epoch * len(examples) * _training_share(settings) * epochs * settings.folds
 
 
-def _frozen_seconds_a_tile(split: EncodedSplit, settings: TrainingSettings) -> float:
+def _frozen_seconds_per_tile(split: EncodedSplit, settings: TrainingSettings) -> float:
     size, width = FROZEN.under(settings).batch_size, split.train.examples[0].features().shape[1]
     weight, vectors = torch.zeros(width, 4, requires_grad=True), torch.ones(size, width)
     optimiser = torch.optim.Adam([weight])
@@ -122,7 +125,7 @@ def _frozen_seconds_a_tile(split: EncodedSplit, settings: TrainingSettings) -> f
     return _best_time(step) / size
 
 
-def _seconds_a_tile(encoder: Encoder, device: str) -> float:
+def _seconds_per_tile(encoder: Encoder, device: str) -> float:
     network, side = load_trainable(encoder).to(device), encoder.pin.recipe.input_px
     images = torch.zeros(_PROBE_TILES * (1 if device == "cpu" else 4), 3, side, side, device=device)
     in_bf16 = has_bf16(device)

@@ -14,7 +14,14 @@ from histograde.options.declare import public
 from histograde.reports.exports import EXPORT_FOLDERS
 from histograde.reports.validation import write_validation
 from histograde.study.runs import EncodedSplit
-from histograde.study.validation import OuterFold, Validation, inner_settings, outer_folds, patients_to_hold_out, run_folds
+from histograde.study.validation import (
+    OuterFold,
+    Validation,
+    inner_settings,
+    outer_folds,
+    patients_to_hold_out,
+    run_folds,
+)
 from histograde.training.build import certification_patients
 from histograde.training.dataset import TrainingSet
 from histograde.training.prepare import plan_training

@@ -1,4 +1,4 @@
-"""Read OME-TIFF, and every other TIFF that is no scanner's own format, through tifffile."""
+"""Read OME-TIFF, and any other TIFF that is not in a scanner vendor's format, through tifffile."""
 
 import math
 from collections.abc import Sequence
@@ -19,14 +19,14 @@ from histograde.slides.formats.tiff_structure import DAMAGED, TIFFFILE_ERRORS, i
 from histograde.slides.formats.tiff_tags import imagej_order, tagged_size_um
 from histograde.slides.formats.whole_slide import WholeSlide, bounds_of
 
-_SIDE_PICTURES = ("label", "macro", "overview", "thumbnail")
-_LARGEST_SIDE_PICTURE_PX = 4096
+_ASSOCIATED_IMAGES = ("label", "macro", "overview", "thumbnail")
+_LARGEST_ASSOCIATED_PX = 4096
 _MAX_CHANNELS = 8
 _GREYS = (tifffile.PHOTOMETRIC.MINISBLACK, tifffile.PHOTOMETRIC.MINISWHITE)
 
 
 class NotRgbError(Exception):
-    """The TIFF has colours that tifffile does not convert, such as a palette's. This holds its resolution."""
+    """The TIFF's colours, such as a palette's, need another reader. The arguments are its pixel size and source."""
 
 
 def is_generic_tiff(path: Path) -> bool:
@@ -88,7 +88,7 @@ class TiffSlide(StoredPyramid):
 
 def _pyramid(every_series: Sequence[Series]) -> list[Series]:
     """Return the scan's levels, largest first. Some writers store each as an image of its own, beside the label's."""
-    scans = [series for series in every_series if not any(word in series.name.lower() for word in _SIDE_PICTURES)]
+    scans = [series for series in every_series if not any(word in series.name.lower() for word in _ASSOCIATED_IMAGES)]
     main, *others = sorted(scans or every_series, key=lambda series: -math.prod(size_of(series)))
     (width, height), levels = size_of(main), list(main.levels)
     for series in others:
@@ -96,7 +96,7 @@ def _pyramid(every_series: Sequence[Series]) -> list[Series]:
         same_shape = abs(across * height - down * width) <= width + height and 1.5 * across <= width
         if same_shape and series.keyframe.is_tiled and series.axes == main.axes:
             levels.append(series)
-        elif not same_shape and max(across, down) > min(_LARGEST_SIDE_PICTURE_PX, max(width, height) // 2):
+        elif not same_shape and max(across, down) > min(_LARGEST_ASSOCIATED_PX, max(width, height) // 2):
             raise SlideError("It holds several scans. Export each as a file of its own.")
     return sorted(levels, key=lambda series: -size_of(series)[0])
 

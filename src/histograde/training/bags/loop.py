@@ -21,14 +21,16 @@ BatchLoss = Callable[[Bags, list[int]], Tensor]  # the mean over some bags, give
 
 UPSAMPLING = 1.5
 _MAX_BATCH_TILES = 65_536
-_MAX_BATCH_BAGS = 32  # more gain nothing on a CPU, where they outgrow its cache
-_LEAST_STEPS = 100  # in an epoch, before batches grow
-_SLIDES_FOR_ALL_EPOCHS = 2500
+_MAX_BATCH_BAGS = 32  # larger batches are no faster on a CPU, since they outgrow its cache
+_LEAST_STEPS = 100  # a batch grows beyond its default only while an epoch keeps this many steps
+_SLIDES_FOR_ALL_EPOCHS = 2500  # a larger cohort gets fewer epochs, in proportion
 _SCORING_BATCH_BAGS = 32
 
 
 @dataclass(frozen=True)
 class Schedule:
+    """A Schedule holds a head's default hyperparameters."""
+
     learning_rate: float
     weight_decay: float
     batch_bags: int
