@@ -104,6 +104,7 @@ def test_with_few_cancers_the_statement_says_what_they_cannot_show(tmp_path):
 def test_calibrate_on_cancers_alone_sets_what_it_can_and_says_what_it_cannot(north, tmp_path):
     result = calibrate(north.grader, tmp_path, feature_rows(tmp_path, 40, name="c", grades=(1, 2)), max_error=0.1)
     assert any("No call below low will be accepted" in warning for warning in result.training["warnings"])
+    assert "cancers are missed" not in result.statement
     rows = grade(result.grader, tmp_path, feature_rows(tmp_path, 12, name="new")).rows
     assert {row["grade"] for row in rows if row["decision"] == "accept"} == {"low", "high"}
     assert {row["answer_low_or_worse"] for row in rows} == {"unsure"}

@@ -128,5 +128,11 @@ def test_a_pooled_patient_of_two_hospitals_leaves_each_fold_a_hospital_to_train_
     rows[4]["dataset"] = ""
     result = validate(tmp_path, rows, by_patient=True, folds=2)
     assert not result.failed
-    assert sorted(fold["training_slides"] for fold in result.metrics["folds"]) == [11, 11]
+    assert sorted(fold["training_slides"] for fold in result.metrics["folds"]) == [10, 12]
     assert "name no hospital (1)" in caplog.text and "measure only the grades" in result.report.read_text()
+
+
+def test_the_tables_of_a_scale_with_no_cancer_have_no_column_for_it(tmp_path):
+    folder = validate(tmp_path, hospital_rows(tmp_path, 2, 12), unordered=True, by="patient").report.parent
+    assert "share_accepted" in read_rows(folder / "tables" / "by.csv")[0]
+    assert [path.name for path in (folder / "tables").iterdir() if "cancer" in path.read_text()] == []

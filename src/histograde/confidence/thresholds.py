@@ -158,7 +158,7 @@ def _statement(
     is_cancer = truth >= cancer_index
     missed = accepted & is_cancer & (decisions.grades < cancer_index)
     misses = f"Of {is_cancer.sum():,} cancers, {missed.sum():,} were accepted as not cancer. " if cancer_index else ""
-    if cancer_index:
+    if cancer_index and not is_cancer.all():  # with only cancers, no call below cancer is accepted
         misses += _what_misses_show(np.asarray(patients), is_cancer, missed, goals)
     return (
         f"The threshold is set for {aim}: of {len(truth):,} slides that their model had not learned from, "

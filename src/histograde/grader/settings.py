@@ -92,8 +92,9 @@ class GraderSettings(FeatureSettings):
 
     @property
     def description(self) -> str:
+        encoder = self.encoder.name.removesuffix(" features")  # as an unnamed encoder's description ends
         return (
-            f"{self.chosen} on {self.encoder.name} features, trained on {sum(self.slides_by_grade):,} "
+            f"{self.chosen} on {encoder} features, trained on {sum(self.slides_by_grade):,} "
             f"{'patients' if self.by_patient else 'slides'} with histograde {self.versions.get('histograde', '')}."
         )
 

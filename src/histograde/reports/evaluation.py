@@ -68,7 +68,7 @@ def performance_section(
     """Render the main metrics, confusion matrix, ROC curves and table of grades. They name no slide or patient."""
     columns = COUNT_COLUMNS if predictions.probabilities is None else RANK_COLUMNS | COUNT_COLUMNS
     classes = [*summary.per_grade.items(), ("average of grades", summary.macro), *summary.groups.items()]
-    exports.table("metrics", [_summary_cells(summary)])
+    exports.table("metrics", [_summary_cells(summary, scale)])
     exports.table(
         "per_grade",
         (
@@ -87,10 +87,11 @@ def performance_section(
     )
 
 
-def _summary_cells(summary: Summary) -> dict[str, object]:
+def _summary_cells(summary: Summary, scale: Scale) -> dict[str, object]:
     estimates = {name: getattr(summary, name) for name in MAIN_METRICS}
     if summary.decisions:
-        estimates |= {name: getattr(summary.decisions, name) for name in DECISION_METRICS}
+        names = (name for name in DECISION_METRICS if scale.has_cancer or "cancer" not in name)
+        estimates |= {name: getattr(summary.decisions, name) for name in names}
     return {"n": summary.n, "patients": summary.patients, **estimate_cells(**estimates)}
 
 
@@ -125,7 +126,7 @@ def write_evaluation(
     ]
     write_csv(folder / "slides.csv", SlideOutcome._fields, [*(outcome._asdict() for outcome in outcomes), *left_out])
     for name, summaries in {"by": findings.by_level, "by_confidence": findings.by_confidence}.items():
-        exports.table(name, ({"group": group, **_summary_cells(own)} for group, own in summaries.items()))
+        exports.table(name, ({"group": group, **_summary_cells(own, scale)} for group, own in summaries.items()))
     # An accepted error is the one that nobody will catch, so those come first, and the costliest first among them.
     misgraded = sorted(
         (outcome for outcome in outcomes if outcome.outcome == "wrong"),

@@ -45,9 +45,8 @@ def recalibrate(
     if adapt:
         grader, seen = adapt_grader(grader, usable, seed)
         if not settings.grade_means:
-            warnings.append(
-                "This grader is from an earlier version, so --adapt moves its cut points, not its features."
-            )
+            effect = "changes nothing in it" if settings.votes else "moves its cut points, not its features"
+            warnings.append(f"This grader is from an earlier version, so --adapt {effect}.")
     else:
         seen = ScoredExamples(usable, Scores.joined([grader.scores(each.bag()) for each in usable]))
 
