@@ -1,9 +1,9 @@
 """Where the time of `histograde grade` goes on one small slide: whole processes, with no features cached.
 
-    python benchmarks/startup.py GRADER SLIDE [--runs 5] [--against OTHER_CHECKOUT/src]
+    python benchmarks/startup.py GRADER SLIDE [--runs 5] [--against OTHER_CHECKOUT/src [--its-grader GRADER]]
 
-`--against` also times another version, in turns with this one. It must be able to open the grader. A first run of each
-is left out, since it converts the encoder and compiles the Python.
+`--against` also times another version, in turns with this one. A first run of each is left out, since it converts
+the encoder and compiles the Python.
 """
 
 import argparse
@@ -23,9 +23,9 @@ from pathlib import Path
 STEPS = {
     "Read the grader's files": "workflows.grade:open_grader",
     "Import OpenVINO, and choose the device": "workflows.grade:embedder_for",
-    "Wait for the reader, and find the tissue": "features.pipeline:Pipeline._lay",
-    "Find the encoder, and compile it": "features.setup:EmbeddingSetup.start_runtime",
-    "Import torch, and build the heads": "grader.stored_ensemble:StoredEnsemble.load",
+    "Wait for the reader, and find the tissue": "features.pipeline:Pipeline.lay",
+    "Find the encoder, and load it": "features.setup:EmbeddingSetup.start_runtime",
+    "Load the heads, and what they import": "grader.stored_ensemble:StoredEnsemble.predictor",
     "Encode the tiles, until the last vector": "features.pipeline:Pipeline._receive",
     "Grade the bag": "runs.grading:grade_bag",
     "Pictures and evidence": "runs.grading:write_slide_files",
@@ -49,7 +49,7 @@ def trace(name, place):
         try:
             return function(*arguments, **keywords)
         finally:
-            if name not in spans or attribute == "_receive":
+            if name not in spans or attribute in ("_receive", "start_runtime"):
                 spans[name] = spans.get(name, [began])[0], time.time()
     setattr(owner, attribute, traced)
 
@@ -85,13 +85,15 @@ def run_grade(start: list[str], grader: Path, slide: Path, scratch: Path, source
     return began, time.time(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - used
 
 
-def main(grader: Path, slide: Path, runs: int, against: Path | None) -> None:
-    versions = {"This version": None} | ({"The other": against.resolve()} if against else {})
+def main(grader: Path, slide: Path, runs: int, against: Path | None, its_grader: Path | None) -> None:
+    versions = {"This version": (grader, None)} | (
+        {"The other": (its_grader or grader, against.resolve())} if against else {}
+    )
     with tempfile.TemporaryDirectory() as name:
         scratch, times, timelines = Path(name), {version: [] for version in versions}, []
         for _ in range(runs + 1):
-            for version, source in versions.items():
-                times[version].append(run_grade(["-m", "histograde"], grader, slide, scratch / version, source))
+            for version, (own_grader, source) in versions.items():
+                times[version].append(run_grade(["-m", "histograde"], own_grader, slide, scratch / version, source))
         print("| | Tiles | Grade | Confidence | Seconds | Range | Processor seconds |\n|---|---|---|---|---|---|---|")
         for version, (_, *own) in times.items():
             with (scratch / version / "run" / "grades.csv").open(encoding="utf-8-sig") as table:
@@ -118,4 +120,5 @@ if __name__ == "__main__":
     parser.add_argument("slide", type=Path)
     parser.add_argument("--runs", type=int, default=5)
     parser.add_argument("--against", type=Path)
+    parser.add_argument("--its-grader", type=Path, help="for the other version, if it cannot open GRADER")
     main(**vars(parser.parse_args()))

@@ -35,7 +35,10 @@ def test_fast_features_match_openslide_and_fp32_torch(name, shared_data, tmp_pat
 
 def test_a_compiled_graph_is_loaded_again_unless_it_is_damaged(tiny_encoder, tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("HISTOGRADE_CACHE", str(tmp_path))
-    encoder, tiles = resolve_encoder(tiny_encoder), np.random.default_rng(0).integers(256, size=(3, 32, 32, 3))
+    encoder, tiles = (
+        resolve_encoder(tiny_encoder),
+        np.random.default_rng(0).integers(256, size=(3, 32, 32, 3), dtype=np.uint8),
+    )
 
     def vectors():
         return np.stack(list(start_runtime(encoder, Hardware("cpu", "fp32")).encode(tiles)))

@@ -1,6 +1,5 @@
 """Embed a slide in two passes: a cheap one over every tile, then the full encoder on the tiles that are asked for."""
 
-import threading
 import time
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -86,18 +85,20 @@ class TwoPasses:
         """Yield each source's bag, partial or whole, or the reason that it has none, as `Pipeline.run` does."""
         # One slide has the encoder while the next is searched for tissue. MPS takes work from one thread only.
         at_once = 1 if self.full.hardware.device == "mps" else readers.tiling_processes + 1
-        loading, began, _ = threading.Lock(), time.perf_counter(), self.full.filter
-        to_call = [on_start]
+        began, _ = time.perf_counter(), self.full.filter
+
+        def load() -> None:
+            _ = self.first.runtime, self.full.runtime
+            on_start()
 
         def embedded(source: SlideSource) -> tuple[Bag | str, int]:
             job = self.full.lay(readers, source)
-            with loading:
-                _ = self.first.runtime, self.full.runtime
-                while to_call:
-                    to_call.pop()()
+            loading.result()
             return self._bag(readers, job), len(job.sent)
 
         with ExitStack() as stack:
+            # The encoders load while the first slide is searched for tissue.
+            loading = stack.enter_context(ThreadPoolExecutor(1, thread_name_prefix="histograde-load")).submit(load)
             pool = stack.enter_context(ThreadPoolExecutor(at_once, thread_name_prefix="histograde-slide"))
             results = ordered_map(pool, embedded, sources, ahead=2 * at_once)
             stack.callback(results.close)
