@@ -77,6 +77,13 @@ def test_a_slide_may_be_an_object_or_an_array(grader, slide, bags):
     assert "5 features" in grader.grade(np.ones((3, 5))).reason
 
 
+def test_an_array_of_tiles_is_one_slide_whatever_the_table_or_the_resolution(grader):
+    slides = {name: tile(4, np.random.default_rng(0))[None] for name in "ab"}
+    assert sorted(grader.grade_many(slides, mpp=1).slide_id) == ["a", "b"]
+    assert grader.grade(slides["a"], mpp=1, slide_id="a").row["tiles"] == 1
+    assert grader.grade_many(slides, table=pd.DataFrame({"slide_id": ["a"]})).slide_id.tolist() == ["a"]
+
+
 def test_arrays_and_frames_are_held_for_drift_and_for_another_hospital_as_the_command_holds_files(tmp_path):
     def cohort(patients, **options):
         rows = pd.DataFrame(feature_rows(tmp_path, patients, **options))

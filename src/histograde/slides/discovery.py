@@ -10,6 +10,7 @@ from histograde.execution.output import finish_replacement
 from histograde.execution.progress import log
 from histograde.slides import names
 from histograde.slides.formats.dicom_series import is_dicom, series_id, series_in
+from histograde.slides.in_memory import is_from_array
 from histograde.slides.job_folders import is_working_folder
 from histograde.slides.names import MIRAX_INDEX, extension_of, folder_id, masked_id, pictured_id, slide_id_of
 from histograde.slides.sources import SlideSource, tile_files, visible_entries
@@ -73,7 +74,7 @@ def find_slides(
                 continue
             named = source_at(path)
             may_be_tiles = named.slide_id in expected_ids if expected_ids else folders == "tiles" or not is_data_set
-            is_one = path.is_file() or _is_one_slide(path)
+            is_one = path.is_file() or _is_one_slide(path) or is_from_array(path)
             if not is_one and may_be_tiles and _is_tile_folder(path, folders):
                 is_one = mpp is None or bool(expected_ids) or folders == "tiles" or _are_tiles_at(path, mpp)
             sources = [named] if is_one else list(_search(path, folders, expected_ids, set()))

@@ -67,7 +67,7 @@ def slide_path(slide: Any, slide_id: str | None) -> Path:
 
 
 def is_from_array(path: Path) -> bool:
-    """Return whether a feature file holds an array, which states no encoder and is trusted to have the right one."""
+    """Return whether this file or folder holds an array. That is one slide, and its features state no encoder."""
     return path.absolute().parent.parent == cache_folder("arrays").absolute()
 
 

@@ -1,6 +1,5 @@
 """Load a grader once, and grade slides with it from Python, writing nothing but the cache."""
 
-import os
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import replace
@@ -68,8 +67,7 @@ class LoadedGrader:
             thorough: Run the whole encoder on every tile, even if the grader's default is the fast pass.
         """
         path = slide_path(slide, None if slide_id is None else str(slide_id))
-        folders = "auto" if isinstance(slide, str | os.PathLike) else "tiles"
-        given = _checked_options([path], mpp=mpp, folders=folders, fast=fast, thorough=thorough)
+        given = _checked_options([path], mpp=mpp, fast=fast, thorough=thorough)
         inputs, settings = self._found(given), self._grader.settings
         if len(inputs.sources) != 1:
             raise HistogradeError(f"{path} holds {len(inputs.sources):,} slides. Give one, or call grade_many.")
