@@ -62,7 +62,9 @@ def main() -> None:
     if unknown := set(steps := given.steps.split(",")) - STEP_SECONDS.keys():
         parser.error(f"There is no step {', '.join(unknown)}. Choose from {', '.join(STEP_SECONDS)}.")
     with tempfile.TemporaryDirectory() as scratch:
-        os.environ.update(HF_HUB_OFFLINE="1", HISTOGRADE_CACHE=str(Path(scratch, "cache")))
+        os.environ.update(
+            HF_HUB_OFFLINE="1", HISTOGRADE_CACHE=f"{scratch}/cache", TORCHINDUCTOR_CACHE_DIR=f"{scratch}/compiled"
+        )
         if not run_step("prepare", given.slower * STEP_SECONDS["prepare"], Path(scratch)):
             sys.exit(1)
         later = [name for name in steps if name != "prepare"]

@@ -172,7 +172,7 @@ class Steps:
         return self._rate(lambda: len(self._forward(network, batch, precision)))
 
     def _runtime_rate(self, runtime: Runtime) -> float:
-        tiles, count = self._tiles(), (8 if self.on_gpu else 1) * self.batch_tiles
+        tiles, count = self._tiles(), (16 if self.on_gpu else 1) * self.batch_tiles
         return self._rate(lambda: sum(1 for _ in runtime.encode(islice(cycle(tiles), count))))
 
     def _rate(self, work: Callable[[], float]) -> float:
