@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pytest
 from features.made import timeless
+from safetensors.numpy import load_file
 from workflows.bags import write_feature_cohort
 from workflows.painted import COLUMNS, TEST_PATIENTS, paint, read_rows, write_rows
 
@@ -81,6 +82,17 @@ def test_test_rows_change_neither_weights_nor_thresholds(painted, tmp_path, meth
     results = train(painted, tmp_path / "a", **options), train(painted, tmp_path / "b", without, **options)
     assert len({(result.grader / "grader.json").read_text() for result in results}) == 1
     assert results[1].metrics is None
+
+
+def test_the_tile_patterns_learn_nothing_from_val_rows(painted, tmp_path):
+    weights = []
+    for score in ("3+3", "5+5"):
+        val = {"split": "val", "gleason_score": score}
+        rows = [row | val if row["patient_id"] == "patient-0" else row for row in painted.rows]
+        result = train(painted, tmp_path / score, write_rows(tmp_path / "labels.csv", rows), method="linear")
+        stored = load_file(result.grader / "weights.safetensors")
+        weights.append({name: each.ravel().tolist() for name, each in stored.items() if "tile_patterns" in name})
+    assert weights[0] and all(each == pytest.approx(weights[1][name], abs=1e-3) for name, each in weights[0].items())
 
 
 def test_a_second_training_embeds_nothing(painted, trained, tmp_path, caplog):

@@ -66,6 +66,7 @@ def _has_coordinates(fit: Fit) -> bool:
 def _fit_models(fit: Fit, labelled: Sequence[TileGroup]) -> list[TilePatternModel] | None:
     """Fit a model on all patients, then one without each fold's. Return None if the labels cannot teach one."""
     task, rng = fit.task, np.random.default_rng(fit.task.settings.seed)
+    labelled = [group for group in labelled if group.row is None or group.row.split != "val"]
     bags = [*_slide_bags(fit, rng), *_labelled_bags(fit, labelled, rng)]
     with_cancer = sum(bool(bag.expected[first_tumour_class(task.scale) :].any()) for bag in bags)
     if min(with_cancer, len(bags) - with_cancer) < _MIN_SLIDES_A_SIDE:
@@ -80,7 +81,8 @@ def _slide_bags(fit: Fit, rng: np.random.Generator) -> list[WeakBag]:
     rank = np.zeros(len(truth))
     for grade in np.unique(truth):
         rank[truth == grade] = rng.permutation(int((truth == grade).sum()))
-    chosen, bags = np.sort(np.argsort(rank, kind="stable")[:_MAX_SLIDES]).tolist(), []
+    usable = [index for index in np.argsort(rank, kind="stable").tolist() if fit.examples[index].row.split != "val"]
+    chosen, bags = sorted(usable[:_MAX_SLIDES]), []
     for index in chosen:
         example, tiles = fit.examples[index], fit.task.bags.batch([index]).tiles.cpu().numpy()
         expected = expected_proportions(fit.task.scale, example.grade, example.row.patterns)
