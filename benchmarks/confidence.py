@@ -3,8 +3,8 @@
     python benchmarks/confidence.py DATA [--features DIR] [--repeats 1]
 
 DATA holds dysplasia/ (slides/ and labels.csv), and gleason_patches/ and oral/ (a folder of images for each class).
-Each of five outer folds of patients is graded by a `train` on the other four, which sets its thresholds by its own
-inner folds. Then a grader of the table's train rows meets its test rows, and bags of the other organs' images.
+First `validate` holds out five folds of patients.
+Then a grader of the table's train rows meets its test rows, and bags of the other organs' images.
 """
 
 import argparse
@@ -17,11 +17,9 @@ import numpy as np
 import pandas as pd
 
 import histograde
-from histograde.cohort.folds import patient_folds
 from histograde.evaluation.intervals import exact_share_bounds
 from histograde.scales.builtin import DYSPLASIA
 
-OUTER_FOLDS = 5
 TILES_PER_BAG = 4  # the dysplasia cohort's median
 
 
@@ -81,7 +79,6 @@ def main() -> None:
     options = parser.parse_args()
     slides = options.features or options.data / "dysplasia/slides"
     labels = pd.read_csv(options.data / "dysplasia/labels.csv", dtype=str)
-    patients, truth = labels["patient_id"].tolist(), labels["grade"].map(DYSPLASIA.grades.index).tolist()
 
     def show(name: str, figures: dict[str, object]) -> None:
         print(f"{name}: {json.dumps(figures)}", flush=True)
@@ -89,9 +86,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         work = Path(folder)
         for seed in range(options.repeats):
-            fold_of = patient_folds(patients, truth, OUTER_FOLDS, seed)
-            tables = [labels.assign(split=np.where(fold_of == fold, "test", "train")) for fold in range(OUTER_FOLDS)]
-            rows = pd.concat([graded_test_rows(slides, table, seed, work)[0] for table in tables], ignore_index=True)
+            nested = histograde.validate(slides, labels, scale="dysplasia", seed=seed, draws=2000, out=work / "nested")
+            rows = pd.DataFrame(nested.rows).rename(columns={"label": "truth"})
             show(f"nested cross-validation, seed {seed}", decisions(rows))
         rows, warnings = graded_test_rows(slides, labels, 0, work)
         show("test rows", decisions(rows) | drifted(warnings))
