@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import openvino as ov
@@ -20,6 +21,7 @@ from histograde.slides.base import Pixels
 
 _CHECKED_TILES = 32
 _MIN_COSINE = 0.95
+_SMOOTHING = 0.75  # on DINOv2 this gives less error than the default of 0.95
 
 
 def check_installed() -> None:
@@ -40,12 +42,8 @@ def quantise(encoder: Encoder, tiles: Sequence[Pixels], folder: Path) -> None:
     nncf.set_log_level(logging.ERROR)
     logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # NNCF makes it look for a CUDA compiler
     with warnings.catch_warnings(action="ignore"), redirect_stdout(sys.stderr):
-        quantised = nncf.quantize(
-            graph,
-            nncf.Dataset([tile[None] for tile in tiles]),
-            subset_size=len(tiles),
-            model_type=nncf.ModelType.TRANSFORMER if attends else None,
-        )
+        dataset, options = nncf.Dataset([tile[None] for tile in tiles]), _for_transformer() if attends else {}
+        quantised = nncf.quantize(graph, dataset, subset_size=len(tiles), **options)
     save_graph(quantised, folder / GRAPH_FILE)
 
     checked = tiles[:: max(len(tiles) // _CHECKED_TILES, 1)]
@@ -57,3 +55,20 @@ def quantise(encoder: Encoder, tiles: Sequence[Pixels], folder: Path) -> None:
             f"In int8, {encoder.pin.name} gives other vectors (mean cosine {cosine:.2f}). Drop --precision."
         )
     log.info("In int8, its vectors have a mean cosine of %.3f to the exact ones.", cosine)
+
+
+def _for_transformer() -> dict[str, Any]:
+    """Return NNCF's options for a transformer, which has a few channels far larger than the rest.
+
+    SmoothQuant moves part of their range into the weights. Attention and the patch embedding stay in floats, since they
+    are little of the arithmetic and much of the error.
+    """
+    import nncf
+
+    return {
+        "model_type": nncf.ModelType.TRANSFORMER,
+        "ignored_scope": nncf.IgnoredScope(types=["ScaledDotProductAttention", "Convolution"], validate=False),
+        "advanced_parameters": nncf.AdvancedQuantizationParameters(
+            smooth_quant_alphas=nncf.AdvancedSmoothQuantParameters(matmul=_SMOOTHING)
+        ),
+    }

@@ -23,6 +23,7 @@ from histograde.slides.colour import colour_map
 from histograde.slides.sources import SlideSource
 
 FORMAT_VERSION = 1
+_METHOD_VERSION = "2"  # raise this when quantising changes, so that the cache does not give an earlier calibration
 _NOTE_FILE = "graph.json"
 _SLIDES = 64
 _TILES = 256
@@ -36,7 +37,7 @@ def calibrated(setup: EmbeddingSetup, sources: Sequence[SlideSource], out: Path 
     # By a digest of the id, so that neither the slides' order nor, as a rule, one slide more changes the choice.
     chosen = sorted(sources, key=lambda source: digest(source.slide_id.encode(errors="replace")))
     chosen = [source for source in chosen if source.kind != "features"][:_SLIDES]
-    key = [note]
+    key = [note, _METHOD_VERSION]
     for source in chosen:
         with suppress(OSError, SlideError):
             key.append(f"{source.path.is_fifo() or source.signature()} {source.mpp}")
