@@ -40,6 +40,12 @@ def write_cohort(folder, seeds):
     return folder / "slides", folder / "labels.csv"
 
 
+def change_settings(grader, part, **values):
+    stored = json.loads((grader / "grader.json").read_text())
+    (grader / "grader.json").write_text(json.dumps(stored | {part: stored[part] | values}))
+    return grader
+
+
 @dataclass(frozen=True)
 class FastLab:
     grader: Path
@@ -58,6 +64,8 @@ def fast_lab(tmp_path_factory, tiny_encoder):
     folder = tmp_path_factory.mktemp("fast")
     histograde.train(*write_cohort(folder, range(24)), out=folder / "grader", encoder=tiny_encoder, **TRAINING)
     lab = FastLab(*(folder / name for name in ("grader", "new", "fast", "thorough")))
+    # These slides are so alike that the limit would lie within the error of a sample's novelty.
+    change_settings(lab.grader, "thresholds", novelty=1.0, novelty_not_cancer=None)
     write_slide(lab.slides / "benign.tiff", 100, (20, 20), spread=4)
     write_slide(lab.slides / "focus.tiff", 101, (20, 20), FOCUS, spread=4)
     write_slide(lab.slides / "tumour.tiff", 102, (6, 6), np.s_[:])
@@ -88,7 +96,7 @@ def test_a_focus_of_half_a_percent_and_its_neighbours_are_seen_in_full(fast_lab)
     assert (fast["grade"], fast["decision"]) == (full["grade"], full["decision"]) == ("carcinoma", "accept")
     assert fast["tumour_mm2"] == full["tumour_mm2"]
     tiles = read_tiles(fast_lab.fast, "focus")
-    assert tiles.in_full.sum() < 120
+    assert tiles.in_full.mean() < 0.5
     assert tiles.in_full.reshape(20, 20)[6:9, 10:14].all()
 
 
@@ -132,15 +140,21 @@ def test_add_keeps_a_fast_row_until_thorough_is_asked_for(fast_lab, tmp_path):
 
 def test_a_loaded_grader_takes_the_fast_pass_where_it_is_the_default(fast_lab, tmp_path):
     (slide,) = fast_lab.copy(tmp_path / "in", "benign")
-    path = shutil.copytree(fast_lab.grader, tmp_path / "grader") / "grader.json"
-    stored = json.loads(path.read_text())
-    stored["fast_pass"]["is_default"] = True
-    path.write_text(json.dumps(stored))
-    grader = histograde.load(path.parent, device="cpu")
+    folder = change_settings(shutil.copytree(fast_lab.grader, tmp_path / "grader"), "fast_pass", is_default=True)
+    grader = histograde.load(folder, device="cpu")
     result = grader.grade(slide)
     assert result.tiles["in_full"].tolist() == read_tiles(fast_lab.fast, "benign").in_full.tolist()
     assert grader.grade(slide, thorough=True).row["tiles_in_full"] == 400
     assert grader.grade_many([slide], fast=True)["tiles_in_full"][0] == 400  # the whole bag is now in the cache
+
+
+@pytest.mark.parametrize("part", ["thresholds", "fast_pass"])
+def test_a_slide_close_to_the_limit_of_novelty_or_confidence_gets_a_closer_look(fast_lab, tmp_path, part):
+    row = rows_of(fast_lab.fast)["benign"]
+    close = {"novelty": float(row["novelty"]) + 0.001} if part == "thresholds" else {"headroom": 0.5}
+    grader = histograde.load(change_settings(shutil.copytree(fast_lab.grader, tmp_path / "grader"), part, **close))
+    result = grader.grade(*fast_lab.copy(tmp_path / "in", "benign"), fast=True)
+    assert result.row["tiles_in_full"] > 2 * int(row["tiles_in_full"])
 
 
 def test_a_damaged_slide_gets_the_full_pass_and_goes_to_review(fast_lab, tmp_path):

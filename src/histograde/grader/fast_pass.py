@@ -87,7 +87,7 @@ def partial_bag(grader: Grader, tiles: SlideTiles) -> Bag | None:
         shortfall = max(float(np.mean(closer[sample] - rough[sample])), 0.0)
         wanted |= (closer > 0) | (rough + shortfall > -margin)
         wanted |= _beside(bag.corners, bag.side_level0, slide.seen & (closer > 0))
-        wanted[_strongest(grader, bag.features)] = True
+        wanted[[*np.argsort(-closer, kind="stable")[:STRONGEST], *_strongest(grader, bag.features)]] = True
         if (wanted > slide.seen).any():
             continue
         call, _ = grader.call(bag)
