@@ -1,10 +1,14 @@
 """The other ways from a slide to ResNet-50 features that `embed.py` times. It imports nothing of histograde's.
 
 python benchmarks/embed_others.py plain|tuned|lazyslide SLIDE TILE_UM OUT.npy
+
+With `lazyslide-dinov2`, for `fast.py`, the encoder is DINOv2-small, SLIDE is a folder, and OUT holds counts of tiles.
 """
 
 import os
 import sys
+from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 import openslide
@@ -55,7 +59,20 @@ def torch_loop(path: str, tile_um: float, tuned: bool) -> np.ndarray:
         return torch.cat([model(batch.contiguous(memory_format=layout)).float() for batch in batches]).numpy()
 
 
-def lazyslide(path: str, tile_um: float) -> np.ndarray:
+def dinov2() -> dict[str, Callable]:
+    """LazySlide has no name for DINOv2-small, and takes it as a function, with a transform."""
+    import transformers
+
+    network = transformers.AutoModel.from_pretrained("facebook/dinov2-small").eval()
+
+    def encode(images: torch.Tensor) -> torch.Tensor:
+        tokens = network(pixel_values=images).last_hidden_state
+        return torch.cat([tokens[:, 0], tokens[:, 1:].mean(dim=1)], dim=1)
+
+    return {"model": encode, "transform": lambda tile: (torch.tensor(tile).permute(2, 0, 1) / 255 - MEAN) / STD}
+
+
+def lazyslide(path: str, tile_um: float, **encoder: object) -> np.ndarray:
     """As its tutorial does it, with every other option at its default."""
     import lazyslide as zs
     from wsidata import open_wsi
@@ -63,12 +80,15 @@ def lazyslide(path: str, tile_um: float) -> np.ndarray:
     slide = open_wsi(path, store=None)
     zs.pp.find_tissues(slide)
     zs.pp.tile_tissues(slide, INPUT_PX, mpp=tile_um / INPUT_PX, slide_mpp=mpp_of(openslide.OpenSlide(path)))
-    return zs.tl.feature_extraction(slide, "resnet50", device="cpu", return_features=True)
+    return zs.tl.feature_extraction(slide, device="cpu", return_features=True, **encoder)
 
 
 if __name__ == "__main__":
     way, path, tile_um, out = sys.argv[1:]
-    features = (
-        lazyslide(path, float(tile_um)) if way == "lazyslide" else torch_loop(path, float(tile_um), way == "tuned")
-    )
-    np.save(out, features)
+    if way == "lazyslide-dinov2":
+        encoder = dinov2()
+        np.save(out, [len(lazyslide(str(each), float(tile_um), **encoder)) for each in sorted(Path(path).iterdir())])
+    elif way == "lazyslide":
+        np.save(out, lazyslide(path, float(tile_um), model="resnet50"))
+    else:
+        np.save(out, torch_loop(path, float(tile_um), way == "tuned"))
