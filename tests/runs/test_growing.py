@@ -61,6 +61,11 @@ def test_a_row_says_when_it_was_graded_and_by_which_grader(lab, tmp_path):
     assert any("another grader" in warning and first["grader_id"] in warning for warning in result.warnings)
 
 
+def test_adding_needs_the_folder_of_a_run(lab):
+    with pytest.raises(HistogradeError, match="needs out="):
+        lab.grade(lab.slide(0), None, add=True)
+
+
 def test_a_grader_of_another_scale_cannot_add(lab, tmp_path):
     lab.grade(features(lab, 0), tmp_path / "out")
     scale = json.loads((lab.grader / "grader.json").read_text().replace("purple", "blue"))["scale"]

@@ -65,6 +65,8 @@ def public(
                 if (value := given.arguments.get(name)) is not None or parameter.default is parameter.empty:
                     values[name] = about.in_range(name, converted_argument(name, value, hints[name], about.from_object))
             if "out" not in values and any(each.default == IN_CACHE for each, _ in declared):
+                if values.get("add"):
+                    raise HistogradeError("add=True needs out=, the folder of the run to add to.")
                 values["out"] = new_result_folder(function.__name__)
             return function(cast(Callable[..., Options], options)(**values))
 
