@@ -4,6 +4,7 @@ import json
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 import cv2
 import numpy as np
@@ -15,8 +16,10 @@ from runs.lab import by_id, table
 import histograde
 from histograde.execution.errors import HistogradeError
 from histograde.reports.record import read_tiles
+from histograde.scales.builtin import DYSPLASIA
 from histograde.slides.formats.images import read_image
 from histograde.synthetic.pyramid import write_pyramid
+from histograde.training.fast_agreement import Comparison, agreement_of, shortcoming
 
 TRAINING = {"scale": "dysplasia", "tile_um": TILE_UM, "method": "topk", "folds": 3, "max_error": 0.2, "device": "cpu"}
 FOCUS = np.s_[7:8, 11:13]  # two tiles of 400
@@ -184,6 +187,31 @@ def test_calibrate_measures_the_agreement_again_on_its_own_slides(fast_lab, tmp_
     cohort = write_cohort(tmp_path, range(200, 212))
     histograde.calibrate(fast_lab.grader, *cohort, out=tmp_path / "here", max_error=0.2, device="cpu")
     assert json.loads((tmp_path / "here" / "grader.json").read_text())["fast_pass"]["agreement"]["slides"] == 12
+
+
+def test_calibrating_on_patients_grades_takes_the_fast_pass_away(fast_lab, tmp_path):
+    slides, _ = write_cohort(tmp_path, range(200, 212))
+    rows = [f"{seed},q{seed % 6},{'carcinoma' if seed % 2 else 'benign'}" for seed in range(200, 212)]
+    (tmp_path / "patients.csv").write_text("\n".join(["slide_id,patient_id,grade", *rows]))
+    histograde.calibrate(fast_lab.grader, slides, tmp_path / "patients.csv", out=tmp_path / "here", by_patient=True)
+    with pytest.raises(HistogradeError, match="all of a patient's tiles together"):
+        histograde.grade(tmp_path / "here", slides, out=tmp_path / "run", fast=True)
+
+
+def test_a_certified_grader_never_takes_the_fast_pass_unasked(fast_lab, tmp_path):
+    cohort = fast_lab.grader.parent
+    options = TRAINING | {"encoder": fast_lab.grader / "encoder", "certify": True}
+    histograde.train(cohort / "slides", cohort / "labels.csv", out=tmp_path, **options)
+    assert "holds only for the full pass" in json.loads((tmp_path / "grader.json").read_text())["fast_note"]
+
+
+@pytest.mark.parametrize("change", [{"accepted": True}, {"answers": {"high_grade": "no"}}])
+def test_a_missed_lesion_short_of_cancer_counts_against_the_fast_pass(change):
+    withheld = {"grade": 0, "accepted": False, "answers": {"high_grade": "unsure"}}
+    slide = Comparison(2, SimpleNamespace(**withheld), SimpleNamespace(**withheld | change), 100, 30)
+    agreement = agreement_of([slide], DYSPLASIA)
+    assert (agreement.cancers_cleared, agreement.new_errors) == (0, 1)
+    assert "the full pass withheld" in shortcoming(agreement)
 
 
 def test_what_cannot_be_fast_is_refused_with_the_reason(fast_lab, lab, tmp_path):

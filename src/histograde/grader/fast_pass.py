@@ -94,6 +94,8 @@ def partial_bag(grader: Grader, tiles: SlideTiles) -> Bag | None:
         needed = settings.thresholds.required_confidence(np.array([call.grade]), settings.scale.cancer_index)[0]
         if not call.sure or call.confidence < needed + headroom:
             return None
+        if call.measurements and call.measurements.tumour_share and not call.measurements.cores:
+            return None  # a folder of tiles has no cores that say which tiles were measured
         for core in call.measurements.cores if call.measurements else ():
             wanted[list(core.tumour_tiles)] = True
         if (wanted > slide.seen).any():

@@ -34,6 +34,8 @@ class FastAgreement(BaseModel):
     other_decision: int
     other_answers: int
     cancers_cleared: int  # accepted as not cancer, where the full pass did not
+    new_errors: int = 0  # slides with a wrong accepted grade, or a wrong answer, that the full pass did not give
+    lesions: int = 0  # slides that are truly not of the first grade
     kappa_change: float  # quadratic, against the true grades
     share_in_full: float  # of all their tiles
 

@@ -101,8 +101,8 @@ class RunWriter:
             replaced = [name for name in graded if name in earlier and earlier[name].is_graded]
             if lost := [name for name in replaced if _differs(earlier[name], update.index.slides[name])]:
                 warnings.append(
-                    f"These slides have changed, and have new rows: {some_of(lost)}. Their earlier rows and evidence "
-                    f"are set aside in {update.set_aside(self.index, set(lost))}."
+                    f"These slides have been graded again, and have new rows: {some_of(lost)}. Their earlier rows and "
+                    f"evidence are set aside in {update.set_aside(self.index, set(lost))}."
                 )
             self._finish(update, warnings, graded)
         self.index = update.index

@@ -13,6 +13,7 @@ from histograde.scales.scale import Scale
 _MIN_SAME_GRADE = 0.98
 _MAX_KAPPA_CHANGE = 0.01
 _MIN_ACCEPTED_IN_PART = 50  # fewer slides cannot show 98%
+_MIN_LESIONS = 20
 _MAX_SHARE_IN_FULL = 0.7  # with more, the first pass costs about as much as it saves
 
 
@@ -38,6 +39,12 @@ def agreement_of(slides: Sequence[Comparison], scale: Scale) -> FastAgreement:
     def is_cleared(call: Call) -> bool:
         return call.accepted and call.grade < max(scale.cancer_index, 1)
 
+    def errors(call: Call, truth: int) -> set[str | None]:
+        """Return the questions that are answered wrongly, and None for a wrong grade that is accepted."""
+        wrong = {name: "no" if truth >= cut else "yes" for name, cut in scale.cuts.items()}
+        questions = [name for name, answer in call.answers.items() if answer == wrong[name]]
+        return {*questions, *([None] if call.accepted and call.grade != truth else [])}
+
     return FastAgreement(
         slides=len(slides),
         accepted=len(accepted),
@@ -49,17 +56,15 @@ def agreement_of(slides: Sequence[Comparison], scale: Scale) -> FastAgreement:
             each.truth >= max(scale.cancer_index, 1) and is_cleared(each.fast) and not is_cleared(each.full)
             for each in slides
         ),
+        new_errors=sum(bool(errors(each.fast, each.truth) - errors(each.full, each.truth)) for each in slides),
+        lesions=int(np.count_nonzero(truth)),
         kappa_change=round(float(np.nan_to_num(fast - full)), 4),
         share_in_full=round(sum(each.tiles_in_full for each in slides) / sum(each.tiles for each in slides), 4),
     )
 
 
-def meets_bounds(agreement: FastAgreement) -> bool:
-    return _shortcoming(agreement) is None
-
-
-def describe_agreement(agreement: FastAgreement) -> str:
-    each, why = agreement, _shortcoming(agreement)
+def describe_agreement(each: FastAgreement, why: str | None) -> str:
+    """Word the counts, and `why` the fast pass is not the default, if it is not."""
     return (
         f"On {each.slides:,} held-out slides, --fast saw {each.share_in_full:.0%} of the tiles in full. It accepted "
         f"{each.accepted:,} slides, {each.accepted_in_part:,} of them without the full pass, and {each.other_grade:,} "
@@ -70,15 +75,20 @@ def describe_agreement(agreement: FastAgreement) -> str:
     )
 
 
-def _shortcoming(agreement: FastAgreement) -> str | None:
+def shortcoming(agreement: FastAgreement) -> str | None:
+    """Return why these counts do not show the fast pass to be safe and worth while, or None if they do."""
     if agreement.cancers_cleared:
         return "it cleared a cancer"
+    if agreement.new_errors:
+        return "it gave a wrong grade or answer that the full pass withheld"
     if agreement.other_grade > (1 - _MIN_SAME_GRADE) * agreement.accepted:
         return f"under {_MIN_SAME_GRADE:.0%} of the accepted slides kept their grade"
     if abs(agreement.kappa_change) > _MAX_KAPPA_CHANGE:
         return f"kappa changed by more than {_MAX_KAPPA_CHANGE:g}"
     if agreement.accepted_in_part < _MIN_ACCEPTED_IN_PART:
         return f"it takes {_MIN_ACCEPTED_IN_PART} slides accepted without the full pass to show that it is safe"
+    if agreement.lesions < _MIN_LESIONS:
+        return f"it takes {_MIN_LESIONS} slides that are not of the first grade to show that it misses none"
     if agreement.share_in_full > _MAX_SHARE_IN_FULL:
         return "it saved too little"
     return None

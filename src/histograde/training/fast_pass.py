@@ -22,7 +22,7 @@ from histograde.grader.grader import Grader
 from histograde.grader.settings import FastPassSettings, GraderSettings
 from histograde.slides.stain_colour import StainColour
 from histograde.training.dataset import EmbeddedSlide, Example
-from histograde.training.fast_agreement import Comparison, agreement_of, describe_agreement, meets_bounds
+from histograde.training.fast_agreement import Comparison, agreement_of, describe_agreement, shortcoming
 from histograde.training.fit import Fit
 
 _MIN_SLIDES, _MAX_SLIDES = 10, 200
@@ -70,13 +70,18 @@ def add_fast_pass(fit: Fit, grader: Grader) -> Grader:
     stored = FastPassSettings(encoder=first.settings.encoder, width=whole.in_features)
     grader = _with(grader, fast_pass=stored)
     grader.ensemble.first_pass = whole
-    return _checked(grader, slides, lambda fold: _of_fold(grader, fold, by_fold.get(fold, whole)))
+    in_sample = None if by_fold else "its regression was fitted to those same slides"
+    return _checked(grader, slides, lambda fold: _of_fold(grader, fold, by_fold.get(fold, whole)), in_sample)
 
 
 def check_fast_pass_again(grader: Grader, examples: Sequence[Example], embedder: Embedder) -> Grader:
     """Return a recalibrated grader, with its fast pass's margin and agreement measured on the new lab's slides."""
     if (stored := grader.settings.fast_pass) is None:
         return grader
+    if why := _unsuitable(grader.settings):
+        ensemble = copy.deepcopy(grader.ensemble)
+        ensemble.first_pass = None
+        return _with(replace(grader, networks=ensemble), fast_pass=None, fast_note=why)
     try:
         drawn = _drawn(examples, np.zeros(len(examples), np.intp))
         slides = _with_first_pass(drawn, embedder.for_first_pass(stored.encoder))
@@ -169,7 +174,12 @@ def _of_fold(grader: Grader, fold: int, estimator: nn.Linear) -> Grader:
     return replace(grader, networks=ensemble)
 
 
-def _checked(grader: Grader, slides: Sequence[_Slide], grader_of_fold: Callable[[int], Grader]) -> Grader:
+def _checked(
+    grader: Grader,
+    slides: Sequence[_Slide],
+    grader_of_fold: Callable[[int], Grader],
+    why_not_default: str | None = None,
+) -> Grader:
     """Set the margin and headroom on these slides, grade each by both passes, and store how far they agree."""
     assert grader.settings.fast_pass is not None
     graders, shortfalls = {fold: grader_of_fold(fold) for fold in {slide.fold for slide in slides}}, []
@@ -199,8 +209,11 @@ def _checked(grader: Grader, slides: Sequence[_Slide], grader_of_fold: Callable[
         for index in in_part:
             comparisons[index] = compared(slides[index])
     agreement = agreement_of(comparisons, grader.settings.scale)
-    stored = stored.model_copy(update={"agreement": agreement, "is_default": meets_bounds(agreement)})
-    return _with(grader, fast_pass=stored, fast_note=describe_agreement(agreement))
+    if grader.settings.thresholds.basis == "certified":
+        why_not_default = "the guarantee holds only for the full pass"
+    why_not_default = why_not_default or shortcoming(agreement)
+    stored = stored.model_copy(update={"agreement": agreement, "is_default": why_not_default is None})
+    return _with(grader, fast_pass=stored, fast_note=describe_agreement(agreement, why_not_default))
 
 
 def _with(grader: Grader, **settings: object) -> Grader:
