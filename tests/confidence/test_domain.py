@@ -34,6 +34,12 @@ def test_one_hospitals_thresholds_cover_only_what_is_not_known_to_differ(origin,
     )
 
 
+def test_another_format_of_file_is_another_scanner_only_if_it_is_a_vendors():
+    known = Domain(scanners=("tiled tiff",))
+    assert not any(known.mismatches(SlideOrigin(scanner=name)) for name in ("OME-TIFF", "PNG image", "DICOM"))
+    assert known.mismatches(SlideOrigin(scanner="MIRAX"))
+
+
 def test_thresholds_from_held_out_hospitals_cover_an_ordinary_new_one_but_not_an_odd_stain():
     several = domain([-0.3, -0.1, 0, 0.2, 0.3], across=True)
     assert several.mismatches(SlideOrigin("New", "Hamamatsu", 0.45, tuple(STAIN + 0.35))) == []

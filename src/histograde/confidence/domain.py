@@ -1,5 +1,6 @@
 """Record the hospitals, scanners and stains that a grader's thresholds were set on, and check a slide against them."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -17,6 +18,8 @@ _LEAST_SPREAD = np.array([0.1, 0.04, 0.04])  # of each number of a stain colour,
 _LEAST_STAIN_LIMIT = 3.6  # a Gaussian in three dimensions exceeds it once in 200
 _STAIN_SHARE, _STAIN_MARGIN = 0.98, 1.2
 _MIN_STAIN_PATIENTS = 5
+# A file that names no scanner is known by its format. These formats are no vendor's, so they all count as one.
+_NEUTRAL_FORMAT = re.compile(r"(ome-|tiled )?tiff|dicom|\w+ image|tile folder")
 _CURE = "Set the thresholds on labelled slides like it, with `histograde calibrate`."
 
 
@@ -105,7 +108,7 @@ class Domain(BaseModel):
         if not self.across_hospitals:
             if _is_other(origin.dataset, self.datasets):
                 reasons.append(f"Another hospital: this grader has not been calibrated at {origin.dataset}.")
-            if _is_other(origin.scanner, self.scanners):
+            if _is_other(_scanner_key(origin.scanner), [*map(_scanner_key, self.scanners)]):
                 reasons.append(f"Another scanner: this grader has not been calibrated on {origin.scanner}.")
             elif origin.mpp and self.mpps and np.abs(np.log(np.array(self.mpps) / origin.mpp)).min() > _MPP_TOLERANCE:
                 reasons.append(f"Another scanner: this grader has seen no scan of {origin.mpp:.3f} um/px.")
@@ -116,6 +119,10 @@ class Domain(BaseModel):
 
 def _distinct(names: Iterable[str | None]) -> tuple[str, ...]:
     return tuple(sorted(set(map(hospital_key, names)) - {""}))
+
+
+def _scanner_key(name: str | None) -> str:
+    return "unnamed" if _NEUTRAL_FORMAT.fullmatch(key := hospital_key(name)) else key
 
 
 def _is_other(name: str | None, known: Sequence[str]) -> bool:
