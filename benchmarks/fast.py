@@ -142,5 +142,5 @@ if __name__ == "__main__":
         parser.add_argument(name, type=Path)
     parser.add_argument("--parts", default="day,avx2,foci,worst,scale")
     parser.add_argument("--peer-env", type=Path, default=Path(".venv-lazyslide"))
-    parser.add_argument("--avx2-slides", type=int, default=6, help="how many of the day's slides to time on AVX2")
+    parser.add_argument("--avx2-slides", type=int, default=4, help="how many of the day's slides to time on AVX2")
     main(**vars(parser.parse_args()))

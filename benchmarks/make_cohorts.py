@@ -3,7 +3,7 @@
     python benchmarks/make_cohorts.py mosaic PATCHES OUT_FOLDER
     python benchmarks/make_cohorts.py focal PATCHES OUT_FOLDER
     python benchmarks/make_cohorts.py large PATCHES OUT.tiff [--times 10]
-    python benchmarks/make_cohorts.py day PATCHES OUT_FOLDER --held-out focal/labels.csv
+    python benchmarks/make_cohorts.py day PATCHES OUT_FOLDER --held-out mosaic/labels.csv
 
 PATCHES has the sub-folders benign, GP3, GP4 and GP5, each with at least ten square pictures of about 180 um a side.
 Each class is cut, in the order of the numbers in its file names, into ten runs, and each run is given to one "patient".
@@ -40,7 +40,7 @@ FOCAL_TUMOURS = {0: (0, 0, 0, 0), 3: (1, 1, 4, 12), 4: (1, 8), 5: (1, 8)}
 FOCAL_COLUMNS = 30
 # The slides for `fast.py`, by folder: each one's rows and columns of patches, its pattern and its share of tumour.
 DAY = {
-    "day": [*[(24, 36, 0, 0.0)] * 4, (24, 36, 4, 0.05), (24, 36, 3, 0.01)],
+    "day": [*[(24, 36, 0, 0.0)] * 3, (24, 36, 4, 0.05)],
     "foci": [(16, 25, pattern, share) for pattern in (3, 4) for share in (0.03, 0.01, 0.005) for _ in range(3)],
     "tumour": [(24, 36, 4, 1.0)],
     "one": [(24, 36, 0, 0.0)],

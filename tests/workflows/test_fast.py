@@ -141,13 +141,12 @@ def test_add_keeps_a_fast_row_until_thorough_is_asked_for(fast_lab, tmp_path):
     assert rows_of(tmp_path / "run")["benign"] == rows_of(fast_lab.thorough)["benign"]
 
 
-def test_a_loaded_grader_takes_the_fast_pass_where_it_is_the_default(fast_lab, tmp_path):
+def test_a_loaded_grader_takes_the_fast_pass_only_when_asked(fast_lab, tmp_path):
     (slide,) = fast_lab.copy(tmp_path / "in", "benign")
-    folder = change_settings(shutil.copytree(fast_lab.grader, tmp_path / "grader"), "fast_pass", is_default=True)
-    grader = histograde.load(folder, device="cpu")
-    result = grader.grade(slide)
+    grader = histograde.load(fast_lab.grader, device="cpu")
+    result = grader.grade(slide, fast=True)
     assert result.tiles["in_full"].tolist() == read_tiles(fast_lab.fast, "benign").in_full.tolist()
-    assert grader.grade(slide, thorough=True).row["tiles_in_full"] == 400
+    assert grader.grade(slide).row["tiles_in_full"] == 400
     assert grader.grade_many([slide], fast=True)["tiles_in_full"][0] == 400  # the whole bag is now in the cache
 
 
@@ -172,12 +171,12 @@ def test_a_damaged_slide_gets_the_full_pass_and_goes_to_review(fast_lab, tmp_pat
     assert row["tiles_in_full"] == row["tiles"] < 400
 
 
-def test_train_stores_how_the_passes_agreed_and_too_few_slides_make_no_default(fast_lab):
+def test_train_stores_how_the_passes_agreed_and_that_so_few_slides_show_little(fast_lab):
     stored = json.loads((fast_lab.grader / "grader.json").read_text())
     agreement = stored["fast_pass"]["agreement"]
     assert (agreement["slides"], agreement["other_grade"], agreement["cancers_cleared"]) == (24, 0, 0)
     assert agreement["accepted_in_part"] > agreement["other_decision"]
-    assert not stored["fast_pass"]["is_default"]
+    assert not stored["fast_pass"]["is_within_bounds"]
     assert "it takes 50 slides" in stored["fast_note"]
     assert "it takes 50 slides" in (fast_lab.grader / "report.html").read_text()
     assert stored["fast_pass"]["encoder"]["fingerprint"] != stored["encoder"]["fingerprint"]

@@ -28,18 +28,16 @@ _MATCHED_AT_ONCE = 2048
 
 
 def choose_pass(grader: Grader, fast: bool, thorough: bool) -> FastPass | None:
-    """Return the fast pass if it is asked for, or is the grader's default. None stands for the full pass."""
+    """Return the fast pass if it is asked for. None stands for the full pass."""
     settings, stored = grader.settings, grader.settings.fast_pass
-    if fast and thorough:
-        raise HistogradeError("--fast and --thorough are opposites. Give one, or neither for the grader's default.")
+    if not fast:
+        return None
+    if thorough:
+        raise HistogradeError("--fast and --thorough are opposites. Give one of them.")
     if stored is None:
-        if fast:
-            why = settings.fast_note or "It was trained by an earlier version. Train it again, from slides."
-            raise HistogradeError(f"This grader has no fast pass. {why} Until then, drop --fast.")
-        return None
-    if not (fast or (stored.is_default and not thorough)):
-        return None
-    if fast and not stored.is_default:
+        why = settings.fast_note or "It was trained by an earlier version. Train it again, from slides."
+        raise HistogradeError(f"This grader has no fast pass. {why} Until then, drop --fast.")
+    if not stored.is_within_bounds:
         log.warning("%s", settings.fast_note)
     return FastPass(stored.encoder, partial(partial_bag, grader))
 

@@ -48,7 +48,7 @@ class FastPassSettings(BaseModel):
     margin: float = Field(default=0.0, ge=0)  # how far below the focus limit a tile's estimated logit is suspicious
     headroom: float = Field(default=0.0, ge=0)  # how far above its threshold a partial bag's confidence has to be
     agreement: FastAgreement | None = None  # None if it has not been measured at the grader's thresholds
-    is_default: bool = False
+    is_within_bounds: bool = False  # whether that agreement shows it to be safe and worth while; if not, it warns
 
 
 class GraderSettings(FeatureSettings):

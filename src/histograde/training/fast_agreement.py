@@ -1,4 +1,4 @@
-"""Compare the fast pass's calls with the full pass's, and say whether it is good enough to be a grader's default."""
+"""Compare the fast pass's calls with the full pass's, and say whether it is safe and worth while."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -64,14 +64,14 @@ def agreement_of(slides: Sequence[Comparison], scale: Scale) -> FastAgreement:
 
 
 def describe_agreement(each: FastAgreement, why: str | None) -> str:
-    """Word the counts, and `why` the fast pass is not the default, if it is not."""
+    """Word the counts, and `why` the fast pass is not to be relied on, if so."""
     return (
         f"On {each.slides:,} held-out slides, --fast saw {each.share_in_full:.0%} of the tiles in full. It accepted "
         f"{each.accepted:,} slides, {each.accepted_in_part:,} of them without the full pass, and {each.other_grade:,} "
         f"with another grade than the full pass gave. It changed {each.other_decision:,} decisions, the answers on "
         f"{each.other_answers:,} slides and kappa by {each.kappa_change:+.3f}, and cleared {each.cancers_cleared:,} "
         "cancers that the full pass caught. "
-        + (f"It is not this grader's default, since {why}." if why else "It is this grader's default.")
+        + (f"Do not rely on it, since {why}." if why else "That is within the bounds set for it.")
     )
 
 

@@ -28,7 +28,7 @@ from histograde.training.fit import Fit
 _MIN_SLIDES, _MAX_SLIDES = 10, 200
 _FITTED_TILES = 20_000
 _PENALTY = 0.3  # of the ridge regression, for each standardised feature of the first pass
-_COVERAGE = 0.95  # of the held-out suspicious tiles by the margin, and of the slides' excess confidence by the headroom
+_COVERAGE = 0.95  # of the tiles' errors by the margin, and of the slides' excess confidence by the headroom
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ def check_fast_pass_again(grader: Grader, examples: Sequence[Example], embedder:
         drawn = _drawn(examples, np.zeros(len(examples), np.intp))
         slides = _with_first_pass(drawn, embedder.for_first_pass(stored.encoder))
     except HistogradeError as error:
-        unchecked = stored.model_copy(update={"agreement": None, "is_default": False})
+        unchecked = stored.model_copy(update={"agreement": None, "is_within_bounds": False})
         note = f"The fast pass has not been compared with the full pass at these thresholds. {error}"
         return _with(grader, fast_pass=unchecked, fast_note=note)
     return _checked(grader, slides, lambda _: grader)
@@ -174,21 +174,30 @@ def _of_fold(grader: Grader, fold: int, estimator: nn.Linear) -> Grader:
     return replace(grader, networks=ensemble)
 
 
+def margin_for(exact: Floats, rough: Floats) -> float:
+    """Return the margin at which the first pass would flag nearly every tile that is only just suspicious.
+
+    It is set on the errors of the quarter of the suspicious tiles that are nearest the limit. The rest are plain
+    tumour, which any margin finds, whereas a small focus shares its tiles with benign tissue.
+    """
+    is_near = (exact > 0) & (exact <= np.quantile(exact[exact > 0], 0.25)) if (exact > 0).any() else slice(None)
+    return max(float(np.quantile((exact - rough)[is_near], _COVERAGE)), 0.0)
+
+
 def _checked(
     grader: Grader,
     slides: Sequence[_Slide],
     grader_of_fold: Callable[[int], Grader],
-    why_not_default: str | None = None,
+    caution: str | None = None,
 ) -> Grader:
     """Set the margin and headroom on these slides, grade each by both passes, and store how far they agree."""
     assert grader.settings.fast_pass is not None
-    graders, shortfalls = {fold: grader_of_fold(fold) for fold in {slide.fold for slide in slides}}, []
+    graders, exact, rough = {fold: grader_of_fold(fold) for fold in {slide.fold for slide in slides}}, [], []
     for slide in slides:
         own = graders[slide.fold]
-        estimates = own.predictor.estimated_features(read_features(slide.first_pass.path))
-        is_suspicious = suspicion_of(own, read_features(slide.whole.path)) > 0
-        shortfalls += (-suspicion_of(own, estimates)[is_suspicious]).tolist()
-    margin = max(float(np.quantile(shortfalls, _COVERAGE)), 0.0) if shortfalls else grader.settings.fast_pass.margin
+        exact.append(suspicion_of(own, read_features(slide.whole.path)))
+        rough.append(suspicion_of(own, own.predictor.estimated_features(read_features(slide.first_pass.path))))
+    margin = margin_for(np.concatenate(exact), np.concatenate(rough))
     stored = grader.settings.fast_pass.model_copy(update={"margin": round(margin, 4), "headroom": 0.0})
 
     def compared(slide: _Slide) -> Comparison:
@@ -210,10 +219,10 @@ def _checked(
             comparisons[index] = compared(slides[index])
     agreement = agreement_of(comparisons, grader.settings.scale)
     if grader.settings.thresholds.basis == "certified":
-        why_not_default = "the guarantee holds only for the full pass"
-    why_not_default = why_not_default or shortcoming(agreement)
-    stored = stored.model_copy(update={"agreement": agreement, "is_default": why_not_default is None})
-    return _with(grader, fast_pass=stored, fast_note=describe_agreement(agreement, why_not_default))
+        caution = "the guarantee holds only for the full pass"
+    caution = caution or shortcoming(agreement)
+    stored = stored.model_copy(update={"agreement": agreement, "is_within_bounds": caution is None})
+    return _with(grader, fast_pass=stored, fast_note=describe_agreement(agreement, caution))
 
 
 def _with(grader: Grader, **settings: object) -> Grader:

@@ -52,8 +52,6 @@ def grade(options: GradeOptions) -> GradeResult:
         precision=options.precision,
         cluster=options.cluster,
     )
-    if embedder.workers and not options.fast:  # a cluster, or several GPUs, of which the fast pass would use one
-        fast = None
     with locked_output(folder, "grade"):
         add = options.add or options.watch
         writer = RunWriter(

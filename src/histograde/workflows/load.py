@@ -64,7 +64,7 @@ class LoadedGrader:
             slide_id: The id of a slide that is given as an array.
             dataset: The hospital that made it. If the grader's thresholds do not cover that one, it goes to review.
             fast: Run the whole encoder only where a cheap first pass shows the need.
-            thorough: Run the whole encoder on every tile, even if the grader's default is the fast pass.
+            thorough: Run the whole encoder on every tile, which is the default.
         """
         path = slide_path(slide, None if slide_id is None else str(slide_id))
         given = _checked_options([path], mpp=mpp, fast=fast, thorough=thorough)

@@ -16,7 +16,7 @@ _OWN = "histograde.training.methods.own"
 TrustDrifted = Annotated[bool, Help("Accept sure slides even from a batch that has drifted.", THRESHOLDS)]
 Fast = Annotated[bool, Help("Run the whole encoder only where a cheap first pass shows the need.", ENCODER)]
 Thorough = Annotated[
-    bool, Help("Run the whole encoder on every tile, even if the grader's default is --fast.", ENCODER)
+    bool, Help("Run the whole encoder on every tile, as is the default. With --add, redo rows of --fast.", ENCODER)
 ]
 Draws = Annotated[int, Help("Bootstrap draws of patients, for the 95% intervals.")]
 
