@@ -60,7 +60,8 @@ def fit_pooled(task: BagTask) -> list[PooledOrdinal]:
     The heads share a slope and cut points, fitted on held-out scores, since a model overrates its training slides.
     """
     components = _principal_components(task.bags)
-    roots = np.stack([root_covariance((tiles @ components).cpu().numpy()).ravel() for tiles in _each_bag(task.bags)])
+    axes = components.cpu().numpy()  # all in NumPy, since its threads and torch's would wait on one another
+    roots = np.stack([root_covariance(tiles.cpu().numpy() @ axes).ravel() for tiles in _each_bag(task.bags)])
     truth = task.truth[np.concatenate([fold.held_out for fold in task.folds])]
     heads, scores = _fit_regressions(task, components, roots, _PENALTY)
     if np.cov(scores, truth, ddof=0)[0, 1] > _STRONG_CORRELATION * scores.std() * truth.std():
