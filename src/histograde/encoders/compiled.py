@@ -1,4 +1,4 @@
-"""Compile an OpenVINO graph for this processor, and cache the result, which loads in a third of the time."""
+"""Compile an OpenVINO graph for this processor, and cache the result, which loads in half the time."""
 
 import io
 from collections.abc import Mapping
