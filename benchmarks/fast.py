@@ -39,6 +39,8 @@ class Bench:
     def grade(self, slides: Path, flag: str, grader: Path | None = None, memory: bool = False) -> tuple[Run, Rows]:
         # The slides are of three patients, and each is judged on its own.
         arguments = grader or self.grader, slides, flag, "--device", "cpu", "--trust-drifted"
+        if "ONEDNN_MAX_CPU_ISA" in os.environ:  # OpenVINO still reports the processor's bf16
+            arguments += "--precision", "fp32"
         run = histograde("grade", *arguments, scratch=self.scratch, watch_memory=memory)
         with (self.scratch / "grade" / "grades.csv").open(encoding="utf-8-sig") as table:
             return run, {row["slide_id"]: row for row in csv.DictReader(table)}
