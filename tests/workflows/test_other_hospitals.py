@@ -137,7 +137,7 @@ def test_adapt_undoes_a_shift_even_from_slides_that_are_all_cancers(north, tmp_p
 def test_calibrate_gives_a_grader_of_format_1_its_answers(tmp_path):
     old = Path(__file__).parents[1] / "fixtures" / "format-1" / "topk"
     rng, rows = np.random.default_rng(5), []
-    for number, score in enumerate(["0+0", "3+3", "3+4", "5+5"] * 4):
+    for number, score in enumerate(["0+0", "3+3", "3+4", "5+5"] * 6):
         paint_stained(tmp_path / "lab" / f"{number}.tiff", COLUMNS[score], rng)
         rows.append({"slide_id": number, "gleason_score": score})
     before = histograde.grade(old, tmp_path / "lab", out=tmp_path / "before")

@@ -1,5 +1,6 @@
 """Run an encoder on the CPU through OpenVINO. Once its graph is cached, torch is not imported."""
 
+import logging
 import warnings
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -99,12 +100,15 @@ def convert_network(network: "TileNetwork", path: Path) -> None:
 
     side, batch = network.recipe.input_px, _EARLY_BATCH_TILES if network.recipe.pooling == "early" else 1
     example, probe = np.random.default_rng(0).integers(256, size=(2, batch, side, side, 3), dtype=np.uint8)
+    level = logging.root.level
     try:
         with warnings.catch_warnings(action="ignore"), torch.no_grad():  # tracing warns of every fixed shape
             graph = ov.convert_model(network, example_input=torch.from_numpy(example), input=[example.shape])
         found = ov.Core().compile_model(graph, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(probe)[0]
     except Exception as error:  # the tracer and the converter raise many kinds
         raise ConversionError(f"OpenVINO cannot convert it ({type(error).__name__}).") from error
+    finally:
+        logging.root.setLevel(level)  # a conversion that fails leaves it at ERROR, which would hide every warning
     expected = network(torch.from_numpy(probe)).numpy()
     if not np.linalg.norm(found - expected) <= 0.01 * np.linalg.norm(expected):
         raise ConversionError("OpenVINO's copy of it gives other vectors.")

@@ -72,7 +72,8 @@ def _pairs(places: Floats, reach: float) -> Integers:
 
 def _graph(places: Floats, pairs: Integers) -> csr_array:
     lengths = np.linalg.norm(places[pairs[:, 0]] - places[pairs[:, 1]], axis=1)
-    return coo_array((lengths, tuple(pairs.T)), shape=(len(places),) * 2).tocsr()
+    ends = pairs.T.astype(np.int32)  # the oldest SciPy finds no paths with wider indices
+    return coo_array((lengths, tuple(ends)), shape=(len(places),) * 2).tocsr()
 
 
 def _pieces(places: Floats, max_width: float) -> list[Integers]:

@@ -18,7 +18,16 @@ from histograde.slides.formats.stored_tiles import magic_number
 
 DAMAGED = "The TIFF is damaged or cut short. Copy it again."
 # tifffile has no one error for a tag of the wrong type or length.
-TIFFFILE_ERRORS = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, RuntimeError, struct.error)
+TIFFFILE_ERRORS = (
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    ArithmeticError,
+    RuntimeError,
+    struct.error,
+    tifffile.TiffFileError,
+)
 
 _FORMATS = {
     b"II*\0": tifffile.TIFF.CLASSIC_LE,
