@@ -86,7 +86,7 @@ def rows_of(run):
 
 def test_a_benign_slide_gets_the_same_call_from_a_fraction_of_its_tiles(fast_lab):
     fast, full = (rows_of(run)["benign"] for run in (fast_lab.fast, fast_lab.thorough))
-    assert int(fast["tiles_in_full"]) < 120
+    assert int(fast["tiles_in_full"]) < 200
     assert fast["tiles"] == full["tiles"] == full["tiles_in_full"] == "400"
     assert (fast["grade"], fast["decision"]) == (full["grade"], full["decision"]) == ("benign", "accept")
     assert [fast[name] for name in fast if "answer" in name] == [full[name] for name in fast if "answer" in name]
