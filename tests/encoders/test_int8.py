@@ -1,4 +1,5 @@
 import json
+import logging
 
 import numpy as np
 import openvino as ov
@@ -11,7 +12,7 @@ from histograde.encoders.graphs import GRAPH_FILE
 from histograde.encoders.resolve import resolve_encoder
 
 
-def test_a_transformer_in_int8_keeps_its_attention_and_patch_embedding_in_floats(tmp_path):
+def test_a_transformer_in_int8_keeps_its_attention_and_patch_embedding_in_floats(tmp_path, request):
     pytest.importorskip("nncf")
     from histograde.encoders.int8 import quantise
 
@@ -21,7 +22,10 @@ def test_a_transformer_in_int8_keeps_its_attention_and_patch_embedding_in_floats
     (tmp_path / "config.json").write_text(json.dumps({"architecture": "test_vit", "model_args": arguments}))
     (tmp_path / "encoder.json").write_text('{"input_px": 32}')
     tiles = np.random.default_rng(0).integers(256, size=(8, 32, 32, 3), dtype=np.uint8)
+    logging.getLogger("nncf").addHandler(handler := logging.NullHandler())
+    request.addfinalizer(lambda: logging.getLogger("nncf").removeHandler(handler))
     quantise(resolve_encoder(tmp_path), list(tiles), tmp_path / "int8")
+    assert handler.level == logging.NOTSET  # so that a handler shared with histograde's log still shows warnings
     layers = ov.Core().read_model(tmp_path / "int8" / GRAPH_FILE).get_ops()
     quantised = {
         layer.get_type_name()

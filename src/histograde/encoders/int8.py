@@ -39,7 +39,7 @@ def quantise(encoder: Encoder, tiles: Sequence[Pixels], folder: Path) -> None:
         raise HistogradeError(f"{encoder.pin.name} cannot run in int8, since {error} Drop --precision.") from error
     graph = ov.Core().read_model(exact / GRAPH_FILE)
     attends = any(node.get_type_name() in ("ScaledDotProductAttention", "Softmax") for node in graph.get_ops())
-    nncf.set_log_level(logging.ERROR)
+    logging.getLogger("nncf").setLevel(logging.ERROR)  # its own `set_log_level` also mutes handlers that others add
     logging.getLogger("torch.utils.cpp_extension").setLevel(logging.ERROR)  # NNCF makes it look for a CUDA compiler
     with warnings.catch_warnings(action="ignore"), redirect_stdout(sys.stderr):
         dataset, options = nncf.Dataset([tile[None] for tile in tiles]), _for_transformer() if attends else {}
