@@ -83,13 +83,13 @@ def _unmarked_rgb_jpeg(pixels):
 
 
 def damage(path, numbers, level=0):
-    """Overwrite these stored tiles."""
+    """Overwrite these stored tiles, and not with zeros, which at a file's end mean that it is cut short."""
     with tifffile.TiffFile(path) as tiff:
         places = [(tiff.pages[level].dataoffsets[n], tiff.pages[level].databytecounts[n]) for n in numbers]
     with path.open("r+b") as file:
         for offset, length in places:
             file.seek(offset)
-            file.write(bytes(length))
+            file.write(b"\1" * length)
 
 
 def mirax(path, pixels, corner=(2, 1), side=256, kind="SLIDE_TYPE_BRIGHTFIELD"):

@@ -202,6 +202,8 @@ def encapsulated_dicom(path):
 WRITERS = {
     "jpeg.tif": lambda path: made.tiled_tiff(path, PIXELS, compression="jpeg"),
     "strips.tif": lambda path: made.tiled_tiff(path, PIXELS, tile=None, rowsperstrip=16),
+    "raw.tif": lambda path: made.tiled_tiff(path, PIXELS, tile=(128, 128)),
+    "planes.tif": lambda path: made.tiled_tiff(path, PLANES, tile=(128, 128), planarconfig="separate"),
     "libtiff.tif": lambda path: Image.fromarray(PIXELS).save(path, compression="tiff_lzw"),
     "pyramid.tif": lambda path: write_pyramid(path, PIXELS, 1.0, tile=64),
     "a.ome.tif": ome_pyramid,
@@ -224,6 +226,47 @@ def test_a_file_cut_short_anywhere_is_refused(tmp_path, name):
     for share in 0.3, 0.6, 0.9, 0.97, 0.995:
         path.write_bytes(content[: int(share * len(content))])
         assert "again" in refusal(path)
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_copy_that_stopped_in_a_file_of_its_final_size_is_refused(tmp_path, name):
+    WRITERS[name](path := tmp_path / name)
+    content = path.read_bytes()
+    for share in 0.32, 0.61, 0.89:  # each in the middle of a row
+        path.write_bytes(content[: int(share * len(content))].ljust(len(content), b"\0"))
+        assert "again" in refusal(path)
+        assert reader_revision(path) or name == "a.png"  # which 0.1 refused too
+
+
+def black_margins():
+    rows, columns = np.indices(PIXELS.shape[:2])
+    yield rows >= 340
+    yield rows < 40  # a BMP's last rows
+    yield (rows >= 340) | (columns >= 350)
+    yield np.hypot(rows - 192, columns - 192) > 185
+    yield rows + columns > 660
+
+
+@pytest.mark.parametrize("name", ["a.tif", "tiled.tif", "padded-tiles.tif", "a.bmp", "a.dcm", "a.webp"])
+def test_a_black_margin_is_not_taken_for_a_missing_end(tmp_path, name):
+    for number, black in enumerate(black_margins()):
+        path, pixels = tmp_path / str(number) / name, np.where(black[..., None], 0, PIXELS).astype(np.uint8)
+        path.parent.mkdir()
+        if name.endswith(".dcm"):
+            made.dicom(path, pixels)
+        elif "tile" in name:
+            made.tiled_tiff(path, pixels, tile=(128, 128) if name == "tiled.tif" else (160, 160))
+        else:
+            Image.fromarray(pixels).save(path, lossless=True)
+        assert (pixels_of(path) == pixels).all()
+        assert not reader_revision(path)
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_zeros_after_a_whole_file_do_no_harm(tmp_path, name):
+    WRITERS[name](path := tmp_path / name)
+    path.write_bytes(path.read_bytes() + bytes(4096))
+    assert len(made.layout_of(path, 1.0).corners) == 9
 
 
 def test_a_pyramid_cut_between_its_levels_is_refused(tmp_path):

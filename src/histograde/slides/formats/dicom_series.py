@@ -9,9 +9,18 @@ from pathlib import Path
 from typing import BinaryIO
 
 from histograde.slides.formats.stored_tiles import magic_number
+from histograde.slides.formats.zero_padding import stops_within_row, written_size
 from histograde.slides.names import extension_of, folder_id, slide_id_of
 
 _WHOLE_SLIDE_CLASS = "1.2.840.10008.5.1.4.1.1.77.1.6"
+_HEADER_TAGS = [
+    "SeriesInstanceUID",
+    "SOPClassUID",
+    "ImageType",
+    "Columns",
+    "TotalPixelMatrixColumns",
+    "OpticalPathSequence",
+]
 _EPIFLUORESCENCE = "111743"
 _UNDEFINED_LENGTH = 0xFFFFFFFF
 _END_OF_FRAMES = b"\xfe\xff\xdd\xe0\0\0\0\0"
@@ -50,11 +59,10 @@ def read_header(path: Path) -> DicomHeader | None:
 def _read_header(path: Path, *_version: int) -> DicomHeader | None:
     import pydicom
 
-    wanted = ["SeriesInstanceUID", "SOPClassUID", "ImageType", "TotalPixelMatrixColumns", "OpticalPathSequence"]
     try:
         with path.open("rb") as file:
-            tags = pydicom.dcmread(file, stop_before_pixels=True, specific_tags=wanted)
-            is_cut_short = _lacks_pixels(file)
+            tags = pydicom.dcmread(file, stop_before_pixels=True, specific_tags=_HEADER_TAGS)
+            is_cut_short = _lacks_pixels(file, row_bytes=3 * tags.get("Columns", 1))
         is_level = tags.SOPClassUID == _WHOLE_SLIDE_CLASS and "VOLUME" in tags.ImageType
         width = int(tags.TotalPixelMatrixColumns) if is_level else 0
         lights = [
@@ -67,13 +75,14 @@ def _read_header(path: Path, *_version: int) -> DicomHeader | None:
         return None
 
 
-def _lacks_pixels(file: BinaryIO) -> bool:
+def _lacks_pixels(file: BinaryIO, row_bytes: int) -> bool:
     """Tell whether the file ends before its pixel data does, given that it is open at the start of that element."""
     start, element, size = file.tell(), file.read(12), file.seek(0, os.SEEK_END)
     header_bytes = 12 if element[4:6] in (b"OB", b"OW") else 8  # with or without an explicit value representation
     length = int.from_bytes(element[header_bytes - 4 : header_bytes], "little")
     if length != _UNDEFINED_LENGTH:
-        return start + header_bytes + length > size
+        end = start + header_bytes + length
+        return end > size or stops_within_row(file, written_size(file), start + header_bytes, end, row_bytes)
     file.seek(max(size - _MAX_TRAILER_BYTES, start))
     return _END_OF_FRAMES not in file.read()
 

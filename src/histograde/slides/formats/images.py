@@ -11,12 +11,24 @@ import numpy as np
 import simplejpeg
 import tifffile
 from openslide import OpenSlide
-from PIL import Image, PngImagePlugin, TiffImagePlugin, UnidentifiedImageError
+from PIL import Image, ImageFile, PngImagePlugin, TiffImagePlugin, UnidentifiedImageError
 
 from histograde.execution.errors import SlideError
-from histograde.slides.base import Corners, Pixels, Slide, TileReader, blank, check_size, on_white, paste, resized
+from histograde.slides.base import (
+    CUT_SHORT,
+    Corners,
+    Pixels,
+    Slide,
+    TileReader,
+    blank,
+    check_size,
+    on_white,
+    paste,
+    resized,
+)
 from histograde.slides.formats.samples import SampleFormat, is_alpha_unset, significant_bits
 from histograde.slides.formats.tiff_structure import TIFFFILE_ERRORS, is_tiff, open_whole_tiff
+from histograde.slides.formats.zero_padding import MIN_ZERO_BYTES, stops_within_row, written_size
 from histograde.slides.names import IMAGE_EXTENSIONS, TIFF_EXTENSIONS, extension_of
 
 _COLOUR_MODES = ("RGB", "RGBA", "RGBX", "P", "CMYK", "YCbCr")
@@ -34,6 +46,8 @@ def read_image(path: Path) -> Pixels:
                 raise SlideError("It is not a colour image. Give the brightfield scan of the stained slide.")
             if image.format in ("JPEG", "MPO"):
                 _check_jpeg(path)
+            if ends_in_padding(path, image):
+                raise SlideError(CUT_SHORT)
             if has_16_bits(image):
                 return _read_16_bits(path, image.format)
             if image.has_transparency_data and is_alpha_unset([layer := np.asarray(image.convert("RGBA"))]):
@@ -45,6 +59,19 @@ def read_image(path: Path) -> Pixels:
         raise SlideError("It is not a slide or image that can be read. Copy it again, or export it as SVS.") from error
     except (OSError, SyntaxError, *TIFFFILE_ERRORS) as error:
         raise SlideError("The image is damaged or cut short. Copy it again.") from error
+
+
+def ends_in_padding(path: Path, image: ImageFile.ImageFile) -> bool:
+    """Tell whether zeros stand for the end of a WebP or BMP that is not yet loaded. Pillow would decode them."""
+    if image.format not in ("WEBP", "BMP"):
+        return False
+    with path.open("rb") as file:
+        written, size = written_size(file), path.stat().st_size
+        if image.format == "WEBP":
+            file.seek(4)
+            return written + MIN_ZERO_BYTES <= 8 + int.from_bytes(file.read(4), "little")
+        codec, _, start, layout = image.tile[0]
+        return codec == "raw" and isinstance(layout, tuple) and stops_within_row(file, written, start, size, layout[1])
 
 
 def has_16_bits(image: Image.Image) -> bool:

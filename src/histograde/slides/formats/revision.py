@@ -11,7 +11,7 @@ from PIL import Image
 
 from histograde.execution.errors import SlideError
 from histograde.slides.formats.dicom_series import is_dicom, is_series_cut_short, series_of
-from histograde.slides.formats.images import has_16_bits
+from histograde.slides.formats.images import ends_in_padding, has_16_bits
 from histograde.slides.formats.jpeg_colour import holds_ycbcr, is_colour_jpeg
 from histograde.slides.formats.ome import read_ome
 from histograde.slides.formats.stored_tiles import SharedFile
@@ -39,7 +39,8 @@ def _was_misread(path: Path) -> bool:
         return False
     with Image.open(path) as image, path.open("rb") as stream:
         stream.seek(-len(_JPEG_END), 2)
-        return (image.format == "JPEG" and stream.read() != _JPEG_END) or has_16_bits(image)
+        lacks_end = stream.read() != _JPEG_END if image.format == "JPEG" else ends_in_padding(path, image)
+        return lacks_end or has_16_bits(image)
 
 
 def _was_misread_tiff(tiff: tifffile.TiffFile, file: SharedFile) -> bool:

@@ -3,6 +3,7 @@
 tifffile reads past a missing image or tag without an error, and hangs on a width that is a list, or images in a loop.
 """
 
+import math
 import os
 import struct
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ import tifffile
 from histograde.execution.errors import SlideError
 from histograde.slides.base import CUT_SHORT
 from histograde.slides.formats.stored_tiles import magic_number
+from histograde.slides.formats.zero_padding import stops_within_row, written_size
 
 DAMAGED = "The TIFF is damaged or cut short. Copy it again."
 # tifffile has no one error for a tag of the wrong type or length.
@@ -49,18 +51,32 @@ def is_tiff(path: Path) -> bool:
 
 @contextmanager
 def open_whole_tiff(path: Path) -> Iterator[tifffile.TiffFile]:
-    """Open a TIFF, or refuse it if any of its images, tags, tiles or strips lies past the file's end."""
+    """Open a TIFF, or refuse it if any of its images, tags, tiles or strips is missing from the file's end."""
     with path.open("rb") as file:
-        _check_directories(file)
-    # Left to itself, tifffile opens whatever other files an OME-TIFF's XML names.
-    with tifffile.TiffFile(path, _multifile=False) as tiff:
-        for page in (each for top in tiff.pages[:] for each in (top, *(top.pages or ())[:])):
-            places = zip(page.dataoffsets, page.databytecounts, strict=False)
-            if any(count and offset + count > tiff.filehandle.size for offset, count in places):
-                raise SlideError(CUT_SHORT)
-            if (own := page.keyframe) and own.is_tiled and not _tiles_fit(own):
-                raise SlideError(DAMAGED)
-        yield tiff
+        written = written_size(file)
+        _check_directories(file, written)
+        # Left to itself, tifffile opens whatever other files an OME-TIFF's XML names.
+        with tifffile.TiffFile(path, _multifile=False) as tiff:
+            for page in (each for top in tiff.pages[:] for each in (top, *(top.pages or ())[:])):
+                for offset, count in zip(page.dataoffsets, page.databytecounts, strict=False):
+                    if count and offset + count > written and _is_missing(file, written, page, offset, offset + count):
+                        raise SlideError(CUT_SHORT)
+                if (own := page.keyframe) and own.is_tiled and not _tiles_fit(own):
+                    raise SlideError(DAMAGED)
+            yield tiff
+
+
+def _is_missing(
+    file: BinaryIO, written: int, page: tifffile.TiffPage | tifffile.TiffFrame, start: int, end: int
+) -> bool:
+    """Tell whether a tile or strip that reaches past `written` was lost, since some end in zeros of their own."""
+    if end > page.parent.filehandle.size or (own := page.keyframe) is None:
+        return True
+    if own.compression != tifffile.COMPRESSION.NONE:
+        return start >= written
+    samples = own.samplesperpixel if own.planarconfig == tifffile.PLANARCONFIG.CONTIG else 1
+    row_bytes = math.ceil((own.tilewidth or own.imagewidth) * samples * own.bitspersample / 8)
+    return stops_within_row(file, written, start, end, row_bytes)
 
 
 def _tiles_fit(page: tifffile.TiffPage) -> bool:
@@ -69,7 +85,8 @@ def _tiles_fit(page: tifffile.TiffPage) -> bool:
     return area <= _MAX_TILE_PIXELS and page.imagewidth * page.imagelength <= area * len(page.databytecounts)
 
 
-def _check_directories(file: BinaryIO) -> None:
+def _check_directories(file: BinaryIO, written: int) -> None:
+    file.seek(0)
     layout, size = _FORMATS[file.read(4)], file.seek(0, os.SEEK_END)
 
     def read(offset: int, length: int) -> bytes:
@@ -91,9 +108,10 @@ def _check_directories(file: BinaryIO) -> None:
             continue
         chain_of[start] = chain
         (tag_count,) = struct.unpack(layout.tagnoformat, read(start, layout.tagnosize))
-        # A download that stopped in a file of its final size leaves zeros in place of the first image's tags.
         if tag_count > _MAX_TAGS or (not tag_count and len(chain_of) == 2):
             raise SlideError(DAMAGED)
+        if start >= written:
+            raise SlideError(CUT_SHORT)
         entries = [start + layout.tagnosize + number * layout.tagsize for number in range(tag_count + 1)]
         waiting.append((link_at(entries.pop()), chain))
         for entry in entries:
@@ -107,6 +125,8 @@ def _check_directories(file: BinaryIO) -> None:
                 place = link_at(place)
             # Programs that copy private tags often leave them pointing nowhere, which harms no pixel.
             if code <= _LAST_STANDARD_TAG and place + length > size:
+                raise SlideError(CUT_SHORT)
+            if code in _INTEGER_TAGS and length > layout.offsetsize and place >= written:
                 raise SlideError(CUT_SHORT)
             if code == _SUB_IMAGES_TAG:
                 waiting += [(offset, offset) for (offset,) in struct.iter_unpack(item, read(place, length))]
