@@ -1,6 +1,7 @@
 """`grade --fast` and `--thorough` against each other, and against LazySlide embedding the same slides.
 
     python benchmarks/fast.py GRADER SLIDES [--parts day,avx2,foci,worst,scale] [--peer-env FOLDER] [--avx2-slides N]
+        [--int8-grader FOLDER]
 
 SLIDES is the folder that `make_cohorts.py day` wrote, and GRADER has the default encoder. Every time is of a whole
 process, with the encoder downloaded and converted and no features cached. `avx2` holds both sides to that instruction
@@ -61,11 +62,13 @@ class Bench:
             fast, full = (rows for _, rows in runs.values())
             self.compared |= {name: (fast[name], full[name]) for name in fast}
 
-    def against_lazyslide(self, label: str, slides: Path) -> None:
+    def against_lazyslide(self, label: str, slides: Path, int8_grader: Path | None = None) -> None:
         script, counts = Path(__file__).with_name("embed_others.py"), self.scratch / "tiles.npy"
         run = timed([peer_python(self.peer_env), script, "lazyslide-dinov2", slides, TILE_UM, counts])
         print(f"{label:9}{'LazySlide':11}{run.seconds:6.1f} s {np.load(counts).sum():6,} tiles", flush=True)
         self.both(label, slides, run.seconds)
+        if int8_grader:
+            self.both("int8", slides, run.seconds, int8_grader)
 
     def on_avx2(self, count: int) -> None:
         (few := self.scratch / "few").mkdir()
@@ -120,13 +123,13 @@ class Bench:
             print(f"Foci of {percent}%: the full pass caught {caught} of {len(cleared)}, and --fast cleared {lost}.")
 
 
-def main(grader: Path, slides: Path, parts: str, peer_env: Path, avx2_slides: int) -> None:
+def main(grader: Path, slides: Path, parts: str, peer_env: Path, avx2_slides: int, int8_grader: Path | None) -> None:
     print(json.loads((grader / "grader.json").read_bytes())["fast_note"])
     with workspace() as scratch:
         bench = Bench(grader, slides, scratch, peer_env)
         bench.warm_up()
         steps = {
-            "day": lambda: bench.against_lazyslide("day", slides / "day"),
+            "day": lambda: bench.against_lazyslide("day", slides / "day", int8_grader),
             "avx2": lambda: bench.on_avx2(avx2_slides),
             "foci": lambda: bench.both("foci", slides / "foci"),
             "worst": bench.worst,
@@ -145,4 +148,5 @@ if __name__ == "__main__":
     parser.add_argument("--parts", default="day,avx2,foci,worst,scale")
     parser.add_argument("--peer-env", type=Path, default=Path(".venv-lazyslide"))
     parser.add_argument("--avx2-slides", type=int, default=4, help="how many of the day's slides to time on AVX2")
+    parser.add_argument("--int8-grader", type=Path, help="the same grader trained in int8, to time on the day's slides")
     main(**vars(parser.parse_args()))

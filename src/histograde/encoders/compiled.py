@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import openvino as ov
 
+from histograde.encoders.int8_convolutions import with_fast_int8_layers
 from histograde.execution.cache import cache_entry, is_cached
 from histograde.execution.digests import digest
 from histograde.execution.files import cache_folder
@@ -22,7 +23,7 @@ def compile_graph(graph: Path, settings: Mapping[str, object]) -> ov.CompiledMod
     """
     core = ov.Core()
     if graph.parent.parent != cache_folder("graphs"):
-        return core.compile_model(graph, "CPU", settings)
+        return core.compile_model(with_fast_int8_layers(core.read_model(graph)), "CPU", settings)
     processor = [core.get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")]
     key = digest(repr((graph.name, graph.stat().st_mtime_ns, settings, processor, ov.__version__)))[:16]
     entry = graph.parent.with_name(f"{graph.parent.name}-{key}")  # so it is forgotten with its graph
