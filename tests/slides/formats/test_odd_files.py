@@ -228,7 +228,7 @@ def test_a_file_cut_short_anywhere_is_refused(tmp_path, name):
         assert "again" in refusal(path)
 
 
-@pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.parametrize("name", [name for name in WRITERS if name != "a.webp"])  # whose zeros are valid data
 def test_a_copy_that_stopped_in_a_file_of_its_final_size_is_refused(tmp_path, name):
     WRITERS[name](path := tmp_path / name)
     content = path.read_bytes()
@@ -245,6 +245,7 @@ def black_margins():
     yield (rows >= 340) | (columns >= 350)
     yield np.hypot(rows - 192, columns - 192) > 185
     yield rows + columns > 660
+    yield (rows == 383) & (columns > 200)  # as a very slight rotation leaves
 
 
 @pytest.mark.parametrize("name", ["a.tif", "tiled.tif", "padded-tiles.tif", "a.bmp", "a.dcm", "a.webp"])
@@ -260,6 +261,13 @@ def test_a_black_margin_is_not_taken_for_a_missing_end(tmp_path, name):
             Image.fromarray(pixels).save(path, lossless=True)
         assert (pixels_of(path) == pixels).all()
         assert not reader_revision(path)
+
+
+def test_a_webp_whose_plain_margin_is_coded_as_zeros_is_read(tmp_path):
+    pixels = np.vstack([made.tissue(384, 384), np.full((768, 384, 3), 255, np.uint8)])
+    Image.fromarray(pixels).save(path := tmp_path / "a.webp", method=0)
+    assert path.read_bytes().endswith(bytes(256))
+    assert read_image(path).shape == pixels.shape
 
 
 @pytest.mark.parametrize("name", WRITERS)

@@ -28,7 +28,7 @@ from histograde.slides.base import (
 )
 from histograde.slides.formats.samples import SampleFormat, is_alpha_unset, significant_bits
 from histograde.slides.formats.tiff_structure import TIFFFILE_ERRORS, is_tiff, open_whole_tiff
-from histograde.slides.formats.zero_padding import MIN_ZERO_BYTES, stops_within_row, written_size
+from histograde.slides.formats.zero_padding import stops_within_row, written_size
 from histograde.slides.names import IMAGE_EXTENSIONS, TIFF_EXTENSIONS, extension_of
 
 _COLOUR_MODES = ("RGB", "RGBA", "RGBX", "P", "CMYK", "YCbCr")
@@ -62,16 +62,14 @@ def read_image(path: Path) -> Pixels:
 
 
 def ends_in_padding(path: Path, image: ImageFile.ImageFile) -> bool:
-    """Tell whether zeros stand for the end of a WebP or BMP that is not yet loaded. Pillow would decode them."""
-    if image.format not in ("WEBP", "BMP"):
+    """Tell whether zeros stand for the end of a BMP that is not yet loaded. Pillow would read them as black."""
+    if image.format != "BMP":
+        return False
+    codec, _, start, layout = image.tile[0]
+    if codec != "raw" or not isinstance(layout, tuple):
         return False
     with path.open("rb") as file:
-        written, size = written_size(file), path.stat().st_size
-        if image.format == "WEBP":
-            file.seek(4)
-            return written + MIN_ZERO_BYTES <= 8 + int.from_bytes(file.read(4), "little")
-        codec, _, start, layout = image.tile[0]
-        return codec == "raw" and isinstance(layout, tuple) and stops_within_row(file, written, start, size, layout[1])
+        return stops_within_row(file, written_size(file), start, path.stat().st_size, row_bytes=layout[1])
 
 
 def has_16_bits(image: Image.Image) -> bool:

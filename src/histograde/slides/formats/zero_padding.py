@@ -7,8 +7,9 @@ continues one that the row above has too. A copy stops in the middle of a row, u
 import os
 from typing import BinaryIO
 
-MIN_ZERO_BYTES = 256
+_MIN_ZERO_BYTES = 256
 _BLOCK_BYTES = 1 << 16
+_FEW_ROWS = 2  # a picture that was turned a little ends in a thin wedge of black
 _ROW_END_BYTES = 8  # a pixel of four 16-bit samples, or one of three bytes with a row's padding
 
 
@@ -20,12 +21,12 @@ def written_size(file: BinaryIO) -> int:
         end = start + len(file.read(end - start).rstrip(b"\0"))
         if end > start:
             break
-    return end if size - end >= MIN_ZERO_BYTES else size
+    return end if size - end >= _MIN_ZERO_BYTES else size
 
 
 def stops_within_row(file: BinaryIO, written: int, pixels_start: int, pixels_end: int, row_bytes: int) -> bool:
     """Tell whether uncompressed pixels were cut off at `written`, and are not merely black from there on."""
-    if not pixels_start < written < pixels_end:
+    if not pixels_start < written < pixels_end or file.seek(0, os.SEEK_END) - written <= _FEW_ROWS * row_bytes:
         return False
     column = (written - pixels_start) % row_bytes
     file.seek(max(written - column - _ROW_END_BYTES, 0))
