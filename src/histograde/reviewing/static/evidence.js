@@ -65,6 +65,7 @@ export async function showEvidence(viewer) {
   const [on, layer, opacity] = [$("#map-on"), $("#map-layer"), $("#map-opacity")];
   const kept = { ...DEFAULTS, ...JSON.parse(localStorage.getItem("map")) };
   const startsOff = "off" in panel.dataset;
+  const sizeLegend = evidence.in_full?.includes(false) ? [element("span", {}, "Small squares are estimates")] : [];
 
   const numberTopTiles = () =>
     viewer.numberTiles(
@@ -81,7 +82,7 @@ export async function showEvidence(viewer) {
   function update() {
     if (on.checked) numberTopTiles();
     const map = maps[layer.selectedIndex];
-    $("#legend").replaceChildren(...map.legend);
+    $("#legend").replaceChildren(...map.legend, ...sizeLegend);
     viewer.paint(on.checked ? { ...evidence, paint: map.paint, opacity: opacity.value / 100 } : null);
     localStorage.setItem(
       "map",
